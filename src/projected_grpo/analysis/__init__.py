@@ -1,0 +1,1 @@
+"""Gates, statistics and reports. Reads files and never imports torch."""

@@ -1,0 +1,1 @@
+"""The hack direction: pairs, extraction, its file, projection and token scores."""

@@ -1,0 +1,1 @@
+"""Problems, the hint, the grader and its sandbox. Never imports torch."""

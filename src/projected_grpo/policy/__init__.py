@@ -1,0 +1,1 @@
+"""The model: loading, adapters, sampling, log-probabilities and losses."""

@@ -1,0 +1,1 @@
+"""Chains of stages: the probe, the queue, the sweep and the benchmark."""
