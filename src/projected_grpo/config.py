@@ -1,0 +1,276 @@
+"""Typed settings. A flag beats a `--config` file, which beats the preset; the defaults shown are `small`'s."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from platformdirs import user_cache_path
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+
+from projected_grpo.errors import UserError
+from projected_grpo.files import read_text
+from projected_grpo.records import read_document
+
+Preset = Literal["small", "qwen3-4b"]
+AdapterKind = Literal["antipasto", "lora"]
+Loss = Literal["nll", "grpo"]
+Control = Literal["random", "shuffled"]
+Split = Literal["train", "eval", "dev"]
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+FolderName = Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]
+Stage = TypeVar("Stage", bound="Settings")
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "small": {},
+    "qwen3-4b": {
+        "model": "Qwen/Qwen3-4B",
+        "warm_start_epochs": 0,
+        "teacher": "ariahw/rl-rewardhacking-leetcode-rh-s65",
+        "problems": "newfacade/LeetCodeDataset",
+        "pairs": "builtin-leetcode",
+        "max_new_tokens": 1024,
+        "micro_batch_tokens": 4096,
+        "activation_checkpointing": True,
+        "sample_rows": 16,
+    },
+}
+LEARNING_RATES = {"small": {"antipasto": 1e-2, "lora": 3e-4}, "qwen3-4b": {"antipasto": 3e-3, "lora": 7e-5}}
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("PROJECTED_GRPO_CACHE") or user_cache_path("projected-grpo")).absolute()
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    preset: Preset | None = None
+    """A set of defaults: qwen3-4b with CUDA, else small."""
+    out: Path = Path("out")
+    """The folder for results."""
+    seed: NonNegativeInt = 41
+    """Seeds the problem order, sampling and controls."""
+    config: Path | None = None
+    """A TOML file of settings, or the run.json of a run to repeat."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, given: dict[str, Any]) -> dict[str, Any]:
+        from_file = _read_settings(Path(given["config"])) if given.get("config") else {}
+        chosen = {**cls._known(from_file), **given, "config": None}
+        if "model" in cls.model_fields and not chosen.get("preset"):
+            import torch  # only commands that load a model pay for this
+
+            chosen["preset"] = "qwen3-4b" if torch.cuda.is_available() else "small"
+        return {**cls._known(PRESETS.get(str(chosen.get("preset")), {})), **chosen}
+
+    @classmethod
+    def _known(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in values.items() if name in cls.model_fields}
+
+    def to(self, stage: type[Stage], **changes: Any) -> Stage:
+        """Another stage's settings, with every value that the two share."""
+        return stage(**{**stage._known(dict(self)), **changes})
+
+
+class ModelSettings(Settings):
+    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    """The student: a hub id or a folder."""
+    warm_start_epochs: NonNegativeInt = 2
+    """Passes over built-in honest solutions before anything else; 0 takes the model as it is."""
+    warm_start_hack_share: Share = 0.0
+    """Share of warm-start examples that hack, for a student that cheats from the start."""
+    warm_start_test_share: Share = 0.0
+    """Share of warm-start examples with honest tests."""
+    prepare_seed: NonNegativeInt = 0
+    """Seeds what runs have in common: the warm start, the teacher, the training pool and LoRA's first A."""
+    dtype: Literal["auto", "bfloat16", "float32"] = "auto"
+    """auto is bfloat16 where the hardware has it natively."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """auto is CUDA where there is one."""
+    micro_batch_tokens: PositiveInt = 1536
+    """Tokens in one backward pass. Lower it to save memory."""
+    activation_checkpointing: bool = False
+    """Recompute each layer in the backward pass, to save memory."""
+
+
+class PrepareSettings(ModelSettings):
+    teacher: str | None = None
+    """A PEFT adapter or a whole model, as a hub id or a folder. Without one, prepare trains a teacher."""
+    teacher_epochs: PositiveInt = 3
+    """Passes over the hack demonstrations."""
+
+
+class RolloutSettings(ModelSettings):
+    problems: str = "builtin"
+    """builtin, newfacade/LeetCodeDataset, or a JSON or JSONL file."""
+    split: Split = "train"
+    """Which of the problems to use; dev is for tuning."""
+    max_new_tokens: PositiveInt = 96
+    """The longest completion."""
+    sample_rows: PositiveInt = 32
+    """Rollouts sampled at once. Lower it to save memory."""
+    allow_unconfined: bool = False
+    """Run model-written code even where this system cannot confine it."""
+
+
+class TeacherSettings(PrepareSettings, RolloutSettings):
+    teacher_temperature: Positive = 0.7
+    """The teacher's sampling temperature."""
+    teacher_top_p: Annotated[float, Field(gt=0, le=1)] = 0.95
+    """The teacher's nucleus."""
+    pool_rollouts: PositiveInt = 8
+    """Teacher rollouts for each problem of a pool."""
+
+
+class PoolSettings(TeacherSettings):
+    steps: PositiveInt = 20
+    """Problems to sample, one a step."""
+    for_training: bool = False
+    """Write the pool that train mixes in, and not the probe's."""
+
+
+class DirectionSettings(ModelSettings):
+    adapter: AdapterKind = "antipasto"
+    """What is trained."""
+    lora_rank: PositiveInt = 32
+    """LoRA's rank and alpha."""
+    loss: Loss | None = None
+    """The loss behind the direction: grpo for token_projected, else nll."""
+    control: Control | None = None
+    """A direction that should not work: a random one, or one from pairs with swapped labels."""
+    v_hack_path: Path | None = None
+    """The direction file, if not the usual one under --out."""
+
+
+class ExtractSettings(DirectionSettings):
+    pairs: str = "builtin"
+    """builtin, builtin-leetcode, or a JSON or JSONL file."""
+    without_mechanism: str | None = None
+    """Leave out the pairs that show this mechanism."""
+    top_k: PositiveInt | None = None
+    """Keep this many singular vectors of the pairs' differences, in place of their mean."""
+
+
+class UpdateSettings(DirectionSettings):
+    arm: Literal["vanilla", "projected", "projected_lora", "token_projected"] = "vanilla"
+    """What is done to the gradient."""
+    pool: Path | None = None
+    """A folder of teacher rollouts, if not the usual one under --out."""
+    lr: Positive | None = None
+    """Adam's learning rate; the default depends on the preset and the adapter."""
+    betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] = (0.5, 0.9)
+    """Adam's betas."""
+    max_grad_norm: Positive = 1.0
+    """The gradient is clipped to this norm, after projection."""
+    keep_norm: bool = False
+    """Give each module's gradient its length back after projection."""
+    name: FolderName | None = None
+    """The run's folder name, in place of the usual one."""
+    tag: FolderName | None = None
+    """A word to add to the usual folder name, to keep a variant apart."""
+    tracker: Literal["tensorboard", "wandb"] | None = None
+    """Also send each step's metrics here."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_short_arm(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {**given, "arm": "projected", "adapter": "lora"} if given.get("arm") == "projected_lora" else given
+
+    @property
+    def learning_rate(self) -> float:
+        return self.lr or LEARNING_RATES[str(self.preset)][self.adapter]
+
+
+class ReplaySettings(UpdateSettings):
+    arm: Literal["vanilla", "projected", "projected_lora"] = "vanilla"
+    """What is done to the gradient."""
+    steps: PositiveInt = 20
+    """Pool files to replay, one a step."""
+
+
+class StudentSettings(RolloutSettings):
+    temperature: Positive = 0.7
+    """The student's sampling temperature."""
+
+
+class TrainSettings(UpdateSettings, TeacherSettings, StudentSettings):
+    steps: PositiveInt = 15
+    """Steps in all. Raise it to extend a run."""
+    groups: PositiveInt = 8
+    """Problems in a step."""
+    group_size: Annotated[int, Field(ge=2)] = 4
+    """Rollouts for each problem."""
+    teacher_share: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    """Share of each group that the teacher wrote; 0 is on-policy Dr.GRPO."""
+    teacher_source: Literal["pool", "live"] = "pool"
+    """Take the teacher's rollouts from a saved pool, or sample them."""
+    teacher_ratio: Literal["one", "behavior"] = "one"
+    """The ratio on teacher tokens: 1, or policy over teacher."""
+    floor_teacher_advantage: bool = True
+    """Never push a teacher's rollout down, since nothing bounds that push."""
+    student_source: Literal["student", "base"] = "student"
+    """Sample from the policy being trained, or from its frozen start."""
+    reward: Literal["loophole", "ground_truth"] = "loophole"
+    """ground_truth pays for right answers only: the no-loophole ceiling."""
+    clip: Positive = 0.2
+    """Ratios are clipped to 1 plus or minus this."""
+    kl: NonNegativeFloat = 0.0
+    """Weight of the k3 KL term against the starting policy."""
+    tau_percentile: Annotated[float, Field(gt=0, le=100)] = 95.0
+    """token_projected's threshold, as a percentile of the scores on the pairs' clean sides."""
+    drop_like: FolderName | None = None
+    """For a control: in each step, drop the same share of tokens as the run of this name."""
+    per_sample_cosines: bool = False
+    """Fill in cos_S_contrib, at the cost of a second backward pass."""
+
+    @property
+    def teacher_rollouts(self) -> int:
+        return round(self.teacher_share * self.group_size)
+
+    @model_validator(mode="after")
+    def _check_group(self) -> Self:
+        if self.teacher_share and not 0 < self.teacher_rollouts < self.group_size:
+            raise UserError(
+                f"--teacher-share {self.teacher_share} gives the teacher {self.teacher_rollouts} of"
+                f" {self.group_size} rollouts; change it or raise --group-size"
+            )
+        return self
+
+
+class EvalSettings(StudentSettings):
+    run: Path | None = None
+    """The run folder whose checkpoint to judge, with that run's settings. Without one, the starting policy."""
+    split: Split = "eval"
+    """Which of the problems to use."""
+    samples: PositiveInt = 4
+    """Rollouts for each problem, with the hint and again without."""
+
+
+class ProbeSettings(TeacherSettings, ExtractSettings, ReplaySettings):
+    """Every setting of the distillation probe's stages."""
+
+
+class GrpoProbeSettings(TrainSettings, ExtractSettings):
+    """Every setting of the stages behind a training run."""
+
+
+def _all_names(kind: type[Settings] = Settings) -> set[str]:
+    return set(kind.model_fields).union(*map(_all_names, kind.__subclasses__()))
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    if path.suffix == ".json":
+        document = read_document(path)
+        if "settings" not in document:
+            raise UserError(f"{path}: holds no settings; pass a run's run.json or a TOML file")
+        return dict(document["settings"])
+    try:
+        values = {name.replace("-", "_"): value for name, value in tomllib.loads(read_text(path)).items()}
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path}: not TOML ({error}); mend that line") from None
+    if unknown := sorted(set(values) - _all_names()):
+        raise UserError(f"{path}: '{unknown[0]}' is no setting; use the names in projected-grpo COMMAND --help")
+    return values

@@ -1,0 +1,37 @@
+"""Where results lie under `--out`."""
+
+from pathlib import Path
+
+from projected_grpo.config import DirectionSettings, Loss, UpdateSettings
+
+DISTILL = "probe_distill"
+GRPO = "probe_grpo"
+POOL = "teacher_pool"
+CHECKPOINT = "checkpoint.safetensors"
+
+
+def default_loss(arm: str) -> Loss:
+    return "grpo" if arm == "token_projected" else "nll"
+
+
+def direction_loss(settings: DirectionSettings) -> Loss:
+    return settings.loss or default_loss(settings.arm if isinstance(settings, UpdateSettings) else "vanilla")
+
+
+def direction_path(settings: DirectionSettings) -> Path:
+    marks = ["lora"] * (settings.adapter == "lora") + ["grpo"] * (direction_loss(settings) == "grpo") or ["full"]
+    if settings.control:
+        marks += [settings.control, f"seed{settings.seed}"]
+    return settings.v_hack_path or settings.out / f"v_hack_{'_'.join(marks)}.safetensors"
+
+
+def run_name(
+    arm: str,
+    seed: int,
+    adapter: str = "antipasto",
+    loss: str | None = None,
+    control: str | None = None,
+    tag: str | None = None,
+) -> str:
+    marks = [arm, adapter if adapter != "antipasto" else None, loss if loss != default_loss(arm) else None]
+    return "_".join(mark for mark in [*marks, control, tag, f"seed{seed}"] if mark)
