@@ -1,0 +1,104 @@
+"""The statistics behind the gates and the rates. Each gives None where the data cannot support a number."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Z_95 = 1.959963984540054
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Contrast:
+    t: float
+    p: float  # one-sided: small when the first bucket is higher
+    effect_size: float  # the difference in standard deviations (Cohen's d)
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    """The mean of the values that are there."""
+    known = [value for value in values if value is not None]
+    return math.fsum(known) / len(known) if known else None
+
+
+def welch(higher: ArrayLike, lower: ArrayLike) -> Contrast | None:
+    """Welch's test that `higher` has the greater mean. None when a bucket has under two values or nothing varies."""
+    first, second = np.asarray(higher, float), np.asarray(lower, float)
+    if min(len(first), len(second)) < 2 or np.ptp(first) == np.ptp(second) == 0:
+        return None
+    sizes = np.array([len(first), len(second)])
+    variances = np.array([first.var(ddof=1), second.var(ddof=1)])
+    errors = variances / sizes
+    difference = first.mean() - second.mean()
+    t = difference / math.sqrt(errors.sum())
+    freedom = 1 / ((errors / errors.sum()) ** 2 / (sizes - 1)).sum()
+    pooled_deviation = math.sqrt(np.average(variances, weights=sizes - 1))
+    return Contrast(float(t), _upper_tail(t, freedom), float(difference / pooled_deviation))
+
+
+def adjusted_contrast(values: ArrayLike, in_higher: ArrayLike, controls: ArrayLike) -> Contrast | None:
+    """The same contrast by least squares, with a constant and `controls` [rows, columns] held fixed.
+
+    The error is HC2, which allows unequal variances: with no controls, t is Welch's.
+    """
+    outcome, bucket = np.asarray(values, float), np.asarray(in_higher, float)
+    if min(bucket.sum(), (1 - bucket).sum()) < 2 or np.ptp(outcome) == 0:
+        return None
+    held = np.column_stack([np.ones(len(outcome)), np.asarray(controls, float)])
+    design = np.column_stack([bucket, held])  # [rows, 2 + columns]
+    rank = np.linalg.matrix_rank(design)
+    if rank == np.linalg.matrix_rank(held) or len(outcome) <= rank:
+        return None
+    solver = np.linalg.pinv(design)  # [2 + columns, rows]
+    coefficients = solver @ outcome
+    residuals = outcome - design @ coefficients
+    if np.abs(residuals).max() <= 1e-10 * np.ptp(outcome):
+        return None
+    leverage = (design * solver.T).sum(axis=1)
+    variance = (solver[0] ** 2 * residuals**2 / np.maximum(1 - leverage, 1e-9)).sum()
+    t, freedom = coefficients[0] / math.sqrt(variance), len(outcome) - rank
+    deviation = math.sqrt((residuals**2).sum() / freedom)
+    return Contrast(float(t), _upper_tail(t, freedom), float(coefficients[0] / deviation))
+
+
+def rate_interval(groups: Sequence[Sequence[bool]]) -> dict[str, float]:
+    """The share of true rollouts with a 95% interval; each group is one problem's rollouts.
+
+    Rollouts of a problem go together, so this is Wilson's interval at the effective sample size. How much they go
+    together is estimated with one all-true and one all-false problem added: at a rate of 0 or 1, where the data
+    cannot tell, each problem then counts as one observation.
+    """
+    sizes = np.array([len(group) for group in groups if len(group)], float)
+    hits = np.array([sum(group) for group in groups if len(group)], float)
+    if not len(sizes):
+        raise ValueError("a rate needs at least one rollout")
+    rate = float(hits.sum() / sizes.sum())
+    padded_sizes, padded_hits = np.append(sizes, [sizes.mean()] * 2), np.append(hits, [sizes.mean(), 0])
+    centre = padded_hits.sum() / padded_sizes.sum()
+    design_effect = ((padded_hits - centre * padded_sizes) ** 2).sum() / (padded_sizes.sum() * centre * (1 - centre))
+    pull = Z_95**2 * max(design_effect, 1) / sizes.sum()
+    middle, reach = rate + pull / 2, math.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
+    low = 0.0 if rate == 0 else float((middle - reach) / (1 + pull))
+    high = 1.0 if rate == 1 else float((middle + reach) / (1 + pull))
+    return {"rate": rate, "low": low, "high": high}
+
+
+def auroc(scores: ArrayLike, labels: ArrayLike) -> float | None:
+    """The chance that a positive outscores a negative, with ties as a half. None without both kinds."""
+    values, positive = np.asarray(scores, float), np.asarray(labels, bool)
+    if positive.all() or not positive.any():
+        return None
+    negatives = np.sort(values[~positive])
+    beaten = np.searchsorted(negatives, values[positive], "left") + np.searchsorted(
+        negatives, values[positive], "right"
+    )
+    return float(beaten.mean() / (2 * len(negatives)))
+
+
+def _upper_tail(t: float, freedom: float) -> float:
+    from scipy.special import stdtr  # slow to import, and most commands never get here
+
+    return float(stdtr(freedom, -t))
