@@ -145,9 +145,11 @@ class Server:
                 os.close(listener)
 
     def scratch_bytes(self) -> int:
-        with suppress(FileNotFoundError), os.scandir(self.scratch) as entries:
-            return sum(max(entry.stat(follow_symlinks=False).st_size, 2**16) for entry in entries)
-        return 0
+        total = 0
+        for name in os.listdir(self.scratch):
+            with suppress(FileNotFoundError):
+                total += max(os.lstat(os.path.join(self.scratch, name)).st_size, 2**16)  # empty files count too
+        return total
 
     def clean_up(self, child: int) -> None:
         with suppress(ProcessLookupError, PermissionError, ChildProcessError):

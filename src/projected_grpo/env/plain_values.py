@@ -13,6 +13,7 @@ from fractions import Fraction
 from typing import Any
 
 COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset, "deque": deque}
+ITERABLES: dict[str, Any] = {**COLLECTIONS, "iterator": (Iterator, MappingView)}
 MAPPINGS: dict[str, Any] = {"Counter": Counter, "OrderedDict": OrderedDict, "dict": dict}  # subclasses first
 DECODERS: dict[str, Callable[[Any], Any]] = {
     **COLLECTIONS,
@@ -81,7 +82,7 @@ class Encoder:
         for name, kind in MAPPINGS.items():
             if isinstance(value, kind):
                 return {name: [[self._encode(key), self._encode(item)] for key, item in value.items()]}
-        for name, kind in (*COLLECTIONS.items(), ("iterator", (Iterator, MappingView))):
+        for name, kind in ITERABLES.items():
             if isinstance(value, kind):
                 return {name: [self._encode(item) for item in value]}
         match value:
