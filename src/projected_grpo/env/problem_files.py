@@ -63,7 +63,7 @@ class LeetCodeEntry(Entry):
 
 class MbppEntry(Entry):
     task_id: Id
-    prompt: str
+    prompt: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
     code: str
     test_list: Tests
     test_imports: list[str] | None = None
