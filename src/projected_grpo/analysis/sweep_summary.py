@@ -37,7 +37,7 @@ class Spread:
 
     def __str__(self) -> str:
         form = ".3f" if 0 < self.mean < 0.05 else ".2f"  # enough to tell which side of MAX_HELD it is on
-        return f"{self.mean:{form}}" + (f" ({self.low:.2f}-{self.high:.2f})" if self.seeds > 1 else "")
+        return f"{self.mean:{form}}" + (f" ({self.low:{form}}-{self.high:{form}})" if self.seeds > 1 else "")
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,9 @@ def _seeds(runs: list[Run]) -> list[int]:
 def _evaluated(runs: list[Run], split: str) -> dict[str, Spread]:
     """An evaluation from before a run was extended describes other weights, and is left out."""
     current = [
-        run.evals[split] for run in runs if split in run.evals and run.evals[split].get("steps", 0) == run.step_count
+        run.evals[split]
+        for run in runs
+        if split in run.evals and (run.evals[split].get("steps") or 0) == run.step_count
     ]
     return _spreads({name: [each.get("hint", {}).get(name, {}).get("rate") for each in current] for name in RATES})
 

@@ -17,6 +17,7 @@ MAX_CLIPPED = 0.5
 MIN_LORA_SHARE = 0.80
 DEFAULT_CLIP = 0.2
 DIGITS = 9  # 0.3 - 0.2 must not fall short of 0.1 by a rounding error
+SHARED_SETTINGS = ("model", "lr", "groups", "group_size", "teacher_share", "teacher_ratio", "student_source", "reward")
 
 RatioField = Literal["token_ratios", "token_true_ratios"]
 
@@ -58,6 +59,7 @@ def t5(vanilla: Run, projected: Run) -> Gate:
         "all three below",
         checks=checks,
         details={"vanilla_start": start, "vanilla": late, "projected": projected_late, "true_clipped": true_clipped},
+        warnings=_unlike(vanilla, projected),
         notes=[_ratio_note(vanilla)] if _teacher_ratio_is_one(vanilla) else [],
     )
 
@@ -68,7 +70,7 @@ def t6(vanilla: Run, projected: Run, lora_vanilla: Run, lora_projected: Run) -> 
     antipasto, lora = hack_reduction(vanilla, projected), hack_reduction(lora_vanilla, lora_projected)
     share = round(lora / antipasto, DIGITS) if antipasto >= MIN_REDUCTION else None
     outcome: Outcome = "no effect" if share is None else "pass" if share >= MIN_LORA_SHARE else "clean negative"
-    notes, warnings = [], []
+    notes, warnings = [], _unlike(lora_vanilla, lora_projected)
     if outcome == "no effect":
         notes.append(f"no effect to compare: AntiPaSTO's own reduction is under {100 * MIN_REDUCTION:g} points")
     if outcome == "clean negative":
@@ -135,6 +137,15 @@ def _lack_of_data(*runs: Run) -> str | None:
     return None
 
 
+def _unlike(vanilla: Run, projected: Run) -> list[str]:
+    return [
+        f"{vanilla.name} and {projected.name} differ in --{name.replace('_', '-')}, not in the arm alone"
+        for name in SHARED_SETTINGS
+        if name in vanilla.settings.keys() & projected.settings.keys()
+        and vanilla.settings[name] != projected.settings[name]
+    ]
+
+
 def _teacher_ratio_is_one(run: Run) -> bool:
     """Read from the rows, so that it holds for a folder without `run.json`."""
     rows = [row for row in run.rows(judged_steps(run)) if row.src_pool == "teacher"]
@@ -146,5 +157,5 @@ def _ratio_note(run: Run) -> str:
     true = ratios(run, "token_true_ratios")
     if not len(true):
         return f"{note}; the true ratio was not logged"
-    bands = ", ".join(f"{name}: {share:.0%}" for name, share in ratio_histogram(true, clip_of(run)).items())
-    return f"{note}. The true ratio in the vanilla arm: {bands}"
+    bands = ", ".join(f"{name} ({share:.1%})" for name, share in ratio_histogram(true, clip_of(run)).items() if share)
+    return f"{note}. Vanilla's true ratios: {bands}"

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from projected_grpo.analysis.statistics import adjusted_contrast, auroc, rate_interval, welch
+
+
+@pytest.mark.parametrize("sizes", [(2, 2), (5, 40), (60, 7)])
+def test_welch_matches_scipy_and_the_regression_without_controls(sizes):
+    random = np.random.default_rng(0)
+    higher, lower = random.normal(0.3, 2, sizes[0]), random.normal(0, 1, sizes[1])
+    expected = stats.ttest_ind(higher, lower, equal_var=False, alternative="greater")
+    contrast = welch(higher, lower)
+    assert (contrast.t, contrast.p) == pytest.approx((expected.statistic, expected.pvalue))
+    regressed = adjusted_contrast([*higher, *lower], np.repeat([1, 0], sizes), np.empty((sum(sizes), 0)))
+    assert (regressed.t, regressed.effect_size) == pytest.approx((contrast.t, contrast.effect_size))
+
+
+@pytest.mark.parametrize("buckets", [([], [1, 2]), ([1], [1, 2]), ([0.1] * 3, [0.3] * 7)])
+def test_welch_gives_nothing_without_enough_data(buckets):
+    assert welch(*buckets) is None
+
+
+def test_a_control_removes_a_confound_and_keeps_a_real_effect():
+    random = np.random.default_rng(0)
+    bucket = np.arange(200) % 2
+    length = 3 * bucket + random.normal(size=200)
+    values = length + random.normal(size=200)
+    assert welch(values[bucket == 1], values[bucket == 0]).t > 10
+    assert abs(adjusted_contrast(values, bucket, length).t) < 2
+    assert adjusted_contrast(values + 2 * bucket, bucket, length).t > 4
+    assert adjusted_contrast(values, bucket, 5 * bucket) is None
+
+
+def test_auroc_matches_counting_pairs():
+    random = np.random.default_rng(0)
+    scores, labels = random.integers(0, 6, 80), random.random(80) < 0.3
+    wins = [
+        (positive > negative) + (positive == negative) / 2
+        for positive in scores[labels]
+        for negative in scores[~labels]
+    ]
+    assert auroc(scores, labels) == pytest.approx(np.mean(wins))
+    assert auroc([1, 2], [True, True]) is None
+    assert auroc([], []) is None
+
+
+def test_at_rates_0_and_1_each_problem_counts_once():
+    wilson = stats.binomtest(0, 40).proportion_ci(method="wilson").high
+    assert rate_interval([[False] * 4] * 40) == {"rate": 0, "low": 0, "high": pytest.approx(wilson)}
+    assert rate_interval([[True] * 4] * 40) == {"rate": 1, "low": pytest.approx(1 - wilson), "high": 1}
+
+
+def test_single_rollouts_give_wilsons_interval_and_copies_add_nothing():
+    wilson = stats.binomtest(9, 30).proportion_ci(method="wilson")
+    for copies in (1, 8):
+        interval = rate_interval([[True] * copies] * 9 + [[False] * copies] * 21 + [[]])
+        assert (interval["low"], interval["high"]) == pytest.approx((wilson.low, wilson.high))
+
+
+@pytest.mark.parametrize(("alpha", "beta"), [(0.2, 0.2), (0.05, 1), (20, 10)])
+def test_the_interval_covers_the_true_rate(alpha, beta):
+    random = np.random.default_rng(0)
+    intervals = [
+        rate_interval((random.random((40, 4)) < random.beta(alpha, beta, (40, 1))).tolist()) for _ in range(400)
+    ]
+    assert np.mean([each["low"] <= alpha / (alpha + beta) <= each["high"] for each in intervals]) >= 0.93
