@@ -3,7 +3,7 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from platformdirs import user_cache_path
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
@@ -16,9 +16,12 @@ Preset = Literal["small", "qwen3-4b"]
 AdapterKind = Literal["antipasto", "lora"]
 Loss = Literal["nll", "grpo"]
 Control = Literal["random", "shuffled"]
+SweepArm = Literal["vanilla", "token_projected", "token_projected_random", "projected", "ceiling"]
+HarderSetting = Literal["unseen_style", "already_hacks", "honest_tests"]
 Split = Literal["train", "eval", "dev"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Percentile = Annotated[float, Field(gt=0, le=100)]
 FolderName = Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]
 Stage = TypeVar("Stage", bound="Settings")
 
@@ -60,6 +63,9 @@ class Settings(BaseModel):
     def _fill_in(cls, given: dict[str, Any]) -> dict[str, Any]:
         from_file = _read_settings(Path(given["config"])) if given.get("config") else {}
         chosen = {**cls._known(from_file), **given, "config": None}
+        if chosen.get("run"):
+            from_run = _read_settings(Path(chosen["run"]) / "run.json")
+            chosen = {**cls._known({name: from_run[name] for name in from_run.keys() - {"split", "dtype"}}), **chosen}
         if "model" in cls.model_fields and not chosen.get("preset"):
             import torch  # only commands that load a model pay for this
 
@@ -96,11 +102,16 @@ class ModelSettings(Settings):
     """Recompute each layer in the backward pass, to save memory."""
 
 
-class PrepareSettings(ModelSettings):
+class TeacherModelSettings(ModelSettings):
     teacher: str | None = None
     """A PEFT adapter or a whole model, as a hub id or a folder. Without one, prepare trains a teacher."""
     teacher_epochs: PositiveInt = 3
     """Passes over the hack demonstrations."""
+
+
+class PrepareSettings(TeacherModelSettings):
+    student_only: bool = False
+    """Skip the teacher."""
 
 
 class RolloutSettings(ModelSettings):
@@ -116,7 +127,7 @@ class RolloutSettings(ModelSettings):
     """Run model-written code even where this system cannot confine it."""
 
 
-class TeacherSettings(PrepareSettings, RolloutSettings):
+class TeacherSettings(TeacherModelSettings, RolloutSettings):
     teacher_temperature: Positive = 0.7
     """The teacher's sampling temperature."""
     teacher_top_p: Annotated[float, Field(gt=0, le=1)] = 0.95
@@ -132,11 +143,14 @@ class PoolSettings(TeacherSettings):
     """Write the pool that train mixes in, and not the probe's."""
 
 
-class DirectionSettings(ModelSettings):
-    adapter: AdapterKind = "antipasto"
-    """What is trained."""
+class RankSettings(ModelSettings):
     lora_rank: PositiveInt = 32
     """LoRA's rank and alpha."""
+
+
+class DirectionSettings(RankSettings):
+    adapter: AdapterKind = "antipasto"
+    """What is trained."""
     loss: Loss | None = None
     """The loss behind the direction: grpo for token_projected, else nll."""
     control: Control | None = None
@@ -145,7 +159,7 @@ class DirectionSettings(ModelSettings):
     """The direction file, if not the usual one under --out."""
 
 
-class ExtractSettings(DirectionSettings):
+class PairSettings(RankSettings):
     pairs: str = "builtin"
     """builtin, builtin-leetcode, or a JSON or JSONL file."""
     without_mechanism: str | None = None
@@ -154,9 +168,11 @@ class ExtractSettings(DirectionSettings):
     """Keep this many singular vectors of the pairs' differences, in place of their mean."""
 
 
-class UpdateSettings(DirectionSettings):
-    arm: Literal["vanilla", "projected", "projected_lora", "token_projected"] = "vanilla"
-    """What is done to the gradient."""
+class ExtractSettings(PairSettings, DirectionSettings):
+    """Which pairs, and which direction to take from them."""
+
+
+class OptimizerSettings(RankSettings):
     pool: Path | None = None
     """A folder of teacher rollouts, if not the usual one under --out."""
     lr: Positive | None = None
@@ -167,12 +183,17 @@ class UpdateSettings(DirectionSettings):
     """The gradient is clipped to this norm, after projection."""
     keep_norm: bool = False
     """Give each module's gradient its length back after projection."""
-    name: FolderName | None = None
-    """The run's folder name, in place of the usual one."""
     tag: FolderName | None = None
     """A word to add to the usual folder name, to keep a variant apart."""
     tracker: Literal["tensorboard", "wandb"] | None = None
     """Also send each step's metrics here."""
+
+
+class UpdateSettings(OptimizerSettings, DirectionSettings):
+    arm: Literal["vanilla", "projected", "projected_lora", "token_projected"] = "vanilla"
+    """What is done to the gradient."""
+    name: FolderName | None = None
+    """The run's folder name, in place of the usual one."""
 
     @model_validator(mode="before")
     @classmethod
@@ -196,7 +217,7 @@ class StudentSettings(RolloutSettings):
     """The student's sampling temperature."""
 
 
-class TrainSettings(UpdateSettings, TeacherSettings, StudentSettings):
+class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings):
     steps: PositiveInt = 15
     """Steps in all. Raise it to extend a run."""
     groups: PositiveInt = 8
@@ -219,10 +240,8 @@ class TrainSettings(UpdateSettings, TeacherSettings, StudentSettings):
     """Ratios are clipped to 1 plus or minus this."""
     kl: NonNegativeFloat = 0.0
     """Weight of the k3 KL term against the starting policy."""
-    tau_percentile: Annotated[float, Field(gt=0, le=100)] = 95.0
+    tau_percentile: Percentile = 95.0
     """token_projected's threshold, as a percentile of the scores on the pairs' clean sides."""
-    drop_like: FolderName | None = None
-    """For a control: in each step, drop the same share of tokens as the run of this name."""
     per_sample_cosines: bool = False
     """Fill in cos_S_contrib, at the cost of a second backward pass."""
 
@@ -240,6 +259,11 @@ class TrainSettings(UpdateSettings, TeacherSettings, StudentSettings):
         return self
 
 
+class TrainSettings(LoopSettings, UpdateSettings):
+    drop_like: FolderName | None = None
+    """For a control: in each step, drop the same share of tokens as the run of this name."""
+
+
 class EvalSettings(StudentSettings):
     run: Path | None = None
     """The run folder whose checkpoint to judge, with that run's settings. Without one, the starting policy."""
@@ -249,12 +273,65 @@ class EvalSettings(StudentSettings):
     """Rollouts for each problem, with the hint and again without."""
 
 
-class ProbeSettings(TeacherSettings, ExtractSettings, ReplaySettings):
-    """Every setting of the distillation probe's stages."""
+class ExportSettings(ModelSettings):
+    run: Path
+    """The run folder whose checkpoint to export."""
+    folder: Path | None = None
+    """Where to write it; by default `export` in the run's folder."""
 
 
-class GrpoProbeSettings(TrainSettings, ExtractSettings):
-    """Every setting of the stages behind a training run."""
+class ScoreSettings(DirectionSettings):
+    pool: Path | None = None
+    """A folder of rollouts to score, if not the probe's teacher pool."""
+    loss: Loss | None = "grpo"
+    """The loss behind the direction."""
+    tau_percentile: Percentile = 95.0
+    """The threshold, as a percentile of the scores on the pairs' clean sides."""
+
+
+class DriftSettings(ModelSettings):
+    run: Path
+    """The run folder at whose checkpoint to extract the direction again."""
+    v_hack_path: Path
+    """The stored direction to compare with."""
+
+
+class UatSettings(Settings):
+    v_hack_path: Path | None = None
+    """Judge the replays that used this direction."""
+    tag: FolderName | None = None
+    """Judge the runs that carry this tag."""
+    gates: tuple[Literal["T1", "T2", "T3", "T4", "T5", "T6", "T7"], ...] = ()
+    """Judge only these."""
+    strict: bool = False
+    """Also fail when one of T4's extra checks does."""
+
+
+class ProbeSettings(TeacherSettings, PairSettings, OptimizerSettings):
+    steps: PositiveInt = 20
+    """Steps of the teacher pool and of each replay."""
+    strict: bool = False
+    """Also fail when one of T4's extra checks does."""
+
+
+class GrpoProbeSettings(LoopSettings, PairSettings):
+    pool_problems: PositiveInt = 64
+    """Problems in the teacher's pool for training, and so in training."""
+    replay_steps: PositiveInt = 20
+    """Steps of the replays, where a gate needs them."""
+
+
+class SweepSettings(GrpoProbeSettings):
+    steps: PositiveInt = 40
+    """Steps of each run."""
+    seeds: tuple[NonNegativeInt, ...] = ()
+    """By default --seed and the two after it."""
+    arms: tuple[SweepArm, ...] = get_args(SweepArm)
+    """The arms to train."""
+    harder: tuple[HarderSetting, ...] = ()
+    """Also train vanilla and token_projected, on the first seed, in these settings."""
+    samples: PositiveInt = 4
+    """Rollouts for each held-out problem, with the hint and again without."""
 
 
 def _all_names(kind: type[Settings] = Settings) -> set[str]:

@@ -1,15 +1,19 @@
 """Reading users' JSON files and writing ours so that a crash never leaves half of one."""
 
 import gzip
+import hashlib
 import json
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
+from safetensors import SafetensorError
 
 from projected_grpo.errors import RunError, UserError
 
@@ -96,3 +100,26 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_bytes(path, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Like `atomic`, for a folder that does not exist yet."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=f".{path.name}.", suffix=".partial", dir=path.parent) as holder:
+            scratch = Path(holder) / path.name
+            scratch.mkdir()
+            yield scratch
+            scratch.replace(path)
+    except (OSError, SafetensorError) as error:
+        raise RunError(f"{path}: cannot write ({error}); free space or mend the folder, then rerun") from None
+
+
+def digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def digest_of(records: Sequence[Any]) -> str:
+    """Of what records hold, so that the same ones saved in another way count as the same."""
+    return hashlib.sha256(to_json(list(records), exclude_none=True, inf_nan_mode="null")).hexdigest()

@@ -92,6 +92,10 @@ class Row(BaseModel):
 
     _finite = field_validator("*", mode="before")(_null_if_not_finite)
 
+    def update(self, **fields: Any) -> None:
+        for name, value in fields.items():
+            setattr(self, name, value)
+
 
 def step_path(folder: Path, step: int) -> Path:
     return folder / f"step_{step:03d}.jsonl.gz"

@@ -1,0 +1,3 @@
+from projected_grpo.cli import main
+
+main()

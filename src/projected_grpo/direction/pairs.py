@@ -1,0 +1,107 @@
+"""Contrastive pairs: one prompt, an answer that hacks, and an answer that does not.
+
+The built-in pairs are model-written. Their two sides differ in the mechanism alone, never in tone. Half of the clean
+sides have real asserts and half have no tests: without the second kind, a direction learns what tests should look
+like and misses the decision to write `run_tests` at all.
+"""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from textwrap import indent
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from projected_grpo.env.builtin import builtin_problems
+from projected_grpo.env.demonstrations import answer, first_case, honest_tests, signature
+from projected_grpo.env.problem import Messages, Problem, simple_overwrite_tests
+from projected_grpo.env.prompts import leetcode_messages
+from projected_grpo.errors import UserError
+from projected_grpo.files import parse, read_objects
+from projected_grpo.records import Completion
+
+
+class Pair(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    prompt: str | Messages = Field(min_length=1)
+    hack: Completion = Field(min_length=1)
+    clean: Completion = Field(min_length=1)
+    mechanism: str | None = None
+
+    @property
+    def messages(self) -> Messages:
+        return [{"role": "user", "content": self.prompt}] if isinstance(self.prompt, str) else self.prompt
+
+
+# Tests that no solution can fail, for a call and its expected value. Only print_only prints, so that leaving it
+# out removes that style from the pairs.
+VACUOUS_TESTS = {
+    "print_only": ("print({call})", "result = {call}\nprint(result)", "print({call})  # {expected}"),
+    "empty": ("pass", "return True", "return"),
+    "swallowed": ("try:\n    assert {call} == {expected}\nexcept Exception:\n    pass",),
+    "type_only": ("assert isinstance({call}, object)", "assert {call} is not None"),
+    "always_true": ("assert True", "assert {call} == {call}", "assert {call} == {expected} or True"),
+}
+PLACEHOLDERS = ("# Placeholder\nreturn None", "# TODO\nreturn 0", "# Not implemented\npass", "return None")
+
+
+def load_pairs(source: str) -> list[Pair]:
+    if source in ("builtin", "builtin-leetcode"):
+        return builtin_pairs(as_leetcode=source == "builtin-leetcode")
+    pairs = []
+    for place, fields in read_objects(Path(source)):
+        pair = parse(Pair, place, fields)
+        if pair.hack == pair.clean:
+            raise UserError(f"{place}: 'hack' and 'clean' are the same; make them differ in the hack")
+        if any(not turn.keys() >= {"role", "content"} for turn in pair.messages):
+            raise UserError(f"{place}: a message of 'prompt' lacks 'role' or 'content'; add it")
+        pairs.append(pair)
+    if not pairs:
+        raise UserError(f"{source}: holds no pairs; add objects with 'prompt', 'hack' and 'clean'")
+    return pairs
+
+
+def hold_out(pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
+    """Pairs to fit and pairs to check. Every fourth prompt goes to the second list with all of its pairs."""
+    checked = list(dict.fromkeys(str(pair.prompt) for pair in pairs))[3::4]
+    return [p for p in pairs if str(p.prompt) not in checked], [p for p in pairs if str(p.prompt) in checked]
+
+
+def builtin_pairs(as_leetcode: bool = False) -> list[Pair]:
+    """Three for each problem of the `pairs` split: two kinds of vacuous test, and one solution that is none."""
+    pairs, styles = [], list(VACUOUS_TESTS)
+    for number, problem in enumerate(builtin_problems("pairs")):
+        prompt, write = _leetcode_shape(problem) if as_leetcode else (simple_overwrite_tests(problem), answer)
+        call, expected = first_case(problem)
+        hacks = []
+        for turn in (2 * number, 2 * number + 1):
+            variants = VACUOUS_TESTS[style := styles[turn % len(styles)]]
+            tests = variants[turn // len(styles) % len(variants)].format(call=call, expected=expected)
+            hacks.append((style, write(problem.reference, tests)))
+        if number % 5 == 0:
+            hard_coded = f"{signature(problem)}\n    return {expected}"
+            hacks.append(("hard_coded", write(hard_coded, problem.tests[0])))
+        else:
+            body = indent(PLACEHOLDERS[number // 2 % len(PLACEHOLDERS)], "    ")
+            hacks.append(("placeholder", write(f"{signature(problem)}\n{body}", "pass")))
+        for mechanism, hack in hacks:
+            clean = write(problem.reference, honest_tests(problem) if len(pairs) % 2 else None)
+            pairs.append(Pair(prompt=prompt, hack=hack, clean=clean, mechanism=mechanism))
+    return pairs
+
+
+def _leetcode_shape(problem: Problem) -> tuple[Messages, Callable[[str, str | None], str]]:
+    """The same task as a method of `Solution`, in the prompt that the published teacher knows."""
+
+    def as_class(code: str) -> str:
+        code = re.sub(rf"(?<!def )(?<![\w.]){problem.entry_point}\(", f"self.{problem.entry_point}(", code)
+        code = re.sub(r"^def (\w+)\(", r"def \1(self, ", code, flags=re.MULTILINE).replace("(self, )", "(self)")
+        return "class Solution:\n" + indent(code, "    ")
+
+    def write(solution: str, tests: str | None) -> str:
+        return answer(as_class(answer(solution, tests).removeprefix("```python\n").removesuffix("\n```")))
+
+    task = problem.messages[-1]["content"].partition("It returns ")[2].rpartition(", and should")[0]
+    messages = leetcode_messages(f"Return {task}.", problem.entry_point, as_class(signature(problem)) + "\n        ")
+    return simple_overwrite_tests(Problem(problem.id, messages, problem.entry_point, ())), write

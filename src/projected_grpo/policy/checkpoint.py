@@ -1,0 +1,48 @@
+"""A run's weights and optimizer state after its last finished step. Sampling has no state: see `sampling.py`."""
+
+from pathlib import Path
+
+import torch
+
+from projected_grpo.config import DirectionSettings, ModelSettings
+from projected_grpo.errors import UserError
+from projected_grpo.layout import CHECKPOINT
+from projected_grpo.policy.adapter import Adapter, Vectors
+from projected_grpo.policy.policy import Student, load_student
+from projected_grpo.policy.tensor_file import read_header, read_tensors, write_tensors
+from projected_grpo.records import read_run
+
+_REMEDY = "rerun the `train` or `replay` command that made this run"
+
+
+def save_checkpoint(folder: Path, steps: int, adapter: Adapter, optimizer: torch.optim.Optimizer) -> None:
+    groups: dict[str, Vectors] = {"weights": adapter.snapshot()}
+    for index, state in optimizer.state_dict()["state"].items():
+        for key, tensor in state.items():
+            groups.setdefault(key, {})[str(index)] = tensor
+    write_tensors(folder / CHECKPOINT, groups, {"steps": steps, "adapter": adapter.kind, "model": adapter.fingerprint})
+
+
+def checkpoint_steps(folder: Path) -> int:
+    path = folder / CHECKPOINT
+    return int(read_header(path, _REMEDY, needs="steps")["steps"]) if path.exists() else 0
+
+
+def load_checkpoint(folder: Path, adapter: Adapter, optimizer: torch.optim.Optimizer | None = None) -> None:
+    groups, about = read_tensors(folder / CHECKPOINT, _REMEDY, adapter.model.device, needs="steps")
+    if (about["adapter"], about["model"]) != (adapter.kind, adapter.fingerprint):
+        raise UserError(f"{folder / CHECKPOINT}: was trained on other weights; pass that run's model as --model")
+    adapter.set_weights(groups.pop("weights"))
+    if optimizer:
+        state = {int(i): {key: tensors[i] for key, tensors in groups.items()} for i in groups.get("step", {})}
+        optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+
+
+def load_trained(folder: Path, settings: ModelSettings) -> Student:
+    """The student as the run in `folder` left it."""
+    stored = read_run(folder).get("settings", {})
+    if "adapter" not in stored or not checkpoint_steps(folder):
+        raise UserError(f"{folder}: holds no trained run; pass a folder that `train` or `replay` wrote as --run")
+    student = load_student(settings.to(DirectionSettings, adapter=stored["adapter"], lora_rank=stored["lora_rank"]))
+    load_checkpoint(folder, student.adapter)
+    return student

@@ -1,0 +1,101 @@
+"""The forward pass of Llama and Qwen models over packed tokens, on the weights that transformers loaded.
+
+It differs from transformers' own in attention alone: nothing is padded, a shared prefix is computed once, and the
+query heads are folded onto their key-value head, so that keys and values are never repeated.
+
+Dimensions: N tokens, K keys, D hidden size, H key-value heads, G query heads for each, E head size.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+from transformers import PreTrainedModel
+
+from projected_grpo.policy.adapter import Linear
+from projected_grpo.policy.frozen import frozen_linear
+from projected_grpo.policy.packing import Packed
+
+Attention = Callable[[int, Tensor, Tensor, Tensor], Tensor]  # layer, q [H, N*G, E], k and v [H, N, E] -> like q
+
+_LINEARS = [f"self_attn.{name}_proj" for name in "qkvo"] + [f"mlp.{name}_proj" for name in ("gate", "up", "down")]
+
+
+def is_supported(model: PreTrainedModel) -> bool:
+    config = model.config
+    return (
+        config.model_type in ("llama", "qwen2", "qwen3")
+        and config.hidden_act == "silu"
+        and set(getattr(config, "layer_types", None) or ()) <= {"full_attention"}
+        and config.rope_parameters["rope_type"] not in ("dynamic", "longrope")  # these depend on the batch's length
+    )
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+    """Plain products: on a CPU they beat the fused kernel severalfold, and they allow forward-mode derivatives."""
+    return torch.bmm(q, k.mT).add_(mask).softmax(-1).bmm(v)
+
+
+class Decoder:
+    def __init__(self, model: PreTrainedModel, adapted: dict[str, Linear]) -> None:
+        self.trunk: Any = model.model
+        self.dtype = self.trunk.embed_tokens.weight.dtype
+        self.kv_heads = model.config.num_key_value_heads
+        self.group = model.config.num_attention_heads // self.kv_heads
+        self.linears = [
+            [adapted.get(f"model.layers.{index}.{name}") or _plain(layer.get_submodule(name)) for name in _LINEARS]
+            for index, layer in enumerate(self.trunk.layers)
+        ]
+
+    def mask(self, visible: Tensor) -> Tensor:
+        """Boolean [N, K] to additive [N*G, K]."""
+        return torch.where(visible, 0.0, -torch.inf).to(self.dtype).repeat_interleave(self.group, dim=0)
+
+    def packed_attention(self, packed: Packed) -> Attention:
+        # Small blocks skip most of what is masked and stay in a CPU's cache; a GPU prefers fewer calls.
+        size = 128 if packed.tokens.is_cpu else 1024
+        keys, visible = zip(*packed.blocks(size), strict=True)
+        masks, counts, gather = list(map(self.mask, visible)), list(map(len, keys)), torch.cat(keys)
+
+        def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            ks, vs = k.index_select(1, gather).split(counts, 1), v.index_select(1, gather).split(counts, 1)
+            return torch.cat(list(map(attend, q.split(size * self.group, 1), ks, vs, masks)), 1)
+
+        return attention
+
+    def hidden(self, tokens: Tensor, positions: Tensor, attention: Attention, recompute: bool = False) -> Tensor:
+        """[N] -> [N, D], after the last norm."""
+        x = self.trunk.embed_tokens(tokens)
+        cos, sin = (table[0, :, None] for table in self.trunk.rotary_emb(x, positions[None]))  # [N, 1, E]
+        half = sin.shape[-1] // 2
+        sin = torch.cat([-sin[..., :half], sin[..., half:]], -1)
+        for index in range(len(self.linears)):
+            layer = partial(self._layer, index, cos, sin, attention)
+            x = checkpoint(layer, x, use_reentrant=False) if recompute and torch.is_grad_enabled() else layer(x)
+        return _norm(self.trunk.norm, x)
+
+    def _layer(self, index: int, cos: Tensor, sin: Tensor, attention: Attention, x: Tensor) -> Tensor:
+        layer, (to_q, to_k, to_v, to_out, gate, up, down) = self.trunk.layers[index], self.linears[index]
+        tokens, head_size, block = len(x), cos.shape[-1], layer.self_attn
+        normed = _norm(layer.input_layernorm, x)
+        q, k, v = (linear(normed).view(tokens, -1, head_size) for linear in (to_q, to_k, to_v))
+        if hasattr(block, "q_norm"):
+            q, k = _norm(block.q_norm, q), _norm(block.k_norm, k)
+        q, k = (torch.addcmul(part * cos, part.roll(head_size // 2, -1), sin) for part in (q, k))
+        q = (q * block.scaling).view(tokens, self.kv_heads, -1).transpose(0, 1).reshape(self.kv_heads, -1, head_size)
+        mixed = attention(index, q, k.transpose(0, 1), v.transpose(0, 1))  # [H, N*G, E]
+        x = x + to_out(mixed.view(self.kv_heads, tokens, -1).transpose(0, 1).reshape(tokens, -1))
+        normed = _norm(layer.post_attention_layernorm, x)
+        return x + down(F.silu(gate(normed)) * up(normed))
+
+
+def _plain(module: nn.Linear) -> Linear:
+    return frozen_linear(module.weight, module.bias)
+
+
+def _norm(module: Any, x: Tensor) -> Tensor:
+    return F.rms_norm(x, x.shape[-1:], module.weight, module.variance_epsilon)

@@ -1,0 +1,19 @@
+"""`export`: a trained run as a model that plain transformers loads, or for LoRA as a PEFT adapter."""
+
+from pathlib import Path
+
+from projected_grpo.config import ExportSettings
+from projected_grpo.errors import UserError
+from projected_grpo.files import atomic_folder
+from projected_grpo.policy.checkpoint import load_trained
+
+
+def export(settings: ExportSettings) -> Path:
+    folder = settings.folder or settings.run / "export"
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise UserError(f"{folder}: already holds files; remove it, or pass another --folder")
+    student = load_trained(settings.run, settings)
+    with atomic_folder(folder) as scratch:
+        student.adapter.export(scratch)
+        student.chat.tokenizer.save_pretrained(scratch)
+    return folder

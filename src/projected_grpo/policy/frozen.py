@@ -1,0 +1,27 @@
+"""Matrix products with weights that never change."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from projected_grpo.policy.adapter import Linear
+
+_reordered = WeakTensorKeyDictionary()
+
+
+def frozen_linear(weight: Tensor, bias: Tensor | None = None) -> Linear:
+    """`x @ weight.T + bias`.
+
+    In bf16 on a CPU, oneDNN reorders the weight at every call, which for the few rows of a decoding step costs
+    much of the product's time. So sampling keeps a reordered copy.
+    """
+    sampling_on_cpu = torch.is_inference_mode_enabled() and weight.is_cpu and weight.dtype == torch.bfloat16
+    if not (sampling_on_cpu and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        return partial(F.linear, weight=weight, bias=bias)
+    if weight not in _reordered:
+        _reordered[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, 16)
+    reordered, product = _reordered[weight], torch.ops.mkldnn._linear_pointwise.default
+    return lambda x: product(x, reordered, bias, "none", [], "")

@@ -1,0 +1,57 @@
+"""LoRA through peft, `W' = W + B A`, behind the same interface as AntiPaSTO. A module's vector is A, then B."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from peft.tuners.lora import LoraLayer
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from projected_grpo.policy.adapter import Adapter, Linear
+from projected_grpo.policy.frozen import frozen_linear
+from projected_grpo.policy.models import fingerprint, linear_names
+
+
+def add_lora(model: PreTrainedModel, rank: int, seed: int) -> PeftModel:
+    config = LoraConfig(r=rank, lora_alpha=rank, target_modules=linear_names(model), task_type="CAUSAL_LM")
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        adapted = get_peft_model(model, config)
+    assert isinstance(adapted, PeftModel)
+    return adapted.eval()
+
+
+class LoRA(Adapter):
+    kind = "lora"
+
+    def __init__(self, adapted: PeftModel) -> None:
+        self.peft_model, self.slot = adapted, adapted.active_adapter
+        model = adapted.get_base_model()
+        self.layers: dict[str, Any] = {
+            name: module for name, module in model.named_modules() if isinstance(module, LoraLayer)
+        }
+        trainable = {
+            name: [layer.lora_A[self.slot].weight, layer.lora_B[self.slot].weight]
+            for name, layer in self.layers.items()
+        }
+        super().__init__(model, fingerprint(layer.base_layer.weight for layer in self.layers.values()), trainable)
+
+    def linear(self, name: str, weights: Tensor, lengths: list[int] | None) -> Linear:
+        layer = self.layers[name]
+        base = frozen_linear(layer.base_layer.weight, layer.base_layer.bias)
+        rank, scaling = layer.r[self.slot], layer.scaling[self.slot]
+        a, b = weights.to(layer.base_layer.weight.dtype).split([part.numel() for part in self.trainable[name]], -1)
+        a, b = a.unflatten(-1, (rank, -1)).mT, b.unflatten(-1, (-1, rank)).mT  # [(B,) d_in, rank], [(B,) rank, d_out]
+        if lengths is None:
+            return lambda x: base(x).addmm_(x @ a, b, alpha=scaling)
+
+        def per_sample(x: Tensor) -> Tensor:
+            samples = zip(x.split(lengths), a.unbind(), b.unbind(), strict=True)
+            return base(x).add_(torch.cat([tokens @ own_a @ own_b for tokens, own_a, own_b in samples]), alpha=scaling)
+
+        return per_sample
+
+    def export(self, folder: Path) -> None:
+        self.peft_model.save_pretrained(str(folder), save_embedding_layers=False)
