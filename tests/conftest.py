@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -10,3 +11,22 @@ def real_data():
     if not folder:
         pytest.skip("set PROJECTED_GRPO_REAL_DATA to the folder with the real problems and teacher pool")
     return Path(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PROJECTED_GRPO_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """`tiny_model("qwen3")` is the folder of a tiny random model."""
+    from tiny import save_tiny_model
+
+    @functools.cache
+    def folder(architecture="llama", seed=0):
+        return save_tiny_model(tmp_path_factory.mktemp(architecture), architecture, seed)
+
+    return folder

@@ -78,9 +78,9 @@ def print_t5_details(out: Path, seed: int, tag: str | None = None) -> None:
     stdout.print()
 
 
-def print_t6_details(out: Path, seed: int) -> None:
+def print_t6_details(out: Path, seed: int, tag: str | None = None) -> None:
     """A stage that is missing leaves dashes."""
-    stages = Stages(out, seed)
+    stages = Stages(out, seed, tag=tag)
     columns = [_adapter_column(stages, adapter) for adapter in ADAPTERS.values()]
     print_heading("The two adapters")
     print_table(["", *ADAPTERS], [[name, *(column[name] for column in columns)] for name in columns[0]], numbers=True)
@@ -97,8 +97,8 @@ def print_t6_details(out: Path, seed: int) -> None:
     stdout.print()
 
 
-def print_t7_details(out: Path, seed: int) -> None:
-    stages = Stages(out, seed)
+def print_t7_details(out: Path, seed: int, tag: str | None = None) -> None:
+    stages = Stages(out, seed, tag=tag)
     replays = {"nll": stages.replay("vanilla"), "grpo": stages.replay("vanilla", loss="grpo")}
     cosine, _ = compare_directions(*(stages.direction(run, loss) for loss, run in replays.items()))
     rows = []

@@ -8,7 +8,6 @@ Dimensions: N packed tokens.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
 
 import torch
 from torch import Tensor
@@ -41,7 +40,7 @@ def pack(sequences: Sequence[tuple[int, ...]], device: torch.device, share: bool
     for index in sorted(range(len(sequences)), key=sequences.__getitem__) if share else range(len(sequences)):
         sequence, inherited = sequences[index], []
         if share and previous is not None:
-            inherited = paths[previous][: len(commonprefix([sequence, sequences[previous]]))]
+            inherited = paths[previous][: _common(sequence, sequences[previous])]
         fresh = range(len(inherited), len(sequence))
         paths[index], previous = [*inherited, *range(len(tokens), len(tokens) + len(fresh))], index
         tokens += sequence[len(inherited) :]
@@ -56,13 +55,19 @@ def pack(sequences: Sequence[tuple[int, ...]], device: torch.device, share: bool
 def micro_batches(examples: Sequence[Example], token_budget: int, share: bool = True) -> list[list[int]]:
     """Runs of indices whose packed tokens fit the budget. An example above it goes alone."""
     batches: list[list[int]] = []
-    used, previous = 0, ()
+    previous: tuple[int, ...] = ()
+    used = 0
     for index, example in enumerate(examples):
         sequence = example.prompt + example.completion
-        used += len(sequence) - (len(commonprefix([sequence, previous])) if share else 0)
+        used += len(sequence) - (_common(sequence, previous) if share else 0)
         if not batches or used > token_budget:
             batches.append([])
             used = len(sequence)
         batches[-1].append(index)
-        previous = sequence  # type: ignore[assignment]
+        previous = sequence
     return batches
+
+
+def _common(a: tuple[int, ...], b: tuple[int, ...]) -> int:
+    """The length of the shared beginning."""
+    return next((index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
