@@ -1,0 +1,25 @@
+"""What `bench` measures. Apart from the benchmark itself, so that `--help` needs no torch."""
+
+from typing import Literal, get_args
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from projected_grpo.config import RankSettings
+
+BenchRow = Literal["replay", "grpo_update", "sampling", "grading", "step_vs_trl", "token_projected"]
+BenchShape = Literal["reference", "small", "long", "qwen-shape"]
+
+
+class BenchSettings(RankSettings):
+    warm_start_epochs: NonNegativeInt = 0
+    """The benchmark fixes every length, so a warm start changes nothing."""
+    rows: tuple[BenchRow, ...] = get_args(BenchRow)
+    """What to compare, in the shapes reference and small."""
+    shapes: tuple[BenchShape, ...] = ("reference", "small", "long")
+    """long is ten times the reference's tokens; qwen-shape is Qwen3-4B with random weights. Both time our step alone."""
+    repeats: PositiveInt = 3
+    """Timed passes of each side, after one that checks the results."""
+    trl_micro_batch: PositiveInt | None = None
+    """Rollouts in one of TRL's backward passes; by default the fastest in a short trial."""
+    allow_unconfined: bool = False
+    """Run model-written code even where this system cannot confine it."""
