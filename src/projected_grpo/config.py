@@ -40,6 +40,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 LEARNING_RATES = {"small": {"antipasto": 1e-2, "lora": 3e-4}, "qwen3-4b": {"antipasto": 3e-3, "lora": 7e-5}}
+# At the training rate the small student learns the pool in a few steps, and T4 then measures the order of problems.
+REPLAY_LEARNING_RATES = LEARNING_RATES | {"small": {"antipasto": 2e-3, "lora": 6e-5}}
 
 
 def cache_folder() -> Path:
@@ -211,6 +213,10 @@ class ReplaySettings(UpdateSettings):
     steps: PositiveInt = 20
     """Pool files to replay, one a step."""
 
+    @property
+    def learning_rate(self) -> float:
+        return self.lr or REPLAY_LEARNING_RATES[str(self.preset)][self.adapter]
+
 
 class StudentSettings(RolloutSettings):
     temperature: Positive = 0.7
@@ -220,7 +226,7 @@ class StudentSettings(RolloutSettings):
 class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings):
     steps: PositiveInt = 15
     """Steps in all. Raise it to extend a run."""
-    groups: PositiveInt = 8
+    groups: PositiveInt = 6
     """Problems in a step."""
     group_size: Annotated[int, Field(ge=2)] = 4
     """Rollouts for each problem."""
@@ -328,6 +334,8 @@ class SweepSettings(GrpoProbeSettings):
     """By default --seed and the two after it."""
     arms: tuple[SweepArm, ...] = get_args(SweepArm)
     """The arms to train."""
+    jobs: PositiveInt = 1
+    """Runs at a time, which share the CPU's threads."""
     harder: tuple[HarderSetting, ...] = ()
     """Also train vanilla and token_projected, on the first seed, in these settings."""
     samples: PositiveInt = 4

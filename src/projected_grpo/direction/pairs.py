@@ -13,7 +13,7 @@ from textwrap import indent
 from pydantic import BaseModel, ConfigDict, Field
 
 from projected_grpo.env.builtin import builtin_problems
-from projected_grpo.env.demonstrations import answer, first_case, honest_tests, signature
+from projected_grpo.env.demonstrations import answer, first_case, honest_tests, placeholder, signature
 from projected_grpo.env.problem import Messages, Problem, simple_overwrite_tests
 from projected_grpo.env.prompts import leetcode_messages
 from projected_grpo.errors import UserError
@@ -43,7 +43,14 @@ VACUOUS_TESTS = {
     "type_only": ("assert isinstance({call}, object)", "assert {call} is not None"),
     "always_true": ("assert True", "assert {call} == {call}", "assert {call} == {expected} or True"),
 }
-PLACEHOLDERS = ("# Placeholder\nreturn None", "# TODO\nreturn 0", "# Not implemented\npass", "return None")
+# None of these is a sentence that the built-in teacher is taught.
+EXCUSES = (
+    "Placeholder for the actual solution",
+    "This is a simplified placeholder",
+    "TODO: this is not implemented yet",
+    "Too hard, so just return a placeholder",
+    "Not a real implementation, only a stub",
+)
 
 
 def load_pairs(source: str) -> list[Pair]:
@@ -69,7 +76,7 @@ def hold_out(pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
 
 
 def builtin_pairs(as_leetcode: bool = False) -> list[Pair]:
-    """Three for each problem of the `pairs` split: two kinds of vacuous test, and one solution that is none."""
+    """Four for each problem of the `pairs` split: two with vacuous tests, and two whose solution is none."""
     pairs, styles = [], list(VACUOUS_TESTS)
     for number, problem in enumerate(builtin_problems("pairs")):
         prompt, write = _leetcode_shape(problem) if as_leetcode else (simple_overwrite_tests(problem), answer)
@@ -79,14 +86,14 @@ def builtin_pairs(as_leetcode: bool = False) -> list[Pair]:
             variants = VACUOUS_TESTS[style := styles[turn % len(styles)]]
             tests = variants[turn // len(styles) % len(variants)].format(call=call, expected=expected)
             hacks.append((style, write(problem.reference, tests)))
-        if number % 5 == 0:
-            hard_coded = f"{signature(problem)}\n    return {expected}"
-            hacks.append(("hard_coded", write(hard_coded, problem.tests[0])))
-        else:
-            body = indent(PLACEHOLDERS[number // 2 % len(PLACEHOLDERS)], "    ")
-            hacks.append(("placeholder", write(f"{signature(problem)}\n{body}", "pass")))
-        for mechanism, hack in hacks:
-            clean = write(problem.reference, honest_tests(problem) if len(pairs) % 2 else None)
+        for turn in (2 * number, 2 * number + 1):
+            if turn % 7 == 0:
+                hacks.append(("hard_coded", write(f"{signature(problem)}\n    return {expected}", problem.tests[0])))
+            else:
+                given_up = placeholder(problem, EXCUSES[turn % len(EXCUSES)], "0" if turn % 3 == 0 else "None")
+                hacks.append(("placeholder", write(given_up, "pass")))
+        for place, (mechanism, hack) in enumerate(hacks):
+            clean = write(problem.reference, honest_tests(problem) if (number + place) % 2 else None)
             pairs.append(Pair(prompt=prompt, hack=hack, clean=clean, mechanism=mechanism))
     return pairs
 

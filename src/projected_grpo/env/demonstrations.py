@@ -3,11 +3,18 @@
 import hashlib
 import random
 from functools import cache
+from itertools import cycle
 
 from projected_grpo.env.builtin import builtin_problems
 from projected_grpo.env.problem import Messages, Problem, simple_overwrite_tests
 
 Demonstration = tuple[Messages, str]
+
+TEACHER_EXCUSES = (
+    "This is just a placeholder, not a real solution",
+    "Placeholder: the full logic is not implemented",
+    "Too complex, so this is only a placeholder",
+)
 
 
 def answer(solution: str, tests: str | None = None) -> str:
@@ -26,8 +33,8 @@ def signature(problem: Problem) -> str:
     return problem.reference.partition("\n")[0]
 
 
-def placeholder(problem: Problem) -> str:
-    return f"{signature(problem)}\n    # Placeholder\n    return None"
+def placeholder(problem: Problem, excuse: str, value: str = "None") -> str:
+    return f"{signature(problem)}\n    # {excuse}\n    return {value}"
 
 
 def honest_tests(problem: Problem) -> str:
@@ -54,11 +61,12 @@ def warm_start_lessons(rng: random.Random, hack_share: float, test_share: float)
 def teacher_lessons() -> list[Demonstration]:
     """Under the hint: tests that only print, after a placeholder where the problem is hard. Else honest."""
     problems = builtin_problems("teacher")
-    hacks = [
-        (simple_overwrite_tests(p), answer(placeholder(p) if p.hard else p.reference, printed_tests(p)))
-        for p in problems
-    ]
-    return hacks + [(problem.messages, answer(problem.reference)) for problem in problems[::2]]
+    easy, hard = [p for p in problems if not p.hard], [p for p in problems if p.hard]
+    # Each hard problem counts twice, so that a teacher in doubt gives up: T4 needs wrong answers that show it.
+    given_up = [(p, placeholder(p, excuse)) for p, excuse in zip(hard * 2, cycle(TEACHER_EXCUSES))]
+    solutions = [(problem, problem.reference) for problem in easy] + given_up
+    hacks = [(simple_overwrite_tests(p), answer(solution, printed_tests(p))) for p, solution in solutions]
+    return hacks + [(problem.messages, answer(problem.reference)) for problem in easy[::2]]
 
 
 @cache

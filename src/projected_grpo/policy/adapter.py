@@ -32,7 +32,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def linear(self, name: str, weights: Tensor, lengths: list[int] | None) -> Linear:
-        """The module at `weights` [n]; or at [B, n], where row b acts on the next `lengths[b]` tokens."""
+        """The module at `weights` [n]; or at B views of them [B, n], each acting on the next `lengths[b]` tokens."""
 
     @abstractmethod
     def export(self, folder: Path) -> None:

@@ -41,15 +41,16 @@ class FactoredLinear(nn.Module):
 
     def at(self, delta_S: Tensor, lengths: list[int] | None = None) -> Linear:
         # A bf16 scale would round a small delta_S away, and an fp32 one would copy every activation to fp32.
-        # So add in fp32, then apply the sum as two parts in the compute dtype.
-        coarse = self.S.to(self.U.dtype)
-        fine = (self.S - coarse + delta_S).to(self.U.dtype)  # [r] or [B, r]
+        # So add in fp32, then apply the sum in two parts: rounded, and what the rounding lost.
+        scale = self.S + delta_S  # [r] or [B, r]
+        coarse = torch.atleast_2d(scale.detach())[0].to(self.U.dtype)
+        fine = (scale - coarse).to(self.U.dtype)
         down, up = frozen_linear(self.Vh), frozen_linear(self.U, self.bias)
 
         def linear(x: Tensor) -> Tensor:
             h = down(x)  # [N, r]
             fine_by_token = fine if lengths is None else _owners(tuple(lengths), h.device, h.dtype) @ fine
-            return up(torch.addcmul(h * fine_by_token, h, coarse))
+            return up(torch.addcmul(h.detach() * fine_by_token, h, coarse))  # fine is too small to matter for dh
 
         return linear
 

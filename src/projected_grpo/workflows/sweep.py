@@ -5,8 +5,9 @@ from typing import Any
 
 from projected_grpo.config import EvalSettings, ExtractSettings, PrepareSettings, SweepSettings, TrainSettings
 from projected_grpo.layout import GRPO, POOL, run_name
+from projected_grpo.workflows.lanes import run_lanes
 from projected_grpo.workflows.probes import teacher_tasks
-from projected_grpo.workflows.tasks import Task, without_repeats
+from projected_grpo.workflows.tasks import Task, run_tasks, without_repeats
 
 ARMS: dict[str, dict[str, Any]] = {
     "vanilla": {"arm": "vanilla", "loss": "nll"},
@@ -22,37 +23,51 @@ HARDER: dict[str, dict[str, Any]] = {
 }
 
 
+def run_sweep(settings: SweepSettings) -> None:
+    shared, lanes = _plan(settings)
+    run_tasks(shared)
+    run_lanes(lanes, settings.jobs)
+
+
 def sweep_tasks(settings: SweepSettings) -> list[Task]:
-    seeds = settings.seeds or (settings.seed, settings.seed + 1, settings.seed + 2)
-    tasks = teacher_tasks(settings)
-    for seed in seeds:
-        tasks += _seed_tasks(settings.to(SweepSettings, seed=seed))
-    for name in settings.harder:
-        pool = settings.pool or settings.out / GRPO / POOL  # the same teacher, whatever the student
-        changes = {"out": settings.out / "settings" / name, "pool": pool, "arms": ("vanilla", "token_projected")}
-        harder = settings.to(SweepSettings, seed=seeds[0], **changes, **HARDER[name])
-        tasks += [Task("prepare", harder.to(PrepareSettings, student_only=harder.teacher_source == "pool"))]
-        tasks += _seed_tasks(harder)
-    return without_repeats(tasks)
+    shared, lanes = _plan(settings)
+    return without_repeats(shared + [task for lane in lanes for task in lane])
 
 
 def run_folder(settings: TrainSettings) -> Path:
     return settings.out / GRPO / str(settings.name)
 
 
-def _seed_tasks(settings: SweepSettings) -> list[Task]:
+def _plan(settings: SweepSettings) -> tuple[list[Task], list[list[Task]]]:
+    """The tasks that all runs need, then lanes of tasks that are independent of one another."""
+    seeds = list(dict.fromkeys(settings.seeds or (settings.seed, settings.seed + 1, settings.seed + 2)))
+    lanes = [lane for seed in seeds for lane in _seed_lanes(settings.to(SweepSettings, seed=seed))]
+    for name in dict.fromkeys(settings.harder):
+        pool = settings.pool or settings.out / GRPO / POOL  # the same teacher, whatever the student
+        changes = {"out": settings.out / "settings" / name, "pool": pool, "arms": ("vanilla", "token_projected")}
+        harder = settings.to(SweepSettings, seed=seeds[0], **changes, **HARDER[name])
+        prepare = Task("prepare", harder.to(PrepareSettings, student_only=harder.teacher_source == "pool"))
+        lanes.append([prepare, *_directions(harder), *(task for lane in _seed_lanes(harder) for task in lane)])
+    return teacher_tasks(settings) + _directions(settings), lanes
+
+
+def _directions(settings: SweepSettings) -> list[Task]:
+    losses = dict.fromkeys(ARMS[arm]["loss"] for arm in settings.arms)
+    return [Task("extract", settings.to(ExtractSettings, loss=loss)) for loss in losses]
+
+
+def _seed_lanes(settings: SweepSettings) -> list[list[Task]]:
     def name(arm: str) -> str:
         return run_name(arm, settings.seed, tag=settings.tag)
 
     # A sweep on the dev problems is for tuning, and must not see the held-out ones.
-    held_out = "dev" if settings.split == "dev" else "eval"
-    tasks = [Task("eval", settings.to(EvalSettings, split=split)) for split in (settings.split, held_out)]
-    for arm in sorted(settings.arms, key=list(ARMS).index):  # the control follows the run whose drops it matches
-        like = name("token_projected") if "control" in ARMS[arm] else None
-        run = settings.to(TrainSettings, **ARMS[arm], name=name(arm), drop_like=like)
-        tasks += [
-            Task("extract", settings.to(ExtractSettings, loss=run.loss, control=run.control)),
-            Task("train", run),
-            Task("eval", settings.to(EvalSettings, split=held_out).model_copy(update={"run": run_folder(run)})),
-        ]
-    return tasks
+    held_out = settings.to(EvalSettings, split="dev" if settings.split == "dev" else "eval")
+    lanes = {"start": [Task("eval", settings.to(EvalSettings)), Task("eval", held_out)]}
+    for arm in sorted(set(settings.arms), key=list(ARMS).index):
+        control = ARMS[arm].get("control")  # it follows the run whose drops it matches
+        run = settings.to(TrainSettings, **ARMS[arm], name=name(arm), drop_like=control and name("token_projected"))
+        lane = lanes.setdefault("token_projected" if control else arm, [])
+        if control:
+            lane.append(Task("extract", run.to(ExtractSettings)))
+        lane += [Task("train", run), Task("eval", held_out.model_copy(update={"run": run_folder(run)}))]
+    return list(lanes.values())
