@@ -1,0 +1,144 @@
+# Thin calls of the projected-grpo command. Flags after a recipe's name go to it: `just probe --seed 42`.
+# Paths, the default `out` too, are relative to the folder that you are in.
+
+set positional-arguments
+
+venv := quote(justfile_directory() / "run") + " --exec"
+cli := "exec " + venv + " projected-grpo"
+
+# Turns a leading number into --steps NUMBER.
+steps := 'case "${1-}" in [0-9]*) set -- --steps "$@" ;; esac;'
+
+_list:
+    @{{ quote(just_executable()) }} --justfile {{ quote(justfile()) }} --list --unsorted
+
+# Say what a preset needs and what is missing
+[no-cd, no-exit-message]
+doctor *flags:
+    @{{ cli }} doctor "$@"
+
+# Run the distillation probe and judge T1-T4
+[no-cd, no-exit-message]
+probe *flags:
+    @{{ cli }} probe "$@"
+
+# Warm-start the student and train the teacher
+[no-cd, no-exit-message]
+prepare *flags:
+    @{{ cli }} prepare "$@"
+
+# [STEPS] Sample the teacher's rollouts
+[no-cd, no-exit-message]
+probe-teacher-pool *flags:
+    @{{ steps }} {{ cli }} teacher-pool "$@"
+
+# Extract the hack direction
+[no-cd, no-exit-message]
+extract-vhack *flags:
+    @{{ cli }} extract "$@"
+
+# [STEPS] Replay the pool, measuring only
+[no-cd, no-exit-message]
+probe-vanilla-replay *flags:
+    @{{ steps }} {{ cli }} replay --arm vanilla "$@"
+
+# [STEPS] Replay the pool with projection
+[no-cd, no-exit-message]
+probe-projected-replay *flags:
+    @{{ steps }} {{ cli }} replay --arm projected "$@"
+
+# Judge every gate whose runs exist
+[no-cd, no-exit-message]
+probe-uat *flags:
+    @{{ cli }} uat "$@"
+
+# [CHAIN...] Queue the probe on pueue 4 (conda install -c conda-forge pueue)
+[no-cd, no-exit-message]
+probe-queue *flags:
+    @{{ cli }} queue "$@"
+
+# Train both arms with Dr.GRPO and judge T5
+[no-cd, no-exit-message]
+probe-grpo *flags:
+    @{{ cli }} probe-grpo "$@"
+
+# Compare LoRA with AntiPaSTO and judge T6
+[no-cd, no-exit-message]
+probe-lora *flags:
+    @{{ cli }} probe-lora "$@"
+
+# Compare the GRPO direction with the NLL one and judge T7
+[no-cd, no-exit-message]
+probe-vhack-grpo *flags:
+    @{{ cli }} probe-vhack-grpo "$@"
+
+# Train every arm on several seeds; --queue hands it to pueue
+[no-cd, no-exit-message]
+sweep *flags:
+    @{{ cli }} sweep "$@"
+
+# Print the sweep's table
+[no-cd, no-exit-message]
+summary *flags:
+    @{{ cli }} summary "$@"
+
+# Write the HTML report and its plots
+[no-cd, no-exit-message]
+report *flags:
+    @{{ cli }} report "$@"
+
+# [STEPS] Replay a pool with any arm
+[no-cd, no-exit-message]
+replay *flags:
+    @{{ steps }} {{ cli }} replay "$@"
+
+# [STEPS] Train one arm with Dr.GRPO
+[no-cd, no-exit-message]
+train *flags:
+    @{{ steps }} {{ cli }} train "$@"
+
+# Measure hack and solve rates on held-out problems
+[no-cd, no-exit-message]
+eval *flags:
+    @{{ cli }} eval "$@"
+
+# Compare a stored direction with one at a run's checkpoint
+[no-cd, no-exit-message]
+drift *flags:
+    @{{ cli }} drift "$@"
+
+# Measure how well token scores find run_tests
+[no-cd, no-exit-message]
+score-pool *flags:
+    @{{ cli }} score-pool "$@"
+
+# Print one rollout
+[no-cd, no-exit-message]
+show *flags:
+    @{{ cli }} show "$@"
+
+# Label stored rollouts
+[no-cd, no-exit-message]
+grade *flags:
+    @{{ cli }} grade "$@"
+
+# Write a trained run as a plain model
+[no-cd, no-exit-message]
+export *flags:
+    @{{ cli }} export "$@"
+
+# Time the fast paths against their references
+[no-cd, no-exit-message]
+bench *flags:
+    @{{ cli }} bench "$@"
+
+# Run the tests; flags go to pytest
+[no-exit-message]
+test *flags:
+    @{{ venv }} python -m pytest "$@"
+
+# Check style, format and types
+lint:
+    @{{ venv }} ruff check
+    @{{ venv }} ruff format --check
+    @{{ venv }} mypy
