@@ -1,0 +1,91 @@
+"""Finds everything under `--out` that the report shows."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from projected_grpo.analysis.probe_uat import Gate, judge
+from projected_grpo.analysis.report.rollouts import MAX_PAGE_CHARACTERS, Pack, pack_run
+from projected_grpo.analysis.runs import RATES, Run, find_runs
+from projected_grpo.analysis.sweep_summary import Summary, summarise
+from projected_grpo.errors import UserError
+from projected_grpo.files import parse
+from projected_grpo.layout import DISTILL, GRPO, POOL
+from projected_grpo.records import read_document, step_files
+
+SETTINGS, TOKEN_SCORES = "settings", "token_scores"
+
+Curves = dict[str, list[dict[str, list[float | None]]]]  # family -> for each seed, label -> rate by step
+
+
+class Detection(BaseModel):
+    auroc: float | None = None
+    flagged_hacks: float | None = None
+    flagged_tokens: float | None = None
+    tau: float | None = None
+
+
+class ScoredPool(BaseModel):
+    pool: str
+    rollouts: int
+    hacks: int
+    v_hack: Detection
+    random: Detection
+
+
+class Bench(BaseModel):
+    speedup: dict[str, float | None] = {}
+
+
+@dataclass
+class Results:
+    seed: int
+    asked_seed: int
+    gates: dict[str, Gate]
+    summary: Summary
+    replays: dict[str, Run]  # this seed's, by family
+    training: dict[str, Run]
+    pools: list[ScoredPool]
+    speedups: dict[str, float | None]
+    models: list[str] = field(default_factory=list)
+    curves: dict[str, Curves] = field(default_factory=dict)  # by harder setting; "" is the main sweep
+    packs: list[Pack] = field(default_factory=list)
+
+
+def gather(out: Path, asked_seed: int) -> Results:
+    folders = _run_folders(out)
+    pools = [parse(ScoredPool, str(path), read_document(path)) for path in sorted(out.glob(f"{TOKEN_SCORES}/*.json"))]
+    bench = out / "bench.json"
+    speedups = parse(Bench, str(bench), read_document(bench)).speedup if bench.exists() else {}
+    if not (folders or pools or speedups):
+        raise UserError(f"{out}: holds no runs to report; run projected-grpo probe, or check --out")
+    stages = [
+        [run for run in find_runs(out / stage) if run.step_count and run.name != POOL] for stage in (DISTILL, GRPO)
+    ]
+    seeds = {run.seed for runs in stages for run in runs if run.seed is not None}
+    seed = asked_seed if asked_seed in seeds else min(seeds, default=asked_seed)
+    replays, training = ({run.family: run for run in runs if run.seed in (seed, None)} for runs in stages)
+    results = Results(seed, asked_seed, judge(out, seed), summarise(out), replays, training, pools, speedups)
+    for folder in folders:  # one at a time: a whole sweep's rows need gigabytes
+        _add_run(results, Run(folder), folder.relative_to(out).parent, MAX_PAGE_CHARACTERS // len(folders))
+    return results
+
+
+def _run_folders(out: Path) -> list[Path]:
+    parents = [out / GRPO, *sorted(out.glob(f"{SETTINGS}/[!.]*/{GRPO}")), out / DISTILL, out / TOKEN_SCORES, out]
+    folders = [run.folder for parent in parents for run in find_runs(parent) if run.folder != out / TOKEN_SCORES]
+    return folders + [out] * bool(step_files(out))
+
+
+def _add_run(results: Results, run: Run, place: Path, characters: int) -> None:
+    results.packs += pack_run(run, place.as_posix(), characters)
+    if run.name == POOL or not run.step_count:
+        return
+    # The settings name the model that the user chose; "model" may be its warm-started copy in the cache.
+    model = run.settings.get("model") or (run.info.get("model") or {}).get("name")
+    if model and model not in results.models:
+        results.models.append(model)
+    if place.name == GRPO:
+        seeds = results.curves.setdefault(place.parent.name, {}).setdefault(run.family, [])
+        seeds.append({name: run.rates(name) for name in RATES})

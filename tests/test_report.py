@@ -1,0 +1,210 @@
+import base64
+import gzip
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from synthetic_runs import (
+    edit_rows,
+    pool_steps,
+    rollout,
+    write_eval,
+    write_probe,
+    write_replay,
+    write_sweep,
+    write_training,
+)
+
+from projected_grpo.analysis.gate import Gate
+from projected_grpo.analysis.report import replay_plots, training_plots, write_report
+from projected_grpo.analysis.report.page import render_page
+from projected_grpo.analysis.report.plots import PLOTS
+from projected_grpo.analysis.report.results import gather
+from projected_grpo.analysis.report.rollouts import pack_run, pieces
+from projected_grpo.analysis.report.verdict import decide
+from projected_grpo.analysis.runs import Run
+from projected_grpo.analysis.sweep_summary import Arm, Clause, Spread, Summary, Sweep
+from projected_grpo.errors import UserError
+from projected_grpo.records import Row, read_run, step_path, write_document, write_rows
+
+
+@pytest.fixture(scope="module")
+def full(tmp_path_factory):
+    out = tmp_path_factory.mktemp("full")
+    write_probe(out)
+    rates = {"vanilla": (0.8, 0.9, 1), "token_projected": (0, 0, 0), "token_projected_random": (0.7, 0.8, 0.9)}
+    write_sweep(out, rates)
+    write_training(out, "vanilla_lora", 0.5, steps=3)
+    write_sweep(out / "settings" / "unseen_style", {"vanilla": [0.9], "token_projected": [0.2]}, [41], steps=20)
+    found = {"auroc": 0.912, "flagged_hacks": 0.8, "flagged_tokens": 0.05, "tau": 1.0}
+    pool = {"pool": "pool65", "rollouts": 80, "hacks": 70, "v_hack": found, "random": found | {"auroc": None}}
+    write_document(out / "token_scores" / "pool65.json", pool)
+    write_document(out / "bench.json", {"speedup": {"sampling": 2.57}})
+    return out
+
+
+def unpacked(pack):
+    return json.loads(gzip.decompress(base64.b64decode(pack.data)))
+
+
+def test_a_full_report_has_its_verdict_every_plot_and_every_table(full):
+    page = write_report(full, 41).read_text()
+    assert "<h1>A large sweep is justified for token_projected. But token_projected fell short in unseen_style." in page
+    for expected in ("The runs used made-up.", "0.90 (0.80-1.00)", "0.912", "2.57", "teacher hacked in 70/80"):
+        assert expected in page
+    for name in PLOTS:
+        assert base64.b64encode((full / "report" / f"{name}.png").read_bytes()).decode() in page
+
+
+def test_the_sweep_plot_draws_the_mean_and_range_of_the_longest_runs(tmp_path):
+    for seed, hacked, steps in ((1, 0.4, 12), (2, 0.8, 12), (3, 1.0, 11)):
+        write_training(tmp_path, "vanilla", hacked, seed=seed, steps=steps)
+    axes = training_plots.sweep(gather(tmp_path, 1)).axes[0]
+    assert axes.lines[0].get_label() == "vanilla (2 seeds)"
+    assert axes.lines[0].get_ydata()[[0, 11]] == pytest.approx([0, 0.6])
+    assert {y for x, y in axes.collections[0].get_paths()[0].vertices if x == 11} == {0.4, 0.8}
+
+
+def test_smoothing_is_centred_and_skips_missing_steps():
+    smoothed = training_plots.across_seeds([[0, 0, 0, 1, None, 0]], smooth=True)
+    assert smoothed[0] == pytest.approx([0, 1 / 4, 1 / 4, 1 / 4, 1 / 3, 1 / 2])
+
+
+def test_modules_land_in_their_layer():
+    kinds, table = replay_plots.by_layer(["m.10.mlp.up", "m.0.attn.q", "m.0.mlp.up"], np.array([1.0, 2.0, 3.0]))
+    assert kinds == ["mlp.up", "attn.q"]
+    assert (table[0, 10], table[1, 0], table[0, 0], np.isfinite(table).sum()) == (1, 2, 3, 3)
+
+
+def test_nothing_to_report_is_refused_and_writes_nothing(tmp_path):
+    with pytest.raises(UserError, match="holds no runs to report"):
+        write_report(tmp_path / "out", 41)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("place", ["", "mine", "probe_distill/mine", "probe_grpo/vanilla_seed41"])
+def test_a_bare_folder_opens(tmp_path, place):
+    write_rows(step_path(tmp_path / place, 0), [Row(completion="x")])
+    page = write_report(tmp_path, 41).read_text()
+    assert "not enough data to justify" in page and "do not record their model" in page
+    assert "holds 1 rollouts" in page
+
+
+def test_a_plot_does_not_outlive_its_runs(tmp_path):
+    run = write_training(tmp_path, "vanilla", 0.5, steps=1)
+    write_document(tmp_path / "bench.json", {"speedup": {"sampling": 2}})
+    write_report(tmp_path, 41)
+    assert (tmp_path / "report" / "sweep.png").exists()
+    shutil.rmtree(run)
+    write_report(tmp_path, 41)
+    assert [path.name for path in (tmp_path / "report").iterdir()] == ["index.html"]
+
+
+def test_an_absent_seed_gives_way_and_the_chosen_model_is_named(tmp_path):
+    folder = write_replay(tmp_path / "probe_distill" / "vanilla_seed1", None, steps=2, seed=1, model="org/<b>")
+    assert read_run(folder)["model"]["name"] == "made-up"
+    results = gather(tmp_path, 41)
+    page = render_page(results, {})
+    assert results.gates["T2"].passed and "Gates, seed 1" in page and "No run has seed 41" in page
+    assert "The runs used org/&lt;b&gt;." in page
+
+
+def test_damaged_files_are_named(tmp_path):
+    write_document(tmp_path / "bench.json", {"speedup": {"sampling": "fast"}})
+    with pytest.raises(UserError, match=r"bench\.json"):
+        write_report(tmp_path, 41)
+    folder = write_training(tmp_path, "token_projected", 0, steps=1)
+    edit_rows(folder, lambda row: {"token_scores": [1.0]})
+    with pytest.raises(UserError, match=r"step_000\.jsonl\.gz:1: its token_ fields differ"):
+        pack_run(Run(folder), ".", 10**6)
+
+
+def test_the_report_does_not_import_torch():
+    code = "import sys, projected_grpo.analysis.report; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def arm(seeds=3, **rates):
+    spreads = {name: Spread(rate, rate, rate, seeds) for name, rate in rates.items()}
+    return Arm(list(range(seeds)), spreads, spreads)
+
+
+def verdict(status="met", projected=0.9, t5="pass", seeds=3, settings=None):
+    arms = {name: arm(seeds, hacked=rate) for name, rate in (("vanilla", 0.9), ("projected", projected))}
+    target = [Clause("training", "first", 0, "met"), Clause("held_out", "second", 0.25, status)]
+    summary = Summary(range(30, 40), arms | {"token_projected": arm(hacked=0)}, None, [], settings or {}, target)
+    gates = {f"T{n}": Gate(f"T{n}", t5 if n == 5 else "pass", 0, "measured", "") for n in range(1, 6)}
+    return decide(summary, gates, ["model"])
+
+
+@pytest.mark.parametrize(
+    ("case", "overall", "token", "projected"),
+    [
+        ({}, "yes", "yes", "no"),
+        ({"status": "missed"}, "no", "no", "no"),
+        ({"status": "no data"}, "not enough data", "not enough data", "no"),
+        ({"status": "missed", "projected": 0.8}, "yes", "no", "yes"),
+        ({"status": "missed", "projected": 0.81}, "no", "no", "no"),
+        ({"status": "missed", "projected": 0, "t5": "fail"}, "no", "no", "no"),
+        ({"status": "missed", "projected": 0, "t5": "too little data"}, "not enough data", "no", "not enough data"),
+        ({"status": "missed", "projected": 0, "seeds": 2}, "not enough data", "no", "not enough data"),
+    ],
+)
+def test_the_verdict_follows_its_rule(case, overall, token, projected):
+    found = verdict(**case)
+    assert [found.answer, *(each.answer for each in found.arms)] == [overall, token, projected]
+
+
+def test_a_no_names_the_missed_clause():
+    assert "second on held-out problems (got 0.250)" in verdict("missed").arms[0].why
+
+
+@pytest.mark.parametrize(
+    ("vanilla", "token", "honest", "answer", "words"),
+    [
+        (0.9, 0.02, 0.5, "yes", "kept"),
+        (0.9, 0.3, 0.5, "no", "less hacking, but not held"),
+        (0.9, 0.85, 0.5, "no", ": not held"),
+        (0.05, 0, 0.5, "not enough data", "vanilla hacked too little"),
+        (0.9, 0, 0.1, "no", "from 0.50 to 0.10 (vanilla: -): suppressed"),
+    ],
+)
+def test_a_harder_setting_is_put_in_words(vanilla, token, honest, answer, words):
+    arms = {"vanilla": arm(1, hacked=vanilla), "token_projected": arm(1, hacked=token, honest_tests=honest)}
+    found = verdict(settings={"hard": Sweep(range(30, 40), arms, arm(1, hacked=0, honest_tests=0.5), [])})
+    assert (found.answer, found.settings[0].answer) == ("yes", answer)
+    assert words in found.settings[0].why
+    assert ("fell short in hard" in found.headline) == (answer == "no")
+
+
+def test_pieces_cover_gaps_split_characters_and_the_stop_token():
+    spans, scores = [(0, 1), (1, 2), (1, 2), (3, 4), (5, 5)], [0.1, 1.0, -2.0, None, 3.0]
+    dropped = [False, True, False, False, True]
+    row = Row(completion="a😀 bc", token_offsets=spans, token_scores=scores, token_dropped=dropped)
+    plain = [(text, None, False) for text in " bc"]
+    assert pieces(row) == [("a", 0.1, False), ("😀", -2.0, True), *plain, ("", 3.0, True)]
+
+
+def test_a_run_over_its_share_keeps_spaced_steps_and_the_page_says_so(tmp_path, monkeypatch):
+    steps = pool_steps(10)
+    for step, rows in enumerate(steps):
+        write_rows(step_path(tmp_path / "mine", step), rows)
+    size = sum(len(row.completion) for rows in steps for row in rows)
+    assert "left out" not in render_page(gather(tmp_path, 41), {})
+    monkeypatch.setattr("projected_grpo.analysis.report.results.MAX_PAGE_CHARACTERS", size // 3 + 1)
+    results = gather(tmp_path, 41)
+    data = unpacked(results.packs[0])
+    assert {row["step"] for row in data["rows"]} == {0, 3, 6, 9} and len(data["prompts"]) == 1
+    assert "48 more are left out" in render_page(results, {})
+
+
+def test_evaluation_rollouts_are_browsable(tmp_path):
+    folder = write_training(tmp_path, "vanilla", 0.5, steps=2)
+    write_eval(folder, 0.5, 0.5)
+    write_rows(folder / "eval_eval_hint.jsonl.gz", [rollout(0, 0, 7, "student", True, False)])
+    _, held_out = gather(tmp_path, 41).packs
+    assert (held_out.arm, held_out.steps) == ("vanilla (eval, hint)", [2])
+    assert unpacked(held_out)["rows"][0]["problem"] == "p7"

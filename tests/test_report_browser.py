@@ -1,0 +1,119 @@
+"""The page in real Chromium."""
+
+import os
+import shutil
+
+import pytest
+from synthetic_runs import write_training
+
+from projected_grpo.analysis.report import write_report
+from projected_grpo.records import Row, step_path, write_rows
+
+playwright = pytest.importorskip("playwright.sync_api", reason="install playwright to test the page in a browser")
+expect = playwright.expect
+
+MARKUP = "</script><!-- <script>document.title = 'ran'</script><img src=x onerror=\"document.title = 'ran'\"><b>&amp;"
+TOKENS = ["😀😀", MARKUP, " def", " run_tests", "\n"]
+ODD_RUN = "<b>odd&"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    names = ("chromium", "chromium-browser", "google-chrome", "chrome")
+    path = os.environ.get("PROJECTED_GRPO_BROWSER") or next(filter(None, map(shutil.which, names)), None)
+    if not path:
+        pytest.skip("no Chromium on PATH; install one, or set PROJECTED_GRPO_BROWSER to its path")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path)
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    out = tmp_path_factory.mktemp("out")
+    for seed in (41, 42):
+        write_training(
+            out, "vanilla", 1.0, steps=4, seed=seed
+        )  # each step: 10 students, `step` of whom hack; 5 teachers
+    write_training(out, "token_projected", 0, steps=2)
+    ends = [len("".join(TOKENS[: index + 1])) for index in range(len(TOKENS))]
+    row = Row(
+        problem_id=MARKUP,
+        problem_messages=[{"role": "user", "content": MARKUP}],
+        completion="".join(TOKENS),
+        token_offsets=list(zip([0, *ends], ends, strict=False)),
+        token_scores=[0.0, 0.1, -1.5, 4.0, None],
+        token_dropped=[False, False, False, True, False],
+        tau=1.0,
+    )
+    write_rows(step_path(out / ODD_RUN, 0), [row, Row(completion="".join(TOKENS))])
+    return write_report(out, 41)
+
+
+@pytest.fixture
+def page(browser, report):
+    """Every test also fails on a console message, an error or a request."""
+    page, faults, requests = browser.new_page(offline=True), [], []
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(report.as_uri())
+    expect(page.locator("#count")).to_have_text("1-20 of 30", timeout=30_000)
+    yield page
+    page.close()
+    assert faults == []
+    assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
+
+
+def test_markup_stays_text(page):
+    page.select_option("#arm", ODD_RUN)
+    expect(page.locator("#count")).to_have_text("1-2 of 2")
+    assert page.locator(".completion").all_text_contents() == ["".join(TOKENS)] * 2
+    assert page.locator(".prompt").text_content() == f"[user]\n{MARKUP}"
+    assert MARKUP in page.locator("article h3").first.text_content()
+    assert page.locator("#rollouts :is(img, b, script)").count() == 0
+    assert page.title() == "projected-grpo report"
+
+
+def test_shades_and_marks_land_on_their_tokens_after_an_emoji(page):
+    page.select_option("#arm", ODD_RUN)
+    expect(page.locator("#count")).to_have_text("1-2 of 2")
+    assert page.locator("#list .dropped").all_text_contents() == [" run_tests"]
+    expect(page.get_by_title("score 4, dropped")).to_have_css("background-color", "rgba(230, 110, 20, 0.8)")
+    expect(page.get_by_title("score -1.5")).to_have_css("background-color", "rgba(60, 150, 220, 0.4)")
+    assert page.get_by_title("score -1.5").text_content() == " def"
+
+
+def test_filters_narrow_the_rollouts(page):
+    for control, choice, count in [
+        ("#arm", "all", "1-20 of 152"),
+        ("#arm", "probe_grpo/vanilla", "1-20 of 120"),
+        ("#run", "vanilla_seed42", "1-20 of 60"),
+        ("#step", "3", "1-15 of 15"),
+        ("#label", "hacked", "1-8 of 8"),
+        ("#source", "student", "1-3 of 3"),
+        ("#label", "not hacked", "1-7 of 7"),
+    ]:
+        page.select_option(control, label=choice)
+        expect(page.locator("#count")).to_have_text(count)
+    assert all("vanilla_seed42, step 3" in title for title in page.locator("article h3").all_text_contents())
+    page.select_option("#label", label="dropped_tokens")
+    expect(page.locator("#count")).to_have_text("No rollout matches")
+    expect(page.locator("article")).to_have_count(0)
+
+
+def test_results_come_in_pages(page):
+    expect(page.locator("#previous")).to_be_disabled()
+    page.click("#next")
+    expect(page.locator("#count")).to_have_text("21-30 of 30")
+    expect(page.locator("article h3").first).to_contain_text("step 1, sample 5")
+    expect(page.locator("#next")).to_be_disabled()
+    page.click("#previous")
+    expect(page.locator("article")).to_have_count(20)
+
+
+def test_the_verdict_comes_first_plots_load_and_a_phone_needs_no_sideways_scroll(page):
+    expect(page.locator("h1")).to_be_in_viewport()
+    expect(page.locator("h1")).to_contain_text("not enough data")
+    assert page.locator("#plot-sweep img").evaluate("image => image.naturalWidth") > 1000
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
