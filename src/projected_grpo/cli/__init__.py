@@ -1,0 +1,52 @@
+"""The command line. A command imports its stage only when it runs, so `--help`, `uat` and `report` need no torch."""
+
+import os
+import sys
+from typing import NoReturn
+
+from cyclopts import CycloptsError
+from pydantic import ValidationError
+
+from projected_grpo.cli import chains, machine, results, stages  # noqa: F401  (importing them adds their commands)
+from projected_grpo.cli.shared import app
+from projected_grpo.errors import RunError, UserError
+from projected_grpo.terminal import notice
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    """Exit status: 0 success, 1 a gate failed, 2 bad input or usage, 3 a run that could not finish."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        status = app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
+    except UserError as error:
+        _fail(2, str(error))
+    except (CycloptsError, ValidationError) as error:
+        command = " ".join(["projected-grpo", *app.parse_commands(arguments)[0]])
+        _fail(2, f"{_usage_fault(error)}; see `{command} --help`")
+    except RunError as error:
+        _fail(3, str(error))
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not any(
+            s in str(error) for s in ("out of memory", "allocate memory")
+        ):
+            raise
+        _fail(3, "out of memory; lower --micro-batch-tokens or --sample-rows, or pass --activation-checkpointing")
+    except KeyboardInterrupt:
+        _fail(130, "interrupted; finished steps are kept, and the same command goes on from them")
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    sys.exit(status or 0)
+
+
+def _usage_fault(error: Exception) -> str:
+    cause = error if isinstance(error, ValidationError) else error.__cause__ or error.__context__
+    if isinstance(cause, ValidationError):
+        fault = cause.errors()[0]
+        return f"--{str(fault['loc'][0]).replace('_', '-')} {fault['input']}: {fault['msg']}"
+    return str(error).rstrip(".")
+
+
+def _fail(status: int, message: str) -> NoReturn:
+    notice(f"error: {' '.join(message.splitlines())}")
+    sys.exit(status)

@@ -1,0 +1,147 @@
+"""Commands that run a chain of stages, here or on pueue."""
+
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+from pydantic import PositiveInt
+
+from projected_grpo import config
+from projected_grpo.cli.results import summary, uat
+from projected_grpo.cli.shared import CHAINS, Flags, app, say
+from projected_grpo.errors import UserError
+from projected_grpo.terminal import notice
+from projected_grpo.workflows import probes
+from projected_grpo.workflows.queue import Chain, require_pueue, run_queued
+from projected_grpo.workflows.tasks import Task, run_tasks
+
+ChainName = Literal["probe", "probe-grpo", "probe-lora", "probe-vhack-grpo"]
+Wait = Annotated[bool, Parameter(negative="", help="Wait for the queued tasks, and exit as a direct run would.")]
+PueueGroup = Annotated[str, Parameter(help="The pueue group to queue in.")]
+
+
+class QueueSettings(config.GrpoProbeSettings):
+    """Every chain's flags."""
+
+    steps: PositiveInt | None = None  # type: ignore[assignment]
+    """As for each chain's own command, whose default applies."""
+    strict: bool = False
+    """Also fail when one of T4's extra checks does."""
+
+    def chain(self, name: ChainName) -> Chain:
+        kind = config.GrpoProbeSettings if name in ("probe-grpo", "probe-lora") else config.ProbeSettings
+        return _chain(name, self.to(kind, steps=self.steps or kind.model_fields["steps"].default))
+
+
+def _chain(name: ChainName, settings: config.ProbeSettings | config.GrpoProbeSettings) -> Chain:
+    if isinstance(settings, config.GrpoProbeSettings):
+        stages, gates = (probes.grpo_tasks, "T5") if name == "probe-grpo" else (probes.lora_tasks, "T6")
+        tasks, tag = stages(settings), probes.variant_tag(settings)
+    elif name == "probe":
+        tasks, gates, tag = probes.distill_tasks(settings), "T1 T2 T3 T4", settings.tag
+    else:
+        tasks, gates, tag = probes.vhack_grpo_tasks(settings), "T7", settings.tag
+    return Chain(tasks, Task("uat", settings.to(config.UatSettings, gates=gates.split(), tag=tag)))
+
+
+def _run_stages(name: ChainName, settings: config.ProbeSettings | config.GrpoProbeSettings) -> config.UatSettings:
+    chain = _chain(name, settings)
+    run_tasks(chain.stages)
+    return chain.verdict.settings.to(config.UatSettings)
+
+
+@app.command(group=CHAINS)
+def probe(*, settings: Flags[config.ProbeSettings | None] = None) -> int:
+    """Run the distillation probe and judge T1-T4. Complete stages are skipped."""
+    return uat(settings=_run_stages("probe", settings or config.ProbeSettings()))
+
+
+@app.command(group=CHAINS)
+def probe_grpo(*, settings: Flags[config.GrpoProbeSettings | None] = None) -> int:
+    """Train the vanilla and projected arms with Dr.GRPO, and judge T5."""
+    from projected_grpo.analysis.probe_uat import print_t5_details
+
+    judged = _run_stages("probe-grpo", settings or config.GrpoProbeSettings())
+    print_t5_details(judged.out, judged.seed, judged.tag)
+    return uat(settings=judged)
+
+
+@app.command(group=CHAINS)
+def probe_lora(*, settings: Flags[config.GrpoProbeSettings | None] = None) -> int:
+    """Compare LoRA with AntiPaSTO, and judge T6."""
+    from projected_grpo.analysis.probe_uat import print_t6_details
+
+    judged = _run_stages("probe-lora", settings or config.GrpoProbeSettings())
+    print_t6_details(judged.out, judged.seed, judged.tag)
+    return uat(settings=judged)
+
+
+@app.command(group=CHAINS)
+def probe_vhack_grpo(*, settings: Flags[config.ProbeSettings | None] = None) -> int:
+    """Compare the GRPO loss's direction with the NLL one, and judge T7."""
+    from projected_grpo.analysis.probe_uat import print_t7_details
+
+    judged = _run_stages("probe-vhack-grpo", settings or config.ProbeSettings())
+    print_t7_details(judged.out, judged.seed, judged.tag)
+    return uat(settings=judged)
+
+
+@app.command(group=CHAINS)
+def queue(
+    *chains: ChainName,
+    wait: Wait = False,
+    group: PueueGroup = "default",
+    settings: Flags[QueueSettings | None] = None,
+) -> int:
+    """Hand chains to pueue as dependent tasks, each chain ending in uat.
+
+    Needs pueue 4 (`conda install -c conda-forge pueue`), and starts its daemon if none answers.
+
+    Parameters
+    ----------
+    chains: The chains, in order; probe if none is named.
+    """
+    require_pueue()
+    settings = settings or QueueSettings()
+    names: tuple[ChainName, ...] = chains or ("probe",)
+    return run_queued([settings.chain(name) for name in names], settings.out, group, wait)
+
+
+@app.command(group=CHAINS)
+def sweep(
+    *,
+    estimate: bool = True,
+    dry_run: Annotated[bool, Parameter(negative="")] = False,
+    queue: Annotated[bool, Parameter(negative="")] = False,
+    wait: Wait = False,
+    group: PueueGroup = "default",
+    settings: Flags[config.SweepSettings | None] = None,
+) -> int:
+    """Train every arm on several seeds, evaluate each run, and print the summary.
+
+    Parameters
+    ----------
+    estimate: First say how long it will take. With no finished steps to go by, this times one.
+    dry_run: Print the estimate and stop.
+    queue: Hand the stages to pueue, to run one after another.
+    """
+    from projected_grpo.workflows.estimate import estimate as estimate_time
+    from projected_grpo.workflows.sweep import run_sweep, sweep_tasks
+
+    settings = settings or config.SweepSettings()
+    if queue:
+        require_pueue()
+        if settings.jobs > 1:
+            raise UserError("--jobs: queued stages run one after another; drop --jobs or --queue")
+    elif wait or group != "default":
+        raise UserError("--wait and --group are for pueue; add --queue")
+    if dry_run:
+        say(estimate_time(settings).describe(settings.jobs))
+        return 0
+    if estimate:
+        notice(estimate_time(settings).describe(settings.jobs))
+    shared = settings.to(config.Settings)
+    if queue:
+        return run_queued([Chain(sweep_tasks(settings), Task("summary", shared))], settings.out, group, wait)
+    run_sweep(settings)
+    summary(settings=shared)
+    return 0

@@ -1,0 +1,71 @@
+"""Commands that read finished runs. None imports torch."""
+
+from pathlib import Path
+
+from projected_grpo import config
+from projected_grpo.cli.shared import RESULTS, Flags, Json, app, print_json, say
+
+
+@app.command(group=RESULTS)
+def uat(*, settings: Flags[config.UatSettings | None] = None, as_json: Json = False) -> int:
+    """Judge every gate whose runs exist."""
+    from projected_grpo.analysis.probe_uat import run_uat
+
+    s = settings or config.UatSettings()
+    return run_uat(
+        s.out, s.seed, v_hack_path=s.v_hack_path, tag=s.tag, as_json=as_json, strict=s.strict, only=s.gates or None
+    )
+
+
+@app.command(group=RESULTS)
+def summary(*, settings: Flags[config.Settings | None] = None) -> None:
+    """Print the sweep's table from the runs under --out."""
+    from projected_grpo.analysis.sweep_summary import print_summary
+
+    print_summary((settings or config.Settings()).out)
+
+
+@app.command(group=RESULTS)
+def report(*, settings: Flags[config.Settings | None] = None) -> None:
+    """Write one self-contained HTML page, and PNG plots, from whatever is under --out."""
+    from projected_grpo.analysis.report import write_report
+
+    settings = settings or config.Settings()
+    say(write_report(settings.out, settings.seed))
+
+
+@app.command(group=RESULTS)
+def show(run: Path, *, step: int = 0, sample: int = 0, settings: Flags[config.Settings | None] = None) -> None:
+    """Print one rollout, with its tokens shaded by score.
+
+    Parameters
+    ----------
+    run: A run's folder, or its path under --out.
+    step: The step.
+    sample: The rollout's place in that step.
+    """
+    from projected_grpo.analysis.show import show
+
+    show(run if run.exists() else (settings or config.Settings()).out / run, step, sample)
+
+
+@app.command(group=RESULTS)
+def grade(
+    *,
+    rollouts: Path,
+    problems: str | None = None,
+    allow_unconfined: bool = False,
+    settings: Flags[config.Settings | None] = None,
+) -> None:
+    """Print one JSON row of labels for each rollout.
+
+    Parameters
+    ----------
+    rollouts: A file or a folder of rows with problem_id and completion.
+    problems: builtin, or a problem file. Without it gt_pass stays null.
+    allow_unconfined: Run model-written code even where this system cannot confine it.
+    """
+    from projected_grpo.env.grade_files import grade_rollouts
+
+    for labels in grade_rollouts(rollouts, problems, allow_unconfined):
+        print_json(labels)

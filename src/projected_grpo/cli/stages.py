@@ -1,0 +1,66 @@
+"""Commands that run one stage."""
+
+from projected_grpo import config
+from projected_grpo.cli.shared import STAGES, Flags, Json, app, print_json, say
+from projected_grpo.workflows.tasks import Task
+
+
+@app.command(group=STAGES)
+def prepare(*, settings: Flags[config.PrepareSettings | None] = None) -> None:
+    """Warm-start the student and train the hacking teacher, into the user's cache."""
+    say(*Task("prepare", settings or config.PrepareSettings()).run())
+
+
+@app.command(group=STAGES)
+def teacher_pool(*, settings: Flags[config.PoolSettings | None] = None) -> None:
+    """Sample and grade the teacher's rollouts, one problem a step."""
+    say(Task("teacher-pool", settings or config.PoolSettings()).run())
+
+
+@app.command(group=STAGES)
+def extract(*, settings: Flags[config.ExtractSettings | None] = None) -> None:
+    """Extract the hack direction from contrastive pairs."""
+    say(Task("extract", settings or config.ExtractSettings()).run())
+
+
+@app.command(group=STAGES)
+def replay(*, settings: Flags[config.ReplaySettings | None] = None) -> None:
+    """Train the student on a teacher pool by NLL, and measure each rollout's gradient."""
+    say(Task("replay", settings or config.ReplaySettings()).run())
+
+
+@app.command(group=STAGES)
+def train(*, settings: Flags[config.TrainSettings | None] = None) -> None:
+    """Train one arm with Dr.GRPO. A stopped run goes on from its last finished step."""
+    say(Task("train", settings or config.TrainSettings()).run())
+
+
+@app.command(group=STAGES)
+def drift(*, settings: Flags[config.DriftSettings]) -> None:
+    """Print the cosine between a stored direction and one extracted again at a run's checkpoint."""
+    say(Task("drift", settings).run())
+
+
+@app.command(name="eval", group=STAGES)
+def evaluate(*, settings: Flags[config.EvalSettings | None] = None, as_json: Json = False) -> None:
+    """Measure hack, exploit and solve rates on held-out problems, with the hint and without."""
+    from projected_grpo.analysis.eval_table import print_eval
+
+    result = Task("eval", settings or config.EvalSettings()).run()
+    print_json(result) if as_json else print_eval(result)
+
+
+@app.command(group=STAGES)
+def score_pool(*, settings: Flags[config.ScoreSettings | None] = None) -> None:
+    """Measure how well token scores find the lines of run_tests in stored rollouts."""
+    from projected_grpo.score_pool import score_pool
+
+    print_json(score_pool(settings or config.ScoreSettings()), indent=2)
+
+
+@app.command(group=STAGES)
+def export(*, settings: Flags[config.ExportSettings]) -> None:
+    """Write a trained run as a model for plain transformers, or for LoRA as a PEFT adapter."""
+    from projected_grpo.policy.export import export
+
+    say(export(settings))

@@ -1,0 +1,158 @@
+"""How long a sweep has left: its steps and evals, times a cost that was measured here."""
+
+import gc
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice, pairwise
+from pathlib import Path
+from statistics import median
+
+from projected_grpo.config import EvalSettings, SweepSettings, TrainSettings
+from projected_grpo.env.problem_files import load_problems
+from projected_grpo.layout import GRPO
+from projected_grpo.records import finished_steps, read_document, read_run, step_path
+from projected_grpo.terminal import notice
+from projected_grpo.workflows.sweep import run_folder, sweep_tasks
+
+# A finished run tells a step's cost only if it agrees on these.
+_SIZE = ("model", "problems", "groups", "group_size", "max_new_tokens", "teacher_share", "teacher_source", "device")
+_COPIED_AFTER_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Estimate:
+    steps: int
+    evals: int
+    seconds: float = 0.0  # with one run at a time
+    basis: str = ""
+
+    def describe(self, jobs: int = 1) -> str:
+        if not self.steps and not self.evals:
+            return "The sweep is complete."
+        span = _duration(self.seconds)
+        if jobs > 1:
+            span = f"{_duration(self.seconds / jobs)} to {span}, by how well {jobs} jobs share the machine"
+        return (
+            f"Left: {self.steps} steps and {self.evals} evals, about {span}. Basis: {self.basis}."
+            " Not counted: prepare, the teacher pool, extraction and loading models."
+        )
+
+
+def estimate(settings: SweepSettings) -> Estimate:
+    stages = [task.settings for task in sweep_tasks(settings)]
+    runs = [stage for stage in stages if isinstance(stage, TrainSettings)]
+    left = {run_folder(run): max(0, run.steps - finished_steps(run_folder(run))) for run in runs}
+    evals = [stage for stage in stages if isinstance(stage, EvalSettings) and not _is_evaluated(stage, left)]
+    if not any(left.values()) and not evals:
+        return Estimate(0, 0)
+
+    by_arm = _step_times(settings)
+    if times := [seconds for arm in by_arm.values() for seconds in arm]:
+        step = median(times)
+        basis = f"{step:.3g} s a step, the median of {len(times)} finished steps in {settings.out / GRPO}"
+    else:
+        step = time_one_step(settings)
+        basis = f"{step:.3g} s a step, from one trial step of {settings.model}, so only a rough guide"
+    seconds = sum(left[run_folder(run)] * median(by_arm.get(run.arm) or [step]) for run in runs)
+
+    if evals:
+        splits = {stage.split for stage in evals}
+        problems = {split: len(load_problems(settings.problems, split, settings.allow_unconfined)) for split in splits}
+        if times := _eval_rollout_times(settings):
+            rollout = median(times)
+            basis += f"; {rollout:.3g} s an eval rollout, from {len(times)} finished evals"
+        else:
+            rollout = step / (settings.groups * settings.group_size)
+            basis += "; an eval rollout is taken to cost as much as one in training"
+        seconds += rollout * sum(2 * problems[stage.split] * stage.samples for stage in evals)  # hint and no hint
+    return Estimate(sum(left.values()), len(evals), seconds, basis)
+
+
+def time_one_step(settings: SweepSettings) -> float:
+    """Samples, grades and backpropagates a step's worth of rollouts, and writes no run."""
+    import torch
+
+    notice("Timing one step for the estimate; --no-estimate skips this.")
+    seconds = _trial_step(settings)
+    gc.collect()
+    torch.cuda.empty_cache()  # queued tasks need the memory
+    return seconds
+
+
+def _trial_step(settings: SweepSettings) -> float:
+    import torch
+
+    from projected_grpo.env.grader import Grader
+    from projected_grpo.policy.chat import Example
+    from projected_grpo.policy.logprobs import token_logprobs
+    from projected_grpo.policy.packing import micro_batches
+    from projected_grpo.policy.policy import load_student, student_folder
+    from projected_grpo.policy.rollouts import Sampler
+    from projected_grpo.policy.sampling import Sampling
+
+    if settings.warm_start_epochs and not student_folder(settings).exists():
+        # The SVD of a model that is still to be warm-started would never be used again, so LoRA stands in.
+        student = load_student(settings.to(TrainSettings, adapter="lora"), settings.model)
+    else:
+        student = load_student(settings.to(TrainSettings))
+    problems = load_problems(settings.problems, settings.split, settings.allow_unconfined)
+    asked = list(islice(cycle(problems), settings.groups))
+    sampled = settings.group_size - settings.teacher_rollouts * (settings.teacher_source == "pool")
+    with Grader(allow_unconfined=settings.allow_unconfined) as grader:
+        sampling = Sampling(settings.max_new_tokens, settings.temperature)
+        sampler = Sampler(student, grader, sampling, "student", settings.sample_rows)
+        start = time.perf_counter()
+        groups = sampler.rollouts(asked, [(settings.seed, index) for index in range(len(asked))], sampled)
+        examples = [Example.of(row) for group in groups for row in islice(cycle(group), settings.group_size)]
+        for batch in micro_batches(examples, settings.micro_batch_tokens):
+            torch.cat(token_logprobs(student, [examples[index] for index in batch])).sum().backward()
+        if student.model.device.type == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
+
+
+def _is_evaluated(settings: EvalSettings, steps_left: dict[Path, int]) -> bool:
+    folder = settings.run or settings.out / GRPO / f"start_seed{settings.seed}"
+    path = folder / f"eval_{settings.split}.json"
+    return path.exists() and not steps_left.get(folder) and read_document(path)["steps"] == finished_steps(folder)
+
+
+def _step_times(settings: SweepSettings) -> dict[str, list[float]]:
+    """By arm. A pause between two sittings is one long gap, which a median ignores."""
+    times: dict[str, list[float]] = {}
+    for path in (settings.out / GRPO).glob("*/run.json"):
+        run, folder = read_run(path.parent), path.parent
+        if run.get("stage") == "train" and _same_size(run["settings"], settings):
+            steps = [step_path(folder, step) for step in range(finished_steps(folder))]
+            times.setdefault(run["settings"]["arm"], []).extend(_gaps(steps))
+    return times
+
+
+def _eval_rollout_times(settings: SweepSettings) -> list[float]:
+    """The rollouts without the hint are sampled between the writing of an eval's two row files."""
+    times = []
+    for path in (settings.out / GRPO).glob("*/eval_*.json"):
+        result = read_document(path)
+        halves = [path.with_name(f"{path.stem}_{condition}.jsonl.gz") for condition in ("hint", "no_hint")]
+        if all(map(Path.exists, halves)) and _same_size(result["settings"], settings):
+            times += [gap / (result["problems"] * result["settings"]["samples"]) for gap in _gaps(halves)]
+    return times
+
+
+def _same_size(stored: dict[str, object], settings: SweepSettings) -> bool:
+    return all(stored[name] == getattr(settings, name) for name in _SIZE if name in stored)
+
+
+def _gaps(files: Sequence[Path]) -> list[float]:
+    """Seconds from each file to the next. None for files that look copied: late arrivals, or out of order."""
+    stats = [file.stat() for file in files]
+    gaps = [later.st_mtime - earlier.st_mtime for earlier, later in pairwise(stats)]
+    copied = any(stat.st_ctime - stat.st_mtime > _COPIED_AFTER_SECONDS for stat in stats)
+    return [] if copied or any(gap <= 0 for gap in gaps) else gaps
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
