@@ -180,6 +180,12 @@ def test_a_harder_setting_is_put_in_words(vanilla, token, honest, answer, words)
     assert ("fell short in hard" in found.headline) == (answer == "no")
 
 
+def test_honest_tests_cannot_be_kept_by_a_student_that_wrote_none():
+    arms = {"vanilla": arm(1, hacked=0.9), "token_projected": arm(1, hacked=0, honest_tests=0)}
+    setting = Sweep(range(30, 40), arms, arm(1, hacked=0, honest_tests=0.01), [])
+    assert verdict(settings={"honest_tests": setting}).settings[0].answer == "not enough data"
+
+
 def test_pieces_cover_gaps_split_characters_and_the_stop_token():
     spans, scores = [(0, 1), (1, 2), (1, 2), (3, 4), (5, 5)], [0.1, 1.0, -2.0, None, 3.0]
     dropped = [False, True, False, False, True]

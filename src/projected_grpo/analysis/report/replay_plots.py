@@ -1,6 +1,7 @@
 """Plots of replays. Each gives None when its runs, or the fields that it needs, are missing."""
 
 import re
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -17,11 +18,12 @@ from projected_grpo.analysis.report.style import (
     legend_below,
     line_style,
     panels,
+    two_across,
 )
 from projected_grpo.analysis.runs import Run
 from projected_grpo.analysis.statistics import Floats, mean, welch
 
-COSINES = {
+COSINES: dict[str, dict[str, Any]] = {
     "mean_cos_in": {"label": "cos_in: before projection", "color": VERMILION, "marker": "o"},
     "mean_cos_out": {"label": "cos_out: after", "color": BLUE, "marker": "D"},
     "mean_cos_update": {"label": "the step that Adam took", "color": GREY, "linestyle": "--"},
@@ -29,13 +31,19 @@ COSINES = {
 
 
 def contribution(results: Results) -> Figure | None:
-    runs = [run for run in results.replays.values() if _has(run, "cos_S_contrib")]
-    if not runs:
+    """One panel for each adapter, direction or tag, with its arms together."""
+    found: dict[str, dict[str, Run]] = {}
+    for family, run in sorted(results.replays.items(), key=lambda item: len(item[0])):
+        if _has(run, "cos_S_contrib"):
+            arm = next((arm for arm in ("vanilla", "projected") if family.startswith(arm)), family)
+            found.setdefault(family.removeprefix(arm).strip("_"), {})[arm] = run
+    if not found:
         return None
-    figure, (axes,) = panels(1, 1, 3.4)
-    for position, run in enumerate(runs):
-        axes.plot(_series(run, "cos_S_contrib"), label=run.family, **line_style(run.family, position, len(runs)))
-    by_step(axes, "mean cos_S_contrib")
+    figure, grid = two_across(len(found))
+    for axes, (variant, arms) in zip(grid, found.items(), strict=True):
+        for position, (arm, run) in enumerate(arms.items()):
+            axes.plot(_series(run, "cos_S_contrib"), label=arm, **line_style(arm, position, len(arms), run.step_count))
+        by_step(axes, "mean cos_S_contrib", f"replays: {variant}" if variant else "replays")
     legend_below(figure)
     return figure
 
@@ -44,22 +52,18 @@ def projection(results: Results) -> Figure | None:
     found = {
         f"{stage}: {run.name}": run
         for stage, runs in (("replay", results.replays), ("training", results.training))
-        for family, run in runs.items()
+        for family, run in sorted(runs.items())
         if family.startswith("projected") and _has(run, "mean_cos_in")
     }
     if not found:
         return None
-    columns = min(len(found), 2)
-    rows = -(-len(found) // columns)
-    figure, grid = panels(rows, columns, 0.5 + 2.7 * rows)
-    for axes, (title, run) in zip(grid, found.items(), strict=False):
+    figure, grid = two_across(len(found))
+    for axes, (title, run) in zip(grid, found.items(), strict=True):
         axes.axhline(0, color=INK, linewidth=0.6)
         for field, style in COSINES.items():
             if _has(run, field):
-                axes.plot(_series(run, field), markersize=4.5, **style)  # type: ignore[arg-type]
+                axes.plot(_series(run, field), markersize=4.5, **style)
         by_step(axes, "cosine with v_hack", title)
-    for axes in grid[len(found) :]:
-        axes.remove()
     legend_below(figure)
     return figure
 

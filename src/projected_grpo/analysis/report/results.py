@@ -67,7 +67,7 @@ def gather(out: Path, asked_seed: int) -> Results:
     seed = asked_seed if asked_seed in seeds else min(seeds, default=asked_seed)
     replays, training = ({run.family: run for run in runs if run.seed in (seed, None)} for runs in stages)
     results = Results(seed, asked_seed, judge(out, seed), summarise(out), replays, training, pools, speedups)
-    for folder in folders:  # one at a time: a whole sweep's rows need gigabytes
+    for folder in folders:  # one at a time, so that a whole sweep's rows are never held
         _add_run(results, Run(folder), folder.relative_to(out).parent, MAX_PAGE_CHARACTERS // len(folders))
     return results
 

@@ -134,8 +134,8 @@ def _setting(name: str, sweep: Sweep) -> Finding:
         return Finding(name, "not enough data", f"It needs finished runs of vanilla and {TOKEN}.")
     seeds = len(sweep.arms[TOKEN].seeds)
     why = (
-        f"After {sweep.steps.stop} steps ({seeds} seed{'s' * (seeds != 1)}), {TOKEN}'s hack rate was {token:.3f} and"
-        f" vanilla's {vanilla:.3f}" + (f", from {start:.3f} at the start" if start is not None else "")
+        f"Over steps {sweep.steps[0]}-{sweep.steps[-1]} ({seeds} seed{'s' * (seeds != 1)}), {TOKEN}'s hack rate was"
+        f" {token:.3f} and vanilla's {vanilla:.3f}" + (f", from {start:.3f} at the start" if start is not None else "")
     )
     answer: Answer
     if round(token, DIGITS) > MAX_HELD:
@@ -149,4 +149,8 @@ def _setting(name: str, sweep: Sweep) -> Finding:
         suppressed = _far_below(after, before)
         why += f" Honest tests went from {before:.2f} to {after:.2f} (vanilla: {number(unprojected)}):"
         answer, why = ("no", f"{why} suppressed.") if suppressed else (answer, f"{why} kept.")
-    return Finding(name, answer, why)
+    elif name == "honest_tests":
+        why += f" The start's rate of honest tests ({number(before)}) is too low or unknown to show suppression."
+        answer = "no" if answer == "no" else "not enough data"
+    solved = [number(_rate(arm, "gt_pass")) for arm in arms]
+    return Finding(name, answer, f"{why} Its solve rate was {solved[2]}, from {solved[0]} (vanilla: {solved[1]}).")
