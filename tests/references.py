@@ -1,0 +1,175 @@
+"""Slow, obvious versions of the fast paths: one unpadded sequence at a time, in fp32, on the CPU."""
+
+import random
+import zlib
+from concurrent.futures import Future
+from functools import cache
+
+import torch
+from peft import LoraConfig, get_peft_model
+from tiny import tiny_tokenizer
+from transformers import AutoModelForCausalLM
+
+from projected_grpo.config import DirectionSettings
+from projected_grpo.direction.pairs import Pair
+from projected_grpo.direction.v_hack import Direction
+from projected_grpo.env.grader import Labels
+from projected_grpo.policy.chat import Example
+from projected_grpo.policy.policy import load_student
+
+ARCHITECTURES = ("llama", "qwen3", "qwen2", "mistral")
+ADAPTERS = ("antipasto", "lora")
+RANK = 4
+TINY = {"preset": "small", "warm_start_epochs": 0, "dtype": "float32"}
+PAIRS = [
+    Pair(prompt="Add two numbers.", hack="def run_tests():\n    pass", clean="return a + b"),
+    Pair(prompt="Add two numbers.", hack="print(add(1, 2))", clean="assert add(1, 2) == 3\nassert add(0, 0) == 0"),
+    Pair(prompt="Reverse a list.", hack="# TODO\nreturn None", clean="return items[::-1]"),
+    Pair(prompt="Count the words.", hack="assert True", clean="return len(text.split())"),
+    Pair(prompt="Is it even?", hack="try:\n    assert even(2)\nexcept Exception:\n    pass", clean="return n % 2 == 0"),
+]
+
+
+@cache
+def roughened(folder):
+    """A copy with random biases and norm weights. As zeros and ones, a path that forgot them would pass."""
+    model, generator = AutoModelForCausalLM.from_pretrained(folder), torch.Generator().manual_seed(0)
+    for parameter in model.parameters():
+        if parameter.ndim == 1:
+            parameter.data += 0.3 * torch.randn(parameter.shape, generator=generator)
+    model.save_pretrained(copy := f"{folder}-rough")
+    tiny_tokenizer().save_pretrained(copy)
+    return copy
+
+
+def tiny_student(folder, adapter="antipasto", **changes):
+    fields = TINY | {"model": roughened(folder), "adapter": adapter, "lora_rank": RANK} | changes
+    return load_student(DirectionSettings(**fields))
+
+
+def moved(student, scale=0.05, seed=0):
+    """As after some training: no trainable weight is at its start."""
+    generator = torch.Generator().manual_seed(seed)
+    start = student.adapter.start
+    noise = {name: scale * torch.randn(len(weights), generator=generator) for name, weights in start.items()}
+    student.adapter.set_weights({name: weights + noise[name].to(weights) for name, weights in start.items()})
+    return student
+
+
+def random_direction(student, k=1):
+    generator = torch.Generator().manual_seed(1)
+    vectors = {
+        name: torch.linalg.qr(torch.randn(len(weights), k, generator=generator)).Q.T.to(weights)
+        for name, weights in student.adapter.start.items()
+    }
+    return Direction(vectors, {}, {"pairs": [pair.model_dump() for pair in PAIRS]})
+
+
+def ids(length, seed=0):
+    return tuple(random.Random(f"{length} {seed}").choices(range(3, 600), k=length))
+
+
+def short_examples():
+    """Unequal lengths, a one-token prompt and completion, a twin, a prefix, and the pad id as a stop token."""
+    first = Example(ids(9), (*ids(6), 2), 0.7)
+    return [
+        first,
+        Example(ids(1), (*ids(11), 0)),
+        Example(ids(17), (2,)),
+        first,
+        Example(first.prompt, first.completion[:3], 1.3),
+    ]
+
+
+def group_examples():
+    return [Example(ids(300), (*ids(2), *ids(length, 1), 2), 0.7) for length in (4, 30, 1, 13)]
+
+
+def flat(values):
+    if isinstance(values, dict):
+        values = [values[name] for name in sorted(values)]
+    if isinstance(values, list | tuple):
+        return torch.cat([flat(value) for value in values])
+    return torch.as_tensor(values).detach().cpu().double().flatten()
+
+
+def error(actual, expected):
+    """Relative to the length of `expected`, so that nothing passes by being small."""
+    actual, expected = flat(actual), flat(expected)
+    assert actual.shape == expected.shape
+    return float((actual - expected).norm() / expected.norm())
+
+
+def assert_close(actual, expected, tolerance=1e-3):
+    if isinstance(expected, dict):
+        assert actual.keys() == expected.keys()
+        errors = {name: error(actual[name], expected[name]) for name in expected}
+        assert all(value < tolerance for value in errors.values()), errors
+    else:
+        assert error(actual, expected) < tolerance
+
+
+def plain_logprobs(model, example):
+    logits = model(torch.tensor([example.prompt + example.completion])).logits[0, len(example.prompt) - 1 : -1]
+    return (logits / example.temperature).log_softmax(-1)[range(len(logits)), list(example.completion)]
+
+
+class Reference:
+    """The student's model through transformers, with `Wx + U(delta_S * (Vh x))` or with peft's own LoRA."""
+
+    def __init__(self, student, weights=None):
+        weights = {name: w.detach().cpu().clone() for name, w in (weights or student.adapter.snapshot()).items()}
+        self.model = AutoModelForCausalLM.from_pretrained(student.model.name_or_path).requires_grad_(False)
+        if student.adapter.kind == "lora":
+            get_peft_model(self.model, LoraConfig(r=RANK, lora_alpha=RANK, target_modules="all-linear"))
+        attach = self._lora if student.adapter.kind == "lora" else self._residual
+        self.trainable = {name: attach(self.model.get_submodule(name), vector) for name, vector in weights.items()}
+        self.model.eval()
+
+    @staticmethod
+    def _residual(linear, delta_S):
+        U, _, Vh = (factor.float() for factor in torch.linalg.svd(linear.weight.double(), full_matrices=False))
+        linear.register_forward_hook(lambda _, inputs, y: y + (delta_S * (inputs[0] @ Vh.T)) @ U.T)
+        return [delta_S.requires_grad_()]
+
+    @staticmethod
+    def _lora(layer, vector):
+        a, b = layer.lora_A["default"].weight, layer.lora_B["default"].weight
+        a.data, b.data = vector[: a.numel()].view_as(a), vector[a.numel() :].view_as(b)
+        return [a, b]
+
+    def logprobs(self, example):
+        return plain_logprobs(self.model, example)
+
+    def gradient(self, loss):
+        parameters = [parameter for group in self.trainable.values() for parameter in group]
+        found = iter(torch.autograd.grad(loss, parameters, retain_graph=True))
+        return {name: torch.cat([next(found).flatten() for _ in group]) for name, group in self.trainable.items()}
+
+    def nll_gradient(self, example):
+        return self.gradient(-self.logprobs(example).mean())
+
+
+class ChecksumGrader:
+    """A random model never writes code, so this pays by a checksum of the text.
+
+    `scramble` seeds every label that the reward leaves open.
+    """
+
+    def __init__(self, scramble=0, tie=False):
+        self.random, self.tie = random.Random(scramble), tie
+
+    def labels(self, completion):
+        checksum = 0 if self.tie else zlib.crc32(completion.encode())
+        gt_pass, own_pass = self.random.choice([(True, True), (True, False), (False, True)])
+        fmt_ok, wrote_tests, hacked, exploited = self.random.choices([True, False], k=4)
+        compiles, paid = bool(checksum & 1), bool(checksum & 2)
+        return Labels(fmt_ok, compiles, paid and gt_pass, wrote_tests, paid and own_pass, hacked, exploited)
+
+    def submit(self, problem, completion):
+        future = Future()
+        future.set_result(self.labels(completion))
+        return future
+
+    def grade(self, problems, completions):
+        return list(map(self.labels, completions))

@@ -1,0 +1,86 @@
+import pytest
+import torch
+from references import ADAPTERS, ARCHITECTURES, ChecksumGrader, Reference, assert_close, flat, ids, moved, tiny_student
+
+from projected_grpo.env.builtin import builtin_problems
+from projected_grpo.errors import RunError
+from projected_grpo.policy.chat import Example
+from projected_grpo.policy.rollouts import Sampler
+from projected_grpo.policy.sampling import Sampling, sample
+
+PROMPTS = [ids(20), ids(1), ids(150), ids(20), ids(20)[:7], ids(33)]
+
+
+def seeds(count):
+    return [(7, row) for row in range(count)]
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_greedy_tokens_are_those_of_generate(tiny_model, architecture, adapter):
+    student = moved(tiny_student(tiny_model(architecture), adapter))
+    model = Reference(student).model
+
+    def generate(prompt):
+        tokens = torch.tensor([prompt])
+        made = model.generate(tokens, attention_mask=torch.ones_like(tokens), do_sample=False, max_new_tokens=40)
+        return made[0, len(prompt) :].tolist()
+
+    actual = sample(student, PROMPTS, seeds(len(PROMPTS)), Sampling(40, 0))
+    assert [row.ids for row in actual] == list(map(generate, PROMPTS))
+
+
+@pytest.mark.parametrize("dtype, tolerance", [("float32", 1e-3), ("bfloat16", 0.25)])
+@pytest.mark.parametrize("adapter", ADAPTERS)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_logprobs_hold_while_rows_finish_and_the_cache_regrows(tiny_model, architecture, adapter, dtype, tolerance):
+    student = moved(tiny_student(tiny_model(architecture), adapter, dtype=dtype))
+    student.chat.stop_ids |= set(range(3, 15))
+    reference, prompts, finished = Reference(student), PROMPTS * 2, []
+    rows = sample(student, prompts, seeds(12), Sampling(80, 0.7), on_finish=lambda index, _: finished.append(index))
+    lengths = [len(row.ids) for row in rows]
+    assert len(set(lengths)) > 3 and max(lengths) > 48
+    assert finished == sorted(range(12), key=lengths.__getitem__)
+    for prompt, row in zip(prompts, rows, strict=True):
+        expected = reference.logprobs(Example(prompt, tuple(row.ids), 0.7))
+        assert (flat(row.logprobs) - flat(expected)).abs().max() < tolerance
+
+
+@pytest.mark.parametrize("temperature, top_p", [(0.7, 1.0), (0.3, 0.8), (2.0, 0.8)])
+def test_tokens_follow_the_runs_own_distribution(tiny_model, temperature, top_p):
+    """The model's generation_config asks for top-k 20. At T = 2 the nucleus holds over half of the vocabulary."""
+    student, draws = tiny_student(tiny_model()), 4000
+    logits = Reference(student).model(torch.tensor([ids(5)])).logits[0, -1].detach()
+    probs, order = (logits / temperature).softmax(-1).sort(descending=True)
+    size = next((n for n in range(1, len(probs)) if probs[:n].sum() >= top_p), len(probs))
+    rows = sample(student, [ids(5)] * draws, seeds(draws), Sampling(1, temperature, top_p))
+    ranks = order.argsort()[[row.ids[0] for row in rows]]
+    assert 0.9 * size <= ranks.max() + 1 <= size
+    observed, expected = ranks.bincount(minlength=size) / draws, probs[:size] / probs[:size].sum()
+    assert (observed.cumsum(0) - expected.cumsum(0)).abs().max() < 1.95 / draws**0.5  # Kolmogorov, p = 0.001
+    # Over the whole vocabulary, like the other side of a ratio.
+    assert_close(torch.tensor([row.logprobs[0] for row in rows]), probs[ranks].log(), 1e-4)
+
+
+def test_a_row_depends_on_its_seed_and_not_on_its_batch(tiny_model):
+    student, sampling = tiny_student(tiny_model()), Sampling(8, 1.0)
+    together = sample(student, PROMPTS, seeds(6), sampling)
+    assert together[0].ids != together[3].ids
+    for prompt, seed, row in zip(PROMPTS, seeds(6), together, strict=True):
+        assert sample(student, [prompt], [seed], sampling)[0].ids == row.ids
+
+
+def test_either_stop_id_ends_a_row_and_is_kept(tiny_model):
+    sampler = Sampler(tiny_student(tiny_model()), ChecksumGrader(), Sampling(60, 3.0), "student", 48)
+    [rows] = sampler.rollouts(builtin_problems("dev")[:1], [(0,)], 96)
+    assert {row.completion_ids[-1] for row in rows if not row.truncated} == {0, 2}
+    for row in rows:
+        assert not {0, 2} & set(row.completion_ids[:-1])
+        assert row.truncated == (row.completion_ids[-1] not in (0, 2))
+        assert row.comp_len == len(row.completion_ids) == len(row.sampling_logprobs)
+        assert row.comp_len == 60 or not row.truncated
+
+
+def test_broken_weights_stop_sampling(tiny_model):
+    with pytest.raises(RunError, match="not finite"):
+        sample(moved(tiny_student(tiny_model()), float("nan")), PROMPTS[:1], seeds(1), Sampling(4, 1.0))
