@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from projected_grpo.config import RankSettings
+from projected_grpo.config import Positive, RankSettings
 
 BenchRow = Literal["replay", "grpo_update", "sampling", "grading", "step_vs_trl", "token_projected"]
 BenchShape = Literal["reference", "small", "long", "qwen-shape"]
@@ -16,9 +16,11 @@ class BenchSettings(RankSettings):
     rows: tuple[BenchRow, ...] = get_args(BenchRow)
     """What to compare, in the shapes reference and small."""
     shapes: tuple[BenchShape, ...] = ("reference", "small", "long")
-    """long is ten times the reference's tokens; qwen-shape is Qwen3-4B with random weights. Both time our step alone."""
+    """long (ten times the reference's tokens) and qwen-shape (Qwen3-4B, random weights) run our step alone."""
     repeats: PositiveInt = 3
     """Timed passes of each side, after one that checks the results."""
+    side_seconds: Positive = 30.0
+    """A side is not repeated once its timed passes add up to this."""
     trl_micro_batch: PositiveInt | None = None
     """Rollouts in one of TRL's backward passes; by default the fastest in a short trial."""
     allow_unconfined: bool = False

@@ -1,0 +1,122 @@
+import json
+
+import pytest
+import torch
+
+from projected_grpo import train
+from projected_grpo.config import DirectionSettings
+from projected_grpo.env.grader import Grader
+from projected_grpo.errors import RunError
+from projected_grpo.policy import per_sample
+from projected_grpo.policy.policy import load_student
+from projected_grpo.policy.sampling import SharedDecoding
+from projected_grpo.workflows.bench import grading, qwen_shape, run_bench
+from projected_grpo.workflows.bench.measuring import check_agreement, compete
+from projected_grpo.workflows.bench.table import TARGETS
+from projected_grpo.workflows.bench.workload import SHAPES, Shape, Workload
+from projected_grpo.workflows.bench_settings import BenchSettings
+
+TINY = Shape(groups=2, group_size=2, prompt_tokens=90, shortest=6, longest=64)
+
+
+@pytest.fixture
+def settings(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setitem(SHAPES, "reference", TINY)
+    monkeypatch.setitem(SHAPES, "long", Shape(3, 2, 90, 6, 96))
+    monkeypatch.setattr(grading, "PROBLEMS", 1)
+    usual = {"model": tiny_model(), "out": tmp_path, "preset": "small", "device": "cpu", "dtype": "float32"}
+    return lambda **changes: BenchSettings(**usual | {"repeats": 1, "shapes": ["reference"], "lora_rank": 4} | changes)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_every_row_agrees_with_its_baseline(settings, tmp_path, capsys, dtype):
+    pytest.importorskip("trl")
+    run_bench(settings(dtype=dtype))
+    stored = json.loads((tmp_path / "bench.json").read_text())
+    assert stored["speedup"].keys() == {*TARGETS, "step_vs_trl_antipasto", "grading_vs_bare_python"}
+    checked = {name: set(row["ours"]["errors"]) for name, row in stored["comparisons"]["reference"].items()}
+    assert checked["replay"] == {"losses", "per-sample norms", "per-sample cosines", "gradient"}
+    assert checked["grpo_update"] == {"gradient"}
+    assert checked["sampling"] == {"completions", "logprobs", "greedy tokens"}
+    assert checked["grading"] == {"labels", "verdicts"}
+    assert checked["step_vs_trl"] == {"completions", "rewards", "lora vanilla gradient"}
+    assert stored["setup"]["cpu"].split()[0] in capsys.readouterr().out
+
+
+def _scaled(function):
+    return lambda *arguments, **options: [2 * each for each in function(*arguments, **options)]
+
+
+def _fed_other_tokens(advance):
+    return lambda self, keep, tokens: advance(self, keep, tokens + 1)
+
+
+@pytest.mark.parametrize(
+    ("row", "owner", "name", "spoil"),
+    [
+        ("replay", per_sample, "token_logprobs", _scaled),
+        ("grpo_update", train, "token_logprobs", _scaled),
+        ("sampling", SharedDecoding, "advance", _fed_other_tokens),
+        ("grading", grading.FreshGrader, "grade", lambda _: lambda *arguments: Grader.grade(*arguments)[::-1]),
+        ("step_vs_trl", train, "advantages", _scaled),
+    ],
+)
+def test_a_side_that_computes_something_else_gets_no_ratio(settings, tmp_path, monkeypatch, row, owner, name, spoil):
+    if row == "step_vs_trl":
+        pytest.importorskip("trl")
+    monkeypatch.setattr(owner, name, spoil(getattr(owner, name)))
+    with pytest.raises(RunError, match="disagree"):
+        run_bench(settings(rows=[row], dtype="bfloat16"))
+    assert not (tmp_path / "bench.json").exists()
+
+
+@pytest.mark.parametrize("value", [float("nan"), 0.0, -1.0])
+def test_a_lost_or_flipped_gradient_never_agrees(value):
+    with pytest.raises(RunError):
+        check_agreement("ours", {"gradient": torch.full((3,), value)}, {"gradient": torch.ones(3)}, torch.bfloat16)
+
+
+def test_sides_take_turns_until_their_time_is_spent():
+    calls = []
+
+    def side(name, seconds):
+        def run(watch):
+            calls.append(name.upper() if watch.checking else name)
+            watch.seconds = seconds
+            return {"answer": 1}
+
+        return run
+
+    measured = compete({"a": side("a", 6), "b": side("b", 1)}, torch.device("cpu"), torch.float32, 3, side_seconds=10)
+    assert "".join(calls) == "ABababb"
+    assert measured["a"].seconds == [6, 6]
+
+
+def test_a_partial_run_keeps_other_results_of_the_same_setup_only(settings):
+    run_bench(settings(rows=["grading"], shapes=["reference", "long"]))
+    kept = run_bench(settings(rows=["grpo_update"]))
+    assert {"grading", "grpo_update"} <= kept["speedup"].keys() and kept["growth"]["long"]["rollouts"] == 6
+    assert run_bench(settings(rows=["grpo_update"], dtype="bfloat16"))["speedup"].keys() == {"grpo_update"}
+
+
+def test_a_group_shares_its_prompt_and_nothing_else(settings):
+    chat = load_student(settings().to(DirectionSettings)).chat
+    workload = Workload(Shape(1, 8, 600, 48, 128), chat, seed=0)
+    assert len(set(workload.prompts)) == 1 and 600 <= len(workload.prompts[0]) < 610
+    assert len({ids[0] for ids in workload.completions}) == 8
+    assert [len(ids) for ids in workload.completions] == [128, 117, 105, 94, 82, 71, 59, 48]
+    assert all(row.advantage for row in workload.rows())
+
+
+def test_qwen_shape_extends_two_and_four_layers_to_36(settings, monkeypatch, capsys):
+    widths = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_key_value_heads": 2}
+    monkeypatch.setattr(qwen_shape, "WIDTHS", {**widths, "head_dim": 16, "vocab_size": 700})
+    monkeypatch.setattr(qwen_shape, "SHAPE", Shape(1, 2, 90, 40, 40))
+    monkeypatch.setattr(qwen_shape, "_in_fresh_process", lambda function, *arguments: function(*arguments))
+    monkeypatch.setattr(qwen_shape, "_return_freed_memory", lambda: None)
+    found = run_bench(settings(shapes=["qwen-shape"]))["qwen_shape"]
+    assert found["extrapolated"] and "EXTRAPOLATED" in capsys.readouterr().out
+    monkeypatch.setattr(qwen_shape, "SHAPE", Shape(1, 2, 90, 6, 64))
+    whole = qwen_shape._measure_layers(settings(), 36, whole=True)  # what a GPU runs
+    assert found["bytes"]["weights"] == whole["bytes"]["weights"]
+    assert whole["completion_tokens"] == 70
