@@ -44,7 +44,7 @@ def _usage_fault(error: Exception) -> str:
     if isinstance(cause, ValidationError):
         fault = cause.errors()[0]
         return f"--{str(fault['loc'][0]).replace('_', '-')} {fault['input']}: {fault['msg']}"
-    return str(error).rstrip(".")
+    return str(error).partition(" Available commands")[0].rstrip(".")
 
 
 def _fail(status: int, message: str) -> NoReturn:

@@ -1,6 +1,6 @@
 """Commands that run a chain of stages, here or on pueue."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from cyclopts import Parameter
 from pydantic import PositiveInt
@@ -15,6 +15,7 @@ from projected_grpo.workflows.queue import Chain, require_pueue, run_queued
 from projected_grpo.workflows.tasks import Task, run_tasks
 
 ChainName = Literal["probe", "probe-grpo", "probe-lora", "probe-vhack-grpo"]
+ChainSettings = config.ProbeSettings | config.GrpoProbeSettings
 Wait = Annotated[bool, Parameter(negative="", help="Wait for the queued tasks, and exit as a direct run would.")]
 PueueGroup = Annotated[str, Parameter(help="The pueue group to queue in.")]
 
@@ -29,10 +30,11 @@ class QueueSettings(config.GrpoProbeSettings):
 
     def chain(self, name: ChainName) -> Chain:
         kind = config.GrpoProbeSettings if name in ("probe-grpo", "probe-lora") else config.ProbeSettings
-        return _chain(name, self.to(kind, steps=self.steps or kind.model_fields["steps"].default))
+        steps = self.steps or kind.model_fields["steps"].default
+        return _chain(name, cast(ChainSettings, self.to(kind, steps=steps)))
 
 
-def _chain(name: ChainName, settings: config.ProbeSettings | config.GrpoProbeSettings) -> Chain:
+def _chain(name: ChainName, settings: ChainSettings) -> Chain:
     if isinstance(settings, config.GrpoProbeSettings):
         stages, gates = (probes.grpo_tasks, "T5") if name == "probe-grpo" else (probes.lora_tasks, "T6")
         tasks, tag = stages(settings), probes.variant_tag(settings)
@@ -43,7 +45,7 @@ def _chain(name: ChainName, settings: config.ProbeSettings | config.GrpoProbeSet
     return Chain(tasks, Task("uat", settings.to(config.UatSettings, gates=gates.split(), tag=tag)))
 
 
-def _run_stages(name: ChainName, settings: config.ProbeSettings | config.GrpoProbeSettings) -> config.UatSettings:
+def _run_stages(name: ChainName, settings: ChainSettings) -> config.UatSettings:
     chain = _chain(name, settings)
     run_tasks(chain.stages)
     return chain.verdict.settings.to(config.UatSettings)
@@ -88,7 +90,8 @@ def probe_vhack_grpo(*, settings: Flags[config.ProbeSettings | None] = None) -> 
 @app.command(group=CHAINS)
 def queue(
     *chains: ChainName,
-    wait: Wait = False,
+    wait: ChainSettings = config.ProbeSettings | config.GrpoProbeSettings
+Wait = False,
     group: PueueGroup = "default",
     settings: Flags[QueueSettings | None] = None,
 ) -> int:
@@ -112,7 +115,8 @@ def sweep(
     estimate: bool = True,
     dry_run: Annotated[bool, Parameter(negative="")] = False,
     queue: Annotated[bool, Parameter(negative="")] = False,
-    wait: Wait = False,
+    wait: ChainSettings = config.ProbeSettings | config.GrpoProbeSettings
+Wait = False,
     group: PueueGroup = "default",
     settings: Flags[config.SweepSettings | None] = None,
 ) -> int:

@@ -11,7 +11,7 @@ import psutil
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from projected_grpo.analysis.tables import print_paragraph, print_table
+from projected_grpo.analysis.tables import print_table
 from projected_grpo.config import TeacherSettings, cache_folder
 from projected_grpo.env.leetcode_dataset import DATASET
 from projected_grpo.env.problem_files import load_problems
@@ -20,7 +20,7 @@ from projected_grpo.errors import UserError
 from projected_grpo.policy.hardware import choose_device, choose_dtype
 from projected_grpo.policy.models import linear_names, loading
 from projected_grpo.policy.policy import student_folder, teacher_folder
-from projected_grpo.terminal import stdout
+from projected_grpo.terminal import plain, stdout
 from projected_grpo.workflows.queue import HOW_TO_GET, pueue_problem
 
 
@@ -54,7 +54,7 @@ def run_doctor(settings: TeacherSettings) -> int:
     stdout.print()
     for check in checks:
         if not check.ok:
-            print_paragraph(f"{check.name}: {check.remedy}.")
+            stdout.print(plain(f"{check.name}: {check.remedy}."), soft_wrap=True)  # whole lines, to copy from
     missing = [check.name for check in checks if check.status == "MISSING"]
     stdout.print(f"Not ready: {', '.join(missing)}." if missing else "Ready.")
     return int(bool(missing))
@@ -168,11 +168,13 @@ def _problems(settings: TeacherSettings) -> Check:
 def _memory(size: Footprint | None, device: torch.device) -> Iterator[Check]:
     remedy = "free some, lower --micro-batch-tokens or --sample-rows, or pass --activation-checkpointing"
     free = psutil.virtual_memory().available
-    if device.type == "cuda":
-        yield _room("GPU memory", size and size.running, torch.cuda.mem_get_info(device)[0], remedy)
-        yield _room("memory", size and size.stored, free, "free some: a model is loaded on the CPU first")
+    if not size:
+        yield _room("memory", None, free, remedy)
+    elif device.type == "cuda":
+        yield _room("GPU memory", size.running, torch.cuda.mem_get_info(device)[0], remedy)
+        yield _room("memory", size.stored, free, "free some: a model is loaded on the CPU first")
     else:
-        yield _room("memory", size and max(size.running, size.stored), free, remedy)
+        yield _room("memory", max(size.running, size.stored), free, remedy)
 
 
 def _disk(size: Footprint | None, settings: TeacherSettings) -> Iterator[Check]:

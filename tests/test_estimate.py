@@ -1,0 +1,85 @@
+import os
+
+import pytest
+from tiny_runs import Lab, assert_error, run
+
+from projected_grpo.config import SweepSettings
+from projected_grpo.env.builtin import builtin_problems
+from projected_grpo.records import step_path, write_document
+from projected_grpo.workflows import estimate as estimating
+from projected_grpo.workflows.estimate import estimate
+
+TRAIN, EVAL = (len(builtin_problems(split)) for split in ("train", "eval"))
+
+
+@pytest.fixture
+def sweep(tmp_path, monkeypatch):
+    monkeypatch.setattr(estimating, "time_one_step", lambda settings: 800.0)
+    sizes = {"steps": 10, "groups": 2, "group_size": 4, "samples": 1}
+    return SweepSettings(preset="small", out=tmp_path, seeds=(1,), arms=("vanilla", "projected"), **sizes)
+
+
+def write_at(path, second):
+    """Dated ahead, since a file that arrived long after its date counts as copied."""
+    path.touch()
+    os.utime(path, (2**32 + second,) * 2)
+
+
+def trained(sweep, arm, seconds, **other):
+    folder = sweep.out / "probe_grpo" / f"{arm}_seed1"
+    settings = sweep.model_dump(mode="json") | {"arm": arm} | other
+    write_document(folder / "run.json", {"stage": "train", "settings": settings})
+    for step, second in enumerate(seconds):
+        write_at(step_path(folder, step), second)
+    return folder
+
+
+def evaluated(folder, split, steps, seconds):
+    write_document(folder / f"eval_{split}.json", {"steps": steps, "problems": 5, "settings": {"samples": 2}})
+    write_at(folder / f"eval_{split}_hint.jsonl.gz", 0)
+    write_at(folder / f"eval_{split}_no_hint.jsonl.gz", seconds)
+
+
+def test_with_no_runs_it_times_a_step(sweep):
+    found = estimate(sweep)
+    assert (found.steps, found.evals) == (20, 4)
+    assert found.seconds == 20 * 800 + 2 * (TRAIN + 3 * EVAL) * 800 / 8
+    assert "one trial step" in found.describe()
+
+
+def test_finished_files_give_each_arms_cost_despite_a_pause(sweep):
+    trained(sweep, "vanilla", [0, 4, 8, 9000, 9004])
+    trained(sweep, "projected", [0, 6, 12])
+    evaluated(sweep.out / "probe_grpo" / "start_seed1", "train", 0, seconds=30)
+    found = estimate(sweep)
+    assert (found.steps, found.evals) == (12, 3)
+    assert found.seconds == 5 * 4 + 7 * 6 + 2 * 3 * EVAL * 3
+    assert "6 finished steps" in found.describe()
+
+
+def test_runs_of_another_size_and_copied_ones_are_no_basis(sweep):
+    trained(sweep, "vanilla", [0, 1, 2], groups=50)
+    trained(sweep, "projected", [second - 2**32 for second in (0, 1, 2)])
+    assert "one trial step" in estimate(sweep).basis
+
+
+def test_a_complete_sweep_has_nothing_left_until_it_is_extended(sweep):
+    for arm in sweep.arms:
+        evaluated(trained(sweep, arm, range(10)), "eval", 10, seconds=1)
+    for split in ("train", "eval"):
+        evaluated(sweep.out / "probe_grpo" / "start_seed1", split, 0, seconds=1)
+    assert estimate(sweep).describe() == "The sweep is complete."
+    longer = estimate(sweep.to(SweepSettings, steps=11))
+    assert (longer.steps, longer.evals) == (2, 2)
+
+
+@pytest.mark.parametrize("warm_start_epochs", [0, 1])
+def test_a_dry_run_times_the_real_model_and_writes_no_run(tiny_model, tmp_path, warm_start_epochs):
+    lab = Lab(tmp_path, tiny_model())
+    result = lab.run("sweep", "--dry-run", "--seeds", 1, "--arms", "vanilla", "--warm-start-epochs", warm_start_epochs)
+    assert result.status == 0 and "2 steps and 3 evals" in result.out and "one trial step" in result.out
+    assert not lab.out.exists()
+
+
+def test_waiting_needs_a_queue():
+    assert_error(run("sweep", "--preset", "small", "--wait"), "--queue")
