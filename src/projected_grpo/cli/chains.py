@@ -90,8 +90,7 @@ def probe_vhack_grpo(*, settings: Flags[config.ProbeSettings | None] = None) -> 
 @app.command(group=CHAINS)
 def queue(
     *chains: ChainName,
-    wait: ChainSettings = config.ProbeSettings | config.GrpoProbeSettings
-Wait = False,
+    wait: Wait = False,
     group: PueueGroup = "default",
     settings: Flags[QueueSettings | None] = None,
 ) -> int:
@@ -115,8 +114,7 @@ def sweep(
     estimate: bool = True,
     dry_run: Annotated[bool, Parameter(negative="")] = False,
     queue: Annotated[bool, Parameter(negative="")] = False,
-    wait: ChainSettings = config.ProbeSettings | config.GrpoProbeSettings
-Wait = False,
+    wait: Wait = False,
     group: PueueGroup = "default",
     settings: Flags[config.SweepSettings | None] = None,
 ) -> int:
