@@ -22,7 +22,7 @@ TINY = Shape(groups=2, group_size=2, prompt_tokens=90, shortest=6, longest=64)
 @pytest.fixture
 def settings(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setitem(SHAPES, "reference", TINY)
-    monkeypatch.setitem(SHAPES, "long", Shape(3, 2, 90, 6, 96))
+    monkeypatch.setitem(SHAPES, "long", Shape(2, 4, 90, 6, 96))
     monkeypatch.setattr(grading, "PROBLEMS", 1)
     usual = {"model": tiny_model(), "out": tmp_path, "preset": "small", "device": "cpu", "dtype": "float32"}
     return lambda **changes: BenchSettings(**usual | {"repeats": 1, "shapes": ["reference"], "lora_rank": 4} | changes)
@@ -95,7 +95,7 @@ def test_sides_take_turns_until_their_time_is_spent():
 def test_a_partial_run_keeps_other_results_of_the_same_setup_only(settings):
     run_bench(settings(rows=["grading"], shapes=["reference", "long"]))
     kept = run_bench(settings(rows=["grpo_update"]))
-    assert {"grading", "grpo_update"} <= kept["speedup"].keys() and kept["growth"]["long"]["rollouts"] == 6
+    assert {"grading", "grpo_update"} <= kept["speedup"].keys() and kept["growth"]["long"]["rollouts"] == 8
     assert run_bench(settings(rows=["grpo_update"], dtype="bfloat16"))["speedup"].keys() == {"grpo_update"}
 
 

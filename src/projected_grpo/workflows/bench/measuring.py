@@ -70,7 +70,8 @@ def compete(
     sides: dict[str, Side], device: torch.device, dtype: torch.dtype, repeats: int, side_seconds: float
 ) -> dict[str, Measured]:
     """One pass of each side checks it against the first, warms it up and finds its memory. Then they take turns."""
-    measured, expected = {}, None
+    measured: dict[str, Measured] = {}
+    expected: Results | None = None
     for name, side in sides.items():
         with peak_memory(device) as memory:
             results = side(Stopwatch(checking=True))

@@ -144,6 +144,6 @@ class Bench:
         return compete(sides, choose_device(settings), choose_dtype(settings), settings.repeats, settings.side_seconds)
 
 
-def _compared(baseline: Measured, ours: Measured, **about: Any) -> dict[str, Any]:
+def _compared(baseline: Measured, ours: Measured, /, **about: Any) -> dict[str, Any]:
     theirs, own = baseline.summary(), ours.summary()
     return {"speedup": theirs["median_seconds"] / own["median_seconds"], "baseline": theirs, "ours": own, **about}

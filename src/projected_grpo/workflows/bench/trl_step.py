@@ -47,7 +47,7 @@ class TrlStep(TrainerCallback):
             max_completion_length=shape.longest,
             per_device_train_batch_size=self.micro_batch,
             gradient_accumulation_steps=shape.rollouts // self.micro_batch,
-            **{_checkpointing_field(GRPOConfig): False},
+            **_no_checkpointing(GRPOConfig),
             bf16=self.dtype == torch.bfloat16,
             use_cpu=device.type == "cpu",
             learning_rate=settings.learning_rate,
@@ -77,7 +77,7 @@ class TrlStep(TrainerCallback):
             self.trainer.train()
         return self.results
 
-    def reward(self, completion_ids: list[list[int]], **_: Any) -> list[float]:
+    def reward(self, completion_ids: list[list[int]], **_: Any) -> list[float | None]:
         labels = self.grader.grade(self.workload.asked, list(map(self.workload.chat.text, completion_ids)))
         self.results |= {"completions": completion_ids, "rewards": [each.reward() for each in labels]}
         return list(self.results["rewards"])
@@ -114,6 +114,7 @@ class TrlStep(TrainerCallback):
         return size
 
 
-def _checkpointing_field(config: Any) -> str:
+def _no_checkpointing(config: Any) -> dict[str, Any]:
     """transformers 5.23 renamed it."""
-    return "activation_checkpointing" if hasattr(config, "activation_checkpointing") else "gradient_checkpointing"
+    renamed = hasattr(config, "activation_checkpointing")
+    return {"activation_checkpointing" if renamed else "gradient_checkpointing": False}
