@@ -10,7 +10,7 @@ from projected_grpo.env.grader import Grader
 from projected_grpo.env.problem_files import load_problems
 from projected_grpo.files import digest_of
 from projected_grpo.layout import GRPO
-from projected_grpo.policy.checkpoint import checkpoint_steps, load_trained
+from projected_grpo.policy.checkpoint import checkpoint_steps, load_trained, trained_settings
 from projected_grpo.policy.policy import load_student
 from projected_grpo.policy.rollouts import Sampler
 from projected_grpo.policy.sampling import Sampling
@@ -23,6 +23,8 @@ _OWN_STREAM = 2**31  # in place of a step number, so that no training step share
 
 
 def evaluate(settings: EvalSettings) -> dict[str, Any]:
+    if settings.run:
+        trained_settings(settings.run)  # refuses a mistyped folder before the lock creates it
     problems = load_problems(settings.problems, settings.split, settings.allow_unconfined)
     folder: Path = settings.run or settings.out / GRPO / f"start_seed{settings.seed}"
     path, inputs = folder / f"eval_{settings.split}.json", {"problems": digest_of(problems)}

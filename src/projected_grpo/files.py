@@ -4,13 +4,16 @@ import gzip
 import hashlib
 import json
 import os
+import platform
+import re
+import shutil
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
+import psutil
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 from safetensors import SafetensorError
@@ -77,18 +80,34 @@ def parse(kind: type[Record], place: str, fields: dict[str, Any]) -> Record:
 
 
 @contextmanager
+def _scratch_for(path: Path) -> Iterator[Path]:
+    """A hidden path beside `path`. It names its writer, so that the next one can clear up after a killed one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for leftover in path.parent.glob(".*.partial"):
+        writer = re.search(rf"@{re.escape(platform.node())}\.(\d+)\.partial$", leftover.name)
+        if writer and not psutil.pid_exists(int(writer[1])):
+            _remove(leftover)
+    scratch = path.parent / f".{path.name}@{platform.node()}.{os.getpid()}.partial"
+    _remove(scratch)  # in a container, a rerun often has the killed run's process id
+    try:
+        yield scratch
+    finally:
+        _remove(scratch)
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+@contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a scratch path that becomes `path` only once it is whole and on disk."""
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        with _scratch_for(path) as scratch:
             yield scratch
             with scratch.open("rb") as file:
                 os.fsync(file.fileno())
             scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
     except OSError as error:
         raise RunError(f"{path}: cannot write ({error.strerror}); free space or mend the folder, then rerun") from None
 
@@ -106,9 +125,7 @@ def write_json(path: Path, value: Any) -> None:
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Like `atomic`, for a folder that does not exist yet."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=f".{path.name}.", suffix=".partial", dir=path.parent) as holder:
-            scratch = Path(holder) / path.name
+        with _scratch_for(path) as scratch:
             scratch.mkdir()
             yield scratch
             scratch.replace(path)

@@ -33,6 +33,11 @@ def _null_if_not_finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def _role_and_content(turn: Any) -> Any:
+    return {key: turn[key] for key in turn if key in ("role", "content")} if isinstance(turn, dict) else turn
+
+
+Message = Annotated[dict[str, str], BeforeValidator(_role_and_content)]
 Id = Annotated[str, BeforeValidator(_id_as_text)]
 Completion = Annotated[str, Field(max_length=MAX_COMPLETION_CHARACTERS)]
 
@@ -46,7 +51,7 @@ class Row(BaseModel):
     sample_id: int | None = None
     problem_id: Id | None = None
     src_pool: str | None = None  # teacher, student or base
-    problem_messages: list[dict[str, str]] | None = None
+    problem_messages: list[Message] | None = None
     completion: Completion | None = None
     prompt_ids: list[int] | None = None
     completion_ids: list[int] | None = None  # as sampled, stop token included
@@ -97,6 +102,23 @@ class Row(BaseModel):
             setattr(self, name, value)
 
 
+def dataset_features() -> Any:
+    """The row's types for `datasets`, which cannot infer those of a column that is null all through the first file."""
+    from datasets import Features, List, Value
+
+    scalars = {"integer": "int64", "number": "float64", "boolean": "bool", "string": "string"}
+
+    def feature(schema: dict[str, Any]) -> Any:
+        schema = schema.get("anyOf", [schema])[0]  # the other choice is null
+        if schema["type"] == "array":
+            return List(feature(schema.get("items") or schema["prefixItems"][0]))
+        if schema["type"] == "object":
+            return {"role": Value("string"), "content": Value("string")}
+        return Value(scalars[schema["type"]])
+
+    return Features({name: feature(schema) for name, schema in Row.model_json_schema()["properties"].items()})
+
+
 def step_path(folder: Path, step: int) -> Path:
     return folder / f"step_{step:03d}.jsonl.gz"
 
@@ -112,12 +134,19 @@ def read_rows(path: Path, need: Sequence[str] = ()) -> list[Row]:
         row = parse(Row, place, fields)
         if missing := [name for name in need if getattr(row, name) is None]:
             raise UserError(f"{place}: the field '{missing[0]}' is missing; add it")
-        if row.completion_ids is not None and row.comp_len is not None:
-            row.completion_ids = row.completion_ids[: row.comp_len]  # other tools pad them
+        if "problem_messages" in need and not _is_chat(row.problem_messages):
+            raise UserError(f"{place}: field 'problem_messages' needs messages with 'role' and 'content'; correct it")
+        for name in ("completion_ids", "sampling_logprobs"):  # other tools pad them
+            if (by_token := getattr(row, name)) is not None and row.comp_len is not None:
+                setattr(row, name, by_token[: row.comp_len])
         rows.append(row)
     if not rows:
         raise UserError(f"{path}: holds no rows; delete it and rerun the command that wrote it")
     return rows
+
+
+def _is_chat(messages: list[dict[str, str]] | None) -> bool:
+    return bool(messages) and all(turn.keys() >= {"role", "content"} for turn in messages or ())
 
 
 def step_files(folder: Path) -> list[Path]:
@@ -188,8 +217,6 @@ def exclusive(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise UserError(f"{folder}: {error.strerror}; pass another --out") from None
     with held:
-        for leftover in folder.glob(".*.partial"):
-            leftover.unlink()
         yield
 
 

@@ -1,6 +1,7 @@
 """A run's weights and optimizer state after its last finished step. Sampling has no state: see `sampling.py`."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -38,11 +39,17 @@ def load_checkpoint(folder: Path, adapter: Adapter, optimizer: torch.optim.Optim
         optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
 
 
-def load_trained(folder: Path, settings: ModelSettings) -> Student:
-    """The student as the run in `folder` left it."""
+def trained_settings(folder: Path) -> dict[str, Any]:
+    """The settings of the run in `folder`, which must have a checkpoint."""
     stored = read_run(folder).get("settings", {})
     if "adapter" not in stored or not checkpoint_steps(folder):
         raise UserError(f"{folder}: holds no trained run; pass a folder that `train` or `replay` wrote as --run")
+    return dict(stored)
+
+
+def load_trained(folder: Path, settings: ModelSettings) -> Student:
+    """The student as the run in `folder` left it."""
+    stored = trained_settings(folder)
     student = load_student(settings.to(DirectionSettings, adapter=stored["adapter"], lora_rank=stored["lora_rank"]))
     load_checkpoint(folder, student.adapter)
     return student

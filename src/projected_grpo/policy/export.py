@@ -5,13 +5,15 @@ from pathlib import Path
 from projected_grpo.config import ExportSettings
 from projected_grpo.errors import UserError
 from projected_grpo.files import atomic_folder
-from projected_grpo.policy.checkpoint import load_trained
+from projected_grpo.policy.checkpoint import load_trained, trained_settings
 
 
 def export(settings: ExportSettings) -> Path:
     folder = settings.folder or settings.run / "export"
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f"{folder}: already holds files; remove it, or pass another --folder")
+    if trained_settings(settings.run)["adapter"] == "antipasto":  # bf16 would round the weights that are only copied
+        settings = settings.model_copy(update={"dtype": "float32", "device": "cpu"})
     student = load_trained(settings.run, settings)
     with atomic_folder(folder) as scratch:
         student.adapter.export(scratch)
