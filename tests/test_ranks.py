@@ -1,0 +1,77 @@
+"""Two CPU ranks, started by a real `accelerate launch` on loopback, against one."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+from tiny_runs import ready_lab, rows_of, weights_of
+
+RUNS = {
+    "replay": ["replay", "--arm", "projected"],
+    "projected": ["train", "--arm", "projected", "--groups", 3],
+    "lora": ["train", "--arm", "projected_lora"],
+    "tokens": ["train", "--arm", "token_projected", "--loss", "nll"],
+    "idle_rank": ["train", "--arm", "token_projected", "--loss", "nll", "--groups", 1, "--per-sample-cosines"],
+    "repeats": ["train", "--groups", 8, "--steps", 1],
+}
+# One launch runs them all, since each rank takes seconds to import torch.
+SCRIPT = """
+import json, sys
+from projected_grpo.cli import main
+for command in json.loads(sys.argv[1]):
+    try:
+        main(command)
+    except SystemExit as ended:
+        if ended.code:
+            raise
+"""
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory, tiny_model):
+    if sys.platform != "linux":
+        pytest.skip("names Linux's loopback interface")
+    lab = ready_lab(tmp_path_factory.mktemp("ranks"), tiny_model())
+    lab.do("extract", "--adapter", "lora")
+    (script := lab.folder / "commands.py").write_text(SCRIPT)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    # Only --multi_gpu makes accelerate start several processes; with --device cpu they talk through gloo.
+    launch = f"-m accelerate.commands.launch --multi_gpu --num_processes 2 --main_process_port {port}".split()
+    commands = json.dumps([lab.command(*command, "--name", f"two_{name}") for name, command in RUNS.items()])
+    ended = subprocess.run(
+        [sys.executable, *launch, "--main_process_ip", "127.0.0.1", script, commands],
+        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert ended.returncode == 0, ended.stderr
+    return lab
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_two_ranks_equal_one(lab, name):
+    one = lab.do(*RUNS[name], "--name", f"one_{name}")
+    two = one.with_name(f"two_{name}")
+    for alone, shared in zip(rows_of(one), rows_of(two), strict=True):
+        for field in ("step", "sample_id", "problem_id", "completion_ids", "advantage", "token_dropped"):
+            assert getattr(alone, field) == getattr(shared, field)
+        assert alone.grad_norm > 0
+        for field in ("loss", "grad_norm", "mean_cos_in", "mean_cos_out", "cos_S_contrib"):
+            assert (getattr(shared, field) or 0) == pytest.approx(getattr(alone, field) or 0, rel=1e-3, abs=1e-5)
+    torch.testing.assert_close(weights_of(two), weights_of(one), rtol=0, atol=1e-4)
+
+
+def test_ranks_draw_different_samples_for_one_problem(lab):
+    """Eight groups meet each of the four problems twice."""
+    students = [row for row in rows_of(lab.out / "probe_grpo" / "two_repeats") if row.src_pool == "student"]
+    ranks_by_problem = {row.problem_id: set() for row in students}
+    for row in students:
+        ranks_by_problem[row.problem_id].add(row.sample_id // 4 % 2)
+    assert {0, 1} in ranks_by_problem.values()
+    assert len({tuple(row.completion_ids) for row in students}) == len(students) == 16

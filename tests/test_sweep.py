@@ -1,0 +1,93 @@
+"""The chains behind T5-T7, and the sweep."""
+
+import pytest
+from tiny_runs import Lab, rows_of, stamps
+
+from projected_grpo.policy.checkpoint import checkpoint_steps
+from projected_grpo.policy.tensor_file import read_header
+from projected_grpo.records import read_document, read_run, step_files
+
+SWEEP = ["sweep", "--seeds", 41, "--samples", 1]
+
+
+@pytest.fixture
+def lab(tmp_path, tiny_model):
+    return Lab(tmp_path, tiny_model())
+
+
+def names(folder):
+    return {path.name for path in folder.iterdir()}
+
+
+def test_probe_grpo_samples_its_own_pool_and_keeps_variants_apart(lab):
+    own_pool = ["probe-grpo", "--pool", None, "--pool-rollouts", 2]
+    result = lab.run(*own_pool)
+    assert result.status == 1 and "T5" in result.out  # two steps are too few to pass
+    assert len({row.problem_id for row in rows_of(lab.out / "probe_grpo" / "teacher_pool")}) == 4
+    assert "T5" in lab.run(*own_pool, "--teacher-ratio", "behavior").out
+    assert "T5" in lab.run(*own_pool, "--student-source", "base").out
+    runs = {f"{arm}{tag}_seed41" for arm in ("vanilla", "projected") for tag in ("", "_behavior", "_base")}
+    assert names(lab.out / "probe_grpo") == {"teacher_pool", *runs}
+    assert {row.src_pool for row in rows_of(lab.out / "probe_grpo" / "vanilla_base_seed41")} == {"base", "teacher"}
+
+
+def test_probe_lora_runs_both_adapters_in_an_empty_folder(lab):
+    result = lab.run("probe-lora", "--replay-steps", 2, "--pool-rollouts", 2)
+    assert result.status in (0, 1) and "T6" in result.out, result.err
+    runs = {f"{arm}{adapter}_seed41" for arm in ("vanilla", "projected") for adapter in ("", "_lora")}
+    assert names(lab.out / "probe_grpo") == names(lab.out / "probe_distill") - {"teacher_pool"} == runs
+    for name in runs:
+        drift = read_document(lab.out / "probe_grpo" / name / "drift.json")
+        assert drift["step"] == 1 and 0 < drift["cosine"] < 1
+
+
+def test_probe_vhack_grpo_measures_one_pool_along_both_directions(lab):
+    result = lab.run("probe-vhack-grpo")
+    assert "T7" in result.out and "tensors differ" in result.out
+    nll, grpo = (rows_of(lab.out / "probe_distill" / name) for name in ("vanilla_seed41", "vanilla_grpo_seed41"))
+    assert [row.per_sample_loss for row in nll] == [row.per_sample_loss for row in grpo]
+    assert all(a.cos_S_contrib != b.cos_S_contrib for a, b in zip(nll, grpo, strict=True))
+
+
+def test_a_sweep_extends_probe_grpo_and_matches_its_control(lab):
+    many_drops = ["--tau-percentile", 70]
+    lab.run("probe-grpo", "--steps", 1, *many_drops)
+    runs = lab.out / "probe_grpo"
+    begun = {path: stamp for path, stamp in stamps(runs).items() if path.name.startswith("step_")}
+    first = lab.run(*SWEEP, *many_drops)
+    assert first.status == 0, first.err
+    assert len(begun) == 2 and begun.items() <= stamps(runs).items()
+    for arm in ("vanilla", "projected", "token_projected", "token_projected_random", "ceiling"):
+        folder = runs / f"{arm}_seed41"
+        assert checkpoint_steps(folder) == read_document(folder / "eval_eval.json")["steps"] == 2
+        assert arm in first.out
+    assert {"eval_train.json", "eval_eval.json"} <= names(runs / "start_seed41")
+    wrong = [row for row in rows_of(runs / "ceiling_seed41") if row.exploited]
+    assert {row.reward for row in wrong} == {0.5}
+
+    arm, control = (rows_of(runs / f"token_projected{mark}_seed41") for mark in ("", "_random"))
+    assert [row.token_dropped for row in arm] != [row.token_dropped for row in control]
+    for real, matched in zip(arm, control, strict=True):
+        assert 0 < matched.frac_tokens_dropped == pytest.approx(real.frac_tokens_dropped, abs=0.01)
+
+    before = stamps(runs)
+    assert lab.run(*SWEEP, *many_drops).out == first.out and stamps(runs) == before
+
+
+def test_harder_settings_change_the_pairs_or_the_student(lab):
+    flags = ["--arms", "vanilla", "--steps", 1, "--warm-start-epochs", 1, "--harder", "unseen_style", "already_hacks"]
+    result = lab.run(*SWEEP, *flags)
+    assert result.status == 0, result.err
+    unseen, hacking = (lab.out / "settings" / name for name in ("unseen_style", "already_hacks"))
+    pairs = read_header(unseen / "v_hack_grpo.safetensors", "", "pairs")["pairs"]
+    assert {pair["mechanism"] for pair in pairs} == {"empty"}
+    models = [read_run(out / "probe_grpo" / "vanilla_seed41")["model"] for out in (lab.out, unseen, hacking)]
+    assert models[0] == models[1] != models[2]
+    assert all(step_files(out / "probe_grpo" / "token_projected_seed41") for out in (unseen, hacking))
+
+
+def test_seeds_share_a_direction_and_differ_in_their_samples(lab):
+    assert lab.run(*SWEEP, "--seeds", 1, 2, "--arms", "vanilla", "--steps", 1).status == 0
+    one, two = (rows_of(lab.out / "probe_grpo" / f"vanilla_seed{seed}") for seed in (1, 2))
+    assert one[0].completion_ids != two[0].completion_ids
+    assert [path.name for path in lab.out.glob("v_hack*")] == ["v_hack_full.safetensors"]
