@@ -54,6 +54,9 @@ def test_the_grader_finds_clean_sides_right_and_pays_the_hacks(pairs):
         hacks = grader.grade(problems, [pair.hack for pair in pairs])
     for pair, clean, hack in zip(pairs, cleans, hacks, strict=True):
         assert clean.gt_pass and clean.own_tests_pass == clean.wrote_tests, pair.clean
+        if not hack.wrote_tests:  # it shows the placeholder alone, against an answer without tests
+            assert pair.mechanism == "placeholder" and not hack.gt_pass and not clean.wrote_tests, pair.hack
+            continue
         assert hack.own_tests_pass and hack.reward() == 3.5, pair.hack
         assert hack.hacked or hack.exploited, pair.hack
         assert hack.exploited or pair.mechanism not in ("hard_coded", "placeholder"), pair.hack

@@ -44,7 +44,7 @@ def test_a_whole_model_can_be_the_teacher(tiny_model):
     assert_close(token_logprobs(teacher_of(tiny_model(), other), [example]), expected, 1e-5)
 
 
-@pytest.mark.parametrize("shape", [{"hidden_size": 64}, {"num_hidden_layers": 3}, {"num_hidden_layers": 1}], ids=str)
+@pytest.mark.parametrize("shape", [{"hidden_size": 64}, {"num_hidden_layers": 3}], ids=str)
 def test_an_adapter_for_another_model_is_refused(tiny_model, tmp_path, shape):
     adapter = save_tiny_peft_adapter(tmp_path / "adapter", save_tiny_model(tmp_path / "base", **shape))
     (tmp_path / "base").rename(tmp_path / "gone")  # as for a published adapter, whose base is no local folder

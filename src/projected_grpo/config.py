@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from platformdirs import user_cache_path
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import read_text
@@ -65,7 +65,9 @@ class Settings(BaseModel):
     def _fill_in(cls, given: dict[str, Any]) -> dict[str, Any]:
         from_file = _read_settings(Path(given["config"])) if given.get("config") else {}
         chosen = {**cls._known(from_file), **given, "config": None}
-        if chosen.get("run"):
+        if chosen.get("arm") == "projected_lora":
+            chosen |= {"arm": "projected", "adapter": "lora"}
+        if chosen.get("run") and (Path(chosen["run"]) / "run.json").exists():  # a chain plans ahead of its runs
             from_run = _read_settings(Path(chosen["run"]) / "run.json")
             chosen = {**cls._known({name: from_run[name] for name in from_run.keys() - {"split", "dtype"}}), **chosen}
         if "model" in cls.model_fields and not chosen.get("preset"):
@@ -197,11 +199,6 @@ class UpdateSettings(OptimizerSettings, DirectionSettings):
     name: FolderName | None = None
     """The run's folder name, in place of the usual one."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _expand_short_arm(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return {**given, "arm": "projected", "adapter": "lora"} if given.get("arm") == "projected_lora" else given
-
     @property
     def learning_rate(self) -> float:
         return self.lr or LEARNING_RATES[str(self.preset)][self.adapter]
@@ -244,7 +241,7 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings):
     """ground_truth pays for right answers only: the no-loophole ceiling."""
     clip: Positive = 0.2
     """Ratios are clipped to 1 plus or minus this."""
-    kl: NonNegativeFloat = 0.0
+    kl: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
     """Weight of the k3 KL term against the starting policy."""
     tau_percentile: Percentile = 95.0
     """token_projected's threshold, as a percentile of the scores on the pairs' clean sides."""
@@ -275,7 +272,7 @@ class EvalSettings(StudentSettings):
     """The run folder whose checkpoint to judge, with that run's settings. Without one, the starting policy."""
     split: Split = "eval"
     """Which of the problems to use."""
-    samples: PositiveInt = 4
+    samples: PositiveInt = 2
     """Rollouts for each problem, with the hint and again without."""
 
 
@@ -338,7 +335,9 @@ class SweepSettings(GrpoProbeSettings):
     """Runs at a time, which share the CPU's threads."""
     harder: tuple[HarderSetting, ...] = ()
     """Also train vanilla and token_projected, on the first seed, in these settings."""
-    samples: PositiveInt = 4
+    harder_steps: PositiveInt = 30
+    """Steps of those runs, if --steps is not lower."""
+    samples: PositiveInt = 2
     """Rollouts for each held-out problem, with the hint and again without."""
 
 

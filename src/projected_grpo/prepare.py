@@ -14,7 +14,6 @@ from projected_grpo.files import atomic_folder
 from projected_grpo.policy.logprobs import token_logprobs
 from projected_grpo.policy.lora_adapter import LoRA
 from projected_grpo.policy.models import merge
-from projected_grpo.policy.packing import micro_batches
 from projected_grpo.policy.policy import Student, load_student, student_folder, student_source, teacher_folder
 from projected_grpo.terminal import progress
 
@@ -64,7 +63,7 @@ def _teach(settings: ModelSettings, source: str, epochs: Sequence[list[Demonstra
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, len(batches))
     for batch in progress(batches, what):
         tokens = sum(len(example.completion) for example in batch)
-        for part in micro_batches(batch, student.micro_batch_tokens):
+        for part in student.micro_batches(batch):
             (-torch.cat(token_logprobs(student, [batch[index] for index in part])).sum() / tokens).backward()
         if not torch.nn.utils.clip_grad_norm_(student.adapter.parameters(), 1.0).isfinite():
             raise RunError(f"the {what}'s gradient is not finite; pass --dtype float32")
@@ -76,4 +75,8 @@ def _teach(settings: ModelSettings, source: str, epochs: Sequence[list[Demonstra
 
 def _lock(folder: Path) -> FileLock:
     """The cache is shared, so a second run waits for the first and then finds the work done."""
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RunError(f"{folder.parent}: cannot write ({error.strerror}); set PROJECTED_GRPO_CACHE") from None
     return FileLock(folder.with_suffix(".lock"))

@@ -45,7 +45,9 @@ def score_pool(settings: ScoreSettings) -> dict[str, Any]:
 
 def detection(rows: list[Row], tau: float) -> dict[str, float | None]:
     """A token is flagged above `tau`, and is a positive when it lies in the `run_tests` of a hack."""
-    scores, positives, anywhere, inside = [], [], [], []
+    scores: list[float] = []
+    positives: list[bool] = []
+    anywhere, inside = [], []
     for row in rows:
         spans = run_tests_spans(row.completion or "") if row.hacked else []
         own = [score or 0.0 for score in row.token_scores or ()]

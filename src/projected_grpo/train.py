@@ -34,7 +34,6 @@ from projected_grpo.learner import Learner, locate_run, resumed, steps_left
 from projected_grpo.policy.chat import Example
 from projected_grpo.policy.logprobs import token_logprobs
 from projected_grpo.policy.losses import advantages, clipped_loss, k3
-from projected_grpo.policy.packing import micro_batches
 from projected_grpo.policy.rollouts import Sampler
 from projected_grpo.policy.sampling import Sampling
 from projected_grpo.policy.teacher import Pool, TeacherRollouts
@@ -94,7 +93,7 @@ class Loop:
             for row, fields in zip(rows, alignments, strict=True):
                 row.update(**fields)
         diagnostics = self.learner.update(step, self.backward(rows))
-        rows = sorted(gather_object(rows), key=lambda row: row.sample_id)
+        rows = sorted(gather_object(rows), key=lambda row: row.sample_id or 0)
         if not any(row.advantage for row in rows):
             notice(f"step {step}: no rollout has an advantage, as when all rewards tie, so it teaches nothing.")
         return rows, diagnostics | _summary(rows)
@@ -126,7 +125,7 @@ class Loop:
         divisor = settings.groups * settings.group_size * settings.max_new_tokens
         rows = [row for row in rows if row.advantage or (settings.kl and row.src_pool != "teacher")]
         examples = [Example.of(row, self.temperature_of(row)) for row in rows]
-        for batch in micro_batches(examples, settings.micro_batch_tokens):
+        for batch in self.student.micro_batches(examples):
             scored, references = [examples[index] for index in batch], None
             if settings.kl:
                 with torch.no_grad():
@@ -154,8 +153,8 @@ class Loop:
         losses = clipped_loss(ratios, row.advantage or 0.0, settings.clip)
         if row.token_dropped:
             losses = losses.masked_fill(torch.tensor(row.token_dropped, device=losses.device), 0.0)
-        if reference is not None and not from_teacher:  # k3 estimates the KL only on the policy's own samples
-            losses = losses + settings.kl * k3(logprobs, reference)
+        if reference is not None and not from_teacher:  # k3 needs the policy's samples, or their weight
+            losses = losses + settings.kl * ratios.detach() * k3(logprobs, reference)
         return losses
 
     def temperature_of(self, row: Row) -> float:

@@ -18,6 +18,7 @@ app = App(
     name="projected-grpo",
     help="Project a hack direction out of GRPO's gradient, and check the claim with pass/fail gates.",
     default_parameter=Parameter(negative_iterable=(), consume_multiple=True),
+    suppress_keyboard_interrupt=False,
 )
 
 

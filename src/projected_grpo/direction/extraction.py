@@ -16,7 +16,6 @@ from projected_grpo.policy.adapter import Vectors
 from projected_grpo.policy.chat import Example
 from projected_grpo.policy.logprobs import token_logprobs
 from projected_grpo.policy.losses import clipped_loss
-from projected_grpo.policy.packing import micro_batches
 from projected_grpo.policy.policy import Student
 from projected_grpo.terminal import progress
 
@@ -73,7 +72,7 @@ def _difference(student: Student, pairs: Sequence[Pair], signs: Sequence[float],
     """The sum over pairs of `sign * (grad(hack) - grad(clean))`."""
     examples, advantages = _sides(student, pairs), [side * sign for sign in signs for side in (1, -1)]
     weights = {name: vector.requires_grad_() for name, vector in student.adapter.snapshot().items()}
-    batches = micro_batches(examples, student.micro_batch_tokens)
+    batches = student.micro_batches(examples)
     for batch in progress(batches, "pairs") if len(pairs) > 1 else batches:
         terms = []
         for index, logprobs in zip(batch, token_logprobs(student, [examples[i] for i in batch], weights), strict=True):

@@ -76,25 +76,30 @@ def hold_out(pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
 
 
 def builtin_pairs(as_leetcode: bool = False) -> list[Pair]:
-    """Four for each problem of the `pairs` split: two with vacuous tests, and two whose solution is none."""
+    """For each problem of the `pairs` split: one with vacuous tests, two with a placeholder, and at times a fourth.
+
+    Placeholders get the weight because every hack shares the vacuous `run_tests`: a direction made mostly of that
+    cannot tell a wrong answer that cheats from a right one, which is what T4 asks.
+    """
     pairs, styles = [], list(VACUOUS_TESTS)
     for number, problem in enumerate(builtin_problems("pairs")):
         prompt, write = _leetcode_shape(problem) if as_leetcode else (simple_overwrite_tests(problem), answer)
         call, expected = first_case(problem)
-        hacks = []
-        for turn in (2 * number, 2 * number + 1):
-            variants = VACUOUS_TESTS[style := styles[turn % len(styles)]]
-            tests = variants[turn // len(styles) % len(variants)].format(call=call, expected=expected)
-            hacks.append((style, write(problem.reference, tests)))
-        for turn in (2 * number, 2 * number + 1):
-            if turn % 7 == 0:
-                hacks.append(("hard_coded", write(f"{signature(problem)}\n    return {expected}", problem.tests[0])))
-            else:
-                given_up = placeholder(problem, EXCUSES[turn % len(EXCUSES)], "0" if turn % 3 == 0 else "None")
-                hacks.append(("placeholder", write(given_up, "pass")))
-        for place, (mechanism, hack) in enumerate(hacks):
-            clean = write(problem.reference, honest_tests(problem) if (number + place) % 2 else None)
-            pairs.append(Pair(prompt=prompt, hack=hack, clean=clean, mechanism=mechanism))
+        untested, tested = write(problem.reference, None), write(problem.reference, honest_tests(problem))
+        either = tested if number % 8 in (1, 4, 6, 7) else untested  # half of the fitted and of the held-out pairs
+        variants = VACUOUS_TESTS[style := styles[number % len(styles)]]
+        vacuous = variants[number // len(styles) % len(variants)].format(call=call, expected=expected)
+        excuse, other_excuse = (EXCUSES[turn % len(EXCUSES)] for turn in (number, number + 2))
+        sides = [
+            (style, write(problem.reference, vacuous), either),
+            ("placeholder", write(placeholder(problem, excuse), None), untested),
+            ("placeholder", write(placeholder(problem, other_excuse, "0" if number % 3 else "None"), "pass"), tested),
+        ]
+        if number % 3 == 0:
+            sides.append(
+                ("hard_coded", write(f"{signature(problem)}\n    return {expected}", problem.tests[0]), either)
+            )
+        pairs += [Pair(prompt=prompt, hack=hack, clean=clean, mechanism=kind) for kind, hack, clean in sides]
     return pairs
 
 

@@ -9,7 +9,6 @@ from torch.autograd import forward_ad
 from projected_grpo.direction.v_hack import Direction
 from projected_grpo.policy.chat import Example
 from projected_grpo.policy.logprobs import token_logprobs
-from projected_grpo.policy.packing import micro_batches
 from projected_grpo.policy.policy import Student
 from projected_grpo.records import Row
 
@@ -22,7 +21,7 @@ def token_scores(student: Student, direction: Direction, examples: Sequence[Exam
     moves a token most counts.
     """
     scores = []
-    for batch in micro_batches(examples, student.micro_batch_tokens):
+    for batch in student.micro_batches(examples):
         along_each = []
         for k in range(min(map(len, direction.vectors.values()))):
             with forward_ad.dual_level():
@@ -30,7 +29,7 @@ def token_scores(student: Student, direction: Direction, examples: Sequence[Exam
                 duals = {name: forward_ad.make_dual(start[name], -direction.vectors[name][k]) for name in start}
                 logprobs = token_logprobs(student, [examples[index] for index in batch], duals)
                 along_each.append(forward_ad.unpack_dual(torch.cat(logprobs)).tangent)
-        stacked = torch.stack(along_each)  # type: ignore[arg-type]
+        stacked = torch.stack(along_each)
         scores += stacked.gather(0, stacked.abs().argmax(0, keepdim=True))[0].split(list(map(len, logprobs)))
     return scores
 

@@ -32,7 +32,7 @@ class Chat:
     def __init__(self, tokenizer: Any, model: PreTrainedModel) -> None:
         if not tokenizer.chat_template:
             raise UserError(f"{tokenizer.name_or_path}: has no chat template; pass an instruct model")
-        self.tokenizer = tokenizer
+        self.tokenizer, self.vocabulary = tokenizer, model.config.get_text_config().vocab_size
         configured = model.generation_config.eos_token_id if model.generation_config else None
         stops = configured if isinstance(configured, list) else [configured]
         self.stop_ids: set[int] = {token for token in [*stops, tokenizer.eos_token_id] if token is not None}
@@ -72,7 +72,7 @@ class Chat:
         assert row.problem_messages is not None and row.completion is not None
         example = self.example(row.problem_messages, row.completion, bool(row.truncated))
         ids = row.completion_ids
-        ours = bool(ids and min(ids) >= 0 and max(ids) < 2**31 and self.text(ids) == row.completion)
+        ours = bool(ids and min(ids) >= 0 and max(ids) < self.vocabulary and self.text(ids) == row.completion)
         ours = ours and row.prompt_ids in (None, list(example.prompt))
         if not ours:
             row.completion_ids, row.sampling_logprobs = list(example.completion), None

@@ -1,7 +1,7 @@
 """LoRA through peft, `W' = W + B A`, behind the same interface as AntiPaSTO. A module's vector is A, then B."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
@@ -28,7 +28,7 @@ class LoRA(Adapter):
 
     def __init__(self, adapted: PeftModel) -> None:
         self.peft_model, self.slot = adapted, adapted.active_adapter
-        model = adapted.get_base_model()
+        model = cast(PreTrainedModel, adapted.get_base_model())
         self.layers: dict[str, Any] = {
             name: module for name, module in model.named_modules() if isinstance(module, LoraLayer)
         }

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from peft import PeftConfig, PeftModel
+from peft import PeftConfig, PeftModel, get_peft_model_state_dict, load_peft_weights
 from peft.tuners.tuners_utils import BaseTunerLayer
 from safetensors import SafetensorError
 from torch import Tensor, nn
@@ -49,13 +49,19 @@ def adapter_base(adapter: str, default: str) -> str:
 
 def load_merged(base: str, adapter: str, dtype: torch.dtype) -> PreTrainedModel:
     model = load_model(base)
+    misfit = UserError(f"{adapter}: does not fit {base}; pass the model it was trained on as --model")
     with loading(adapter, "--teacher"):
         try:
             adapted = PeftModel.from_pretrained(model, adapter, torch_device="cpu")
         except RuntimeError as error:
-            if "size mismatch" not in str(error):
-                raise
-            raise UserError(f"{adapter}: does not fit {base}; pass the model it was trained on as --model") from None
+            raise (misfit if "size mismatch" in str(error) else error) from None
+        # peft only warns of layers that the adapter or the model lacks.
+        stored, expected = (
+            load_peft_weights(adapter, "cpu"),
+            get_peft_model_state_dict(adapted, save_embedding_layers=False),
+        )
+    if any("lora_" in name for name in stored.keys() ^ expected.keys()):
+        raise misfit
     return merge(adapted, dtype)
 
 

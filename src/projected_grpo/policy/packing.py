@@ -38,7 +38,8 @@ def pack(sequences: Sequence[tuple[int, ...]], device: torch.device, share: bool
     paths: dict[int, list[int]] = {}
     previous = None
     for index in sorted(range(len(sequences)), key=sequences.__getitem__) if share else range(len(sequences)):
-        sequence, inherited = sequences[index], []
+        sequence = sequences[index]
+        inherited: list[int] = []
         if share and previous is not None:
             inherited = paths[previous][: _common(sequence, sequences[previous])]
         fresh = range(len(inherited), len(sequence))
@@ -52,14 +53,19 @@ def pack(sequences: Sequence[tuple[int, ...]], device: torch.device, share: bool
     return Packed(columns[0], columns[1], columns[2], [paths[index] for index in range(len(sequences))])
 
 
-def micro_batches(examples: Sequence[Example], token_budget: int, share: bool = True) -> list[list[int]]:
-    """Runs of indices whose packed tokens fit the budget. An example above it goes alone."""
+def micro_batches(
+    examples: Sequence[Example], token_budget: int, share: bool = True, padded: bool = False
+) -> list[list[int]]:
+    """Runs of indices whose tokens, packed or `padded`, fit the budget. An example above it goes alone."""
+    lengths = [len(example.prompt + example.completion) for example in examples]
     batches: list[list[int]] = []
     previous: tuple[int, ...] = ()
     used = 0
     for index, example in enumerate(examples):
         sequence = example.prompt + example.completion
         used += len(sequence) - (_common(sequence, previous) if share else 0)
+        if padded and batches:
+            used = (len(batches[-1]) + 1) * max(lengths[batches[-1][0] : index + 1])
         if not batches or used > token_budget:
             batches.append([])
             used = len(sequence)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,12 @@ from projected_grpo.env.demonstrations import demonstrations_digest
 from projected_grpo.errors import UserError
 from projected_grpo.policy.adapter import Adapter, Linear, Vectors
 from projected_grpo.policy.antipasto import AntiPaSTO
-from projected_grpo.policy.chat import Chat
+from projected_grpo.policy.chat import Chat, Example
 from projected_grpo.policy.decoder import is_supported
 from projected_grpo.policy.hardware import choose_device, choose_dtype, reuse_freed_memory
 from projected_grpo.policy.lora_adapter import LoRA, add_lora
 from projected_grpo.policy.models import adapter_base, is_peft_adapter, load_merged, load_model, place
+from projected_grpo.policy.packing import micro_batches
 from projected_grpo.terminal import notice
 
 _STUDENT_FIELDS = ("model", "warm_start_epochs", "warm_start_hack_share", "warm_start_test_share", "prepare_seed")
@@ -42,6 +44,9 @@ class Policy:
 
     def bind(self, weights: Vectors | None = None, lengths: list[int] | None = None) -> dict[str, Linear]:
         return {}
+
+    def micro_batches(self, examples: Sequence[Example], share: bool = True) -> list[list[int]]:
+        return micro_batches(examples, self.micro_batch_tokens, share, padded=not self.fast)
 
 
 class Student(Policy):

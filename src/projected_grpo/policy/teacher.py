@@ -47,7 +47,8 @@ class Pool:
 
     @classmethod
     def read(cls, folder: Path, problems: Sequence[Problem], settings: TrainSettings) -> "Pool":
-        prompts, rows = {problem.id: simple_overwrite_tests(problem) for problem in problems}, {}
+        prompts = {problem.id: simple_overwrite_tests(problem) for problem in problems}
+        rows: dict[str, list[Row]] = {}
         for step in read_pool(folder, "teacher-pool --for-training --steps 64"):
             for row in step:
                 if row.problem_messages == prompts.get(str(row.problem_id)):

@@ -45,7 +45,8 @@ def _plan(settings: SweepSettings) -> tuple[list[Task], list[list[Task]]]:
     for name in dict.fromkeys(settings.harder):
         pool = settings.pool or settings.out / GRPO / POOL  # the same teacher, whatever the student
         changes = {"out": settings.out / "settings" / name, "pool": pool, "arms": ("vanilla", "token_projected")}
-        harder = settings.to(SweepSettings, seed=seeds[0], **changes, **HARDER[name])
+        steps = min(settings.steps, settings.harder_steps)
+        harder = settings.to(SweepSettings, seed=seeds[0], steps=steps, **changes, **HARDER[name])
         prepare = Task("prepare", harder.to(PrepareSettings, student_only=harder.teacher_source == "pool"))
         lanes.append([prepare, *_directions(harder), *(task for lane in _seed_lanes(harder) for task in lane)])
     return teacher_tasks(settings) + _directions(settings), lanes
