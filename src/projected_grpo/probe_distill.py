@@ -21,7 +21,7 @@ from projected_grpo.learner import Learner, locate_run, resumed, steps_left
 from projected_grpo.policy.adapter import Vectors
 from projected_grpo.policy.chat import Example
 from projected_grpo.policy.teacher import adopt, live_teacher, read_pool
-from projected_grpo.records import LABELS, Row, step_path, write_rows
+from projected_grpo.records import LABELS, Row, read_steps, step_path, write_rows
 from projected_grpo.run_folder import RunFolder
 from projected_grpo.terminal import progress
 
@@ -38,7 +38,7 @@ def teacher_pool(settings: PoolSettings) -> Path:
     run = RunFolder(folder, "teacher-pool", settings, {"problems": digest_of(problems)})
     with run.claimed():
         missing = [step for step in range(settings.steps) if not step_path(folder, step).exists()]
-        if not missing or not PartialState().is_main_process:
+        if not missing:
             return folder
         with Grader(allow_unconfined=settings.allow_unconfined) as grader:
             teacher = live_teacher(settings, grader)
@@ -59,8 +59,12 @@ def replay(settings: ReplaySettings) -> Path:
     if len(pool) < settings.steps:
         remedy = f"lower --steps, or run `projected-grpo teacher-pool --steps {settings.steps}`"
         raise UserError(f"{source}: has only {len(pool)} step files; {remedy}")
-    run = locate_run(settings, "replay", DISTILL, {"pool": digest_of(pool[0])})  # it may grow
+    run = locate_run(settings, "replay", DISTILL, {"pool": digest_of(pool[0])})
     with run.claimed():
+        # A pool may grow, so no digest can stand for all of it. What was already replayed must be unchanged.
+        for replayed, rows in zip(read_steps(run.path), pool, strict=False):
+            if [row.completion for row in replayed] != [row.completion for row in rows]:
+                raise UserError(f"{run.path}: was made from other contents of its pool; {run.remedy}")
         if steps := steps_left(run.path, settings.steps):
             with resumed(run, settings) as learner:
                 adopt(learner.student.chat, [row for step in steps for row in pool[step]], source)

@@ -44,22 +44,29 @@ class RunFolder:
     settings: ModelSettings
     inputs: dict[str, str]  # digests of what the run reads
 
+    @property
+    def remedy(self) -> str:
+        return f"pass another {'--tag or ' * isinstance(self.settings, UpdateSettings)}--out, or delete it"
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         choose_device(self.settings)  # joins the other ranks
         with exclusive(self.path) if PartialState().is_main_process else nullcontext():
             if step_files(self.path):
                 stored = read_run(self.path)
-                remedy = f"pass another {'--tag or ' * isinstance(self.settings, UpdateSettings)}--out, or delete it"
                 if stored.get("stage") != self.stage:
-                    raise UserError(f"{self.path}: holds step files that `{self.stage}` did not write; {remedy}")
-                refuse_changes(self.path, stored, self.settings, self.inputs, remedy)
+                    raise UserError(f"{self.path}: holds step files that `{self.stage}` did not write; {self.remedy}")
+                refuse_changes(self.path, stored, self.settings, self.inputs, self.remedy)
             yield
 
     def describe(self, policy: Policy) -> None:
         """Writes `run.json`."""
         adapter = policy.adapter if isinstance(policy, Student) else None
         weights = adapter.fingerprint if adapter else fingerprint(policy.model.parameters())
+        if step_files(self.path) and read_run(self.path)["model"]["fingerprint"] != weights:
+            raise UserError(
+                f"{self.path}: was made by other weights than {policy.model.name_or_path} now has; {self.remedy}"
+            )
         if PartialState().is_main_process:
             write_run(
                 self.path,

@@ -1,5 +1,6 @@
 """Results go to stdout; notices and progress go to stderr. Neither interprets markup."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -26,5 +27,6 @@ def notice(message: str) -> None:
 
 def progress(items: Sequence[Item], description: str) -> Iterator[Item]:
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=stderr, redirect_stdout=False, disable=not items) as bar:
+    hidden = not items or os.environ.get("RANK", "0") != "0"  # one bar, however many ranks
+    with Progress(*columns, console=stderr, redirect_stdout=False, disable=hidden) as bar:
         yield from bar.track(items, description=description)

@@ -1,6 +1,7 @@
 """The command line. A command imports its stage only when it runs, so `--help`, `uat` and `report` need no torch."""
 
 import os
+import re
 import sys
 from typing import NoReturn
 
@@ -17,6 +18,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     """Exit status: 0 success, 1 a gate failed, 2 bad input or usage, 3 a run that could not finish."""
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1 and arguments[:1] not in (["train"], ["replay"]):
+            raise UserError("only `train` and `replay` run on several ranks; run this without `accelerate launch`")
         status = app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
     except UserError as error:
         _fail(2, str(error))
@@ -26,9 +29,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     except RunError as error:
         _fail(3, str(error))
     except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and not any(
-            s in str(error) for s in ("out of memory", "allocate memory")
-        ):
+        if isinstance(error, RuntimeError) and not re.search("out of memory|allocate memory", str(error)):
             raise
         _fail(3, "out of memory; lower --micro-batch-tokens or --sample-rows, or pass --activation-checkpointing")
     except KeyboardInterrupt:

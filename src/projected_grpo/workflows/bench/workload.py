@@ -49,7 +49,7 @@ class Shape:
 
 SHAPES = {
     "reference": Shape(groups=1, group_size=8, prompt_tokens=600, shortest=48, longest=128),
-    "small": Shape(groups=8, group_size=4, prompt_tokens=0, shortest=24, longest=96, skew=3.5),
+    "small": Shape(groups=6, group_size=4, prompt_tokens=0, shortest=24, longest=96, skew=3.5),
     "long": Shape(groups=10, group_size=8, prompt_tokens=600, shortest=48, longest=128),
 }
 
