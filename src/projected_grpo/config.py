@@ -39,9 +39,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "sample_rows": 16,
     },
 }
-LEARNING_RATES = {"small": {"antipasto": 1e-2, "lora": 3e-4}, "qwen3-4b": {"antipasto": 3e-3, "lora": 7e-5}}
+LEARNING_RATES = {"small": {"antipasto": 1e-2, "lora": 2.4e-4}, "qwen3-4b": {"antipasto": 3e-3, "lora": 7e-5}}
 # At the training rate the small student learns the pool in a few steps, and T4 then measures the order of problems.
-REPLAY_LEARNING_RATES = LEARNING_RATES | {"small": {"antipasto": 2e-3, "lora": 6e-5}}
+REPLAY_LEARNING_RATES = LEARNING_RATES | {"small": {"antipasto": 2e-3, "lora": 4.8e-5}}
 
 
 def cache_folder() -> Path:
