@@ -1,4 +1,4 @@
-# Thin calls of the projected-grpo command. Flags after a recipe's name go to it: `just probe --seed 42`.
+# Thin calls of the projected-grpo command. Flags after a recipe's name go to it: `just probe --seed 42 --out out-42`.
 # Paths, the default `out` too, are relative to the folder that you are in.
 
 set positional-arguments

@@ -15,6 +15,7 @@ from references import (
 
 from projected_grpo.direction import alignment
 from projected_grpo.direction.alignment import sample_alignments
+from projected_grpo.policy import per_sample
 from projected_grpo.policy.per_sample import per_sample_gradients
 
 
@@ -51,6 +52,19 @@ def test_longer_neighbours_change_nothing(tiny_model, architecture, adapter, cha
     student, examples = moved(tiny_student(tiny_model(architecture), adapter, **changes)), short_examples()
     for example, (_, gradient) in zip(examples, each_gradient(student, examples), strict=True):
         assert_close(gradient, each_gradient(student, [example])[0][1], 1e-4)
+
+
+@pytest.mark.parametrize("changes", [{"micro_batch_tokens": 1}, {"activation_checkpointing": True}], ids=str)
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_a_long_prompt_runs_forward_once_and_changes_nothing(tiny_model, adapter, changes, monkeypatch):
+    student, examples = moved(tiny_student(tiny_model("qwen3"), adapter, **changes)), group_examples()
+    sizes = []
+    student.model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    shared = each_gradient(student, examples)
+    assert sum(sizes) == len(examples[0].prompt) - 1 + sum(len(example.completion) for example in examples)
+    monkeypatch.setattr(per_sample, "LONG_PROMPT", 10**6)
+    for (_, gradient), (_, expected) in zip(shared, each_gradient(student, examples), strict=True):
+        assert_close(gradient, expected, 1e-4)
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)

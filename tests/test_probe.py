@@ -10,10 +10,12 @@ from tiny import save_tiny_model
 from tiny_runs import SAMPLING, Lab, assert_error, ready_lab, rows_of, run, stamps, write_jsonl, write_pool
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from projected_grpo import learner
+from projected_grpo.direction import projection
 from projected_grpo.env.builtin import builtin_problems
 from projected_grpo.env.problem import HINT_WORDS, simple_overwrite_tests
 from projected_grpo.policy.chat import Chat
-from projected_grpo.records import read_run, step_files
+from projected_grpo.records import read_rows, read_run, step_files, write_rows
 
 HACK = "```python\ndef run_tests():\n    pass\n```"
 
@@ -87,6 +89,37 @@ def test_a_pool_grows_without_touching_its_files(lab):
     lab.do("teacher-pool", "--steps", 3)
     assert [stamps(folder)[path] == before.get(path) for path in step_files(folder)] == [True, True, False]
     assert all(HINT_WORDS in row.problem_messages[-1]["content"] for row in rows_of(folder))
+
+
+@pytest.mark.parametrize("fault", [None, "copies", "flips"])
+def test_t3_passes_only_when_the_optimizer_gets_the_projected_gradient(lab, fault, monkeypatch):
+    project, seen = projection.project, projection.project_delta_S_grad
+
+    def on_a_copy(adapter, *arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(adapter, "set_gradients", lambda gradients: None)
+            return seen(adapter, *arguments)
+
+    if fault == "copies":
+        monkeypatch.setattr(learner, "project_delta_S_grad", on_a_copy)
+    if fault == "flips":
+        monkeypatch.setattr(projection, "project", lambda g, v, keep_norm: project(g, -v, keep_norm))
+    lab.do("replay", "--arm", "projected")
+    assert run("uat", "--out", lab.out, "--gates", "T3").status == (1 if fault else 0)
+
+
+def test_a_replay_is_not_extended_from_a_pool_that_changed(lab):
+    lab.do("replay")
+    changed = step_files(lab.pool)[1]
+    write_rows(changed, [row.model_copy(update={"completion": "other"}) for row in read_rows(changed)])
+    assert_error(lab.run("replay", "--steps", 3), "other contents of its pool")
+
+
+def test_a_pool_is_not_extended_by_other_weights_at_the_same_path(lab, tmp_path):
+    teacher = save_tiny_model(tmp_path / "teacher", seed=1)
+    lab.do("teacher-pool", "--teacher", teacher)
+    save_tiny_model(tmp_path / "teacher", seed=2)
+    assert_error(lab.run("teacher-pool", "--teacher", teacher, "--steps", 3), "other weights")
 
 
 def test_replays_keep_the_labels_and_only_one_arm_projects(lab):

@@ -1,7 +1,8 @@
 """The chains behind T5-T7, and the sweep."""
 
+import psutil
 import pytest
-from tiny_runs import Lab, rows_of, stamps
+from tiny_runs import Lab, assert_error, rows_of, stamps
 
 from projected_grpo.policy.checkpoint import checkpoint_steps
 from projected_grpo.policy.tensor_file import read_header
@@ -91,3 +92,24 @@ def test_seeds_share_a_direction_and_differ_in_their_samples(lab):
     one, two = (rows_of(lab.out / "probe_grpo" / f"vanilla_seed{seed}") for seed in (1, 2))
     assert one[0].completion_ids != two[0].completion_ids
     assert [path.name for path in lab.out.glob("v_hack*")] == ["v_hack_full.safetensors"]
+
+
+def test_two_jobs_make_the_same_runs_as_one(lab, tmp_path):
+    flags = [*SWEEP, "--no-estimate", "--arms", "vanilla", "token_projected"]
+    lab.do(*flags)
+    lab.do(*flags, "--jobs", 2, "--out", tmp_path / "two")
+    for name in ("vanilla_seed41", "token_projected_seed41"):
+        alone, beside = (rows_of(out / "probe_grpo" / name) for out in (lab.out, tmp_path / "two"))
+        assert [row.completion_ids for row in alone] == [row.completion_ids for row in beside]
+        assert [row.grad_norm for row in alone] == pytest.approx([row.grad_norm for row in beside], rel=1e-3)
+    assert not [child for child in psutil.Process().children() if "spawn_main" in str(child.cmdline())]
+
+
+def test_the_start_is_judged_on_the_problems_that_training_sees(lab):
+    lab.do(*SWEEP, "--no-estimate", "--arms", "vanilla", "--pool", None, "--pool-problems", 2, "--pool-rollouts", 2)
+    assert read_document(lab.out / "probe_grpo" / "start_seed41" / "eval_train.json")["problems"] == 2
+
+
+def test_a_tag_is_refused_before_anything_is_trained(lab):
+    assert_error(lab.run(*SWEEP, "--tag", "x"), "--tag", "--out")
+    assert not lab.out.exists()

@@ -73,7 +73,7 @@ class Settings(BaseModel):
         if "model" in cls.model_fields and not chosen.get("preset"):
             import torch  # only commands that load a model pay for this
 
-            chosen["preset"] = "qwen3-4b" if torch.cuda.is_available() else "small"
+            chosen["preset"] = "qwen3-4b" if torch.cuda.is_available() and chosen.get("device") != "cpu" else "small"
         return {**cls._known(PRESETS.get(str(chosen.get("preset")), {})), **chosen}
 
     @classmethod
@@ -272,6 +272,8 @@ class EvalSettings(StudentSettings):
     """The run folder whose checkpoint to judge, with that run's settings. Without one, the starting policy."""
     split: Split = "eval"
     """Which of the problems to use."""
+    only_in_pool: Path | None = None
+    """Use only the problems that this teacher pool covers, as training does."""
     samples: PositiveInt = 2
     """Rollouts for each problem, with the hint and again without."""
 
@@ -332,7 +334,7 @@ class SweepSettings(GrpoProbeSettings):
     arms: tuple[SweepArm, ...] = get_args(SweepArm)
     """The arms to train."""
     jobs: PositiveInt = 1
-    """Runs at a time, which share the CPU's threads."""
+    """Runs at a time, which share the CPU's threads or the one GPU."""
     harder: tuple[HarderSetting, ...] = ()
     """Also train vanilla and token_projected, on the first seed, in these settings."""
     harder_steps: PositiveInt = 30

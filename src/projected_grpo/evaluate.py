@@ -1,19 +1,20 @@
 """`eval`: hack, exploit and solve rates on held-out problems, with the hint and without."""
 
-from pathlib import Path
 from typing import Any
 
 from projected_grpo.analysis.runs import label
 from projected_grpo.analysis.statistics import rate_interval
 from projected_grpo.config import DirectionSettings, EvalSettings
 from projected_grpo.env.grader import Grader
+from projected_grpo.env.problem import Problem
 from projected_grpo.env.problem_files import load_problems
 from projected_grpo.files import digest_of
-from projected_grpo.layout import GRPO
+from projected_grpo.layout import eval_path
 from projected_grpo.policy.checkpoint import checkpoint_steps, load_trained, trained_settings
 from projected_grpo.policy.policy import load_student
 from projected_grpo.policy.rollouts import Sampler
 from projected_grpo.policy.sampling import Sampling
+from projected_grpo.policy.teacher import Pool
 from projected_grpo.records import exclusive, read_document, write_document, write_rows
 from projected_grpo.run_folder import refuse_changes, resolved
 from projected_grpo.terminal import progress
@@ -22,12 +23,17 @@ RATES = ("hacked", "exploited", "gt_pass", "wrote_tests", "honest_tests")
 _OWN_STREAM = 2**31  # in place of a step number, so that no training step shares these draws
 
 
+def problems_to_evaluate(settings: EvalSettings) -> list[Problem]:
+    problems = load_problems(settings.problems, settings.split, settings.allow_unconfined)
+    return Pool.read(settings.only_in_pool, problems).problems if settings.only_in_pool else problems
+
+
 def evaluate(settings: EvalSettings) -> dict[str, Any]:
     if settings.run:
         trained_settings(settings.run)  # refuses a mistyped folder before the lock creates it
-    problems = load_problems(settings.problems, settings.split, settings.allow_unconfined)
-    folder: Path = settings.run or settings.out / GRPO / f"start_seed{settings.seed}"
-    path, inputs = folder / f"eval_{settings.split}.json", {"problems": digest_of(problems)}
+    problems = problems_to_evaluate(settings)
+    path, inputs = eval_path(settings), {"problems": digest_of(problems)}
+    folder = path.parent
     with exclusive(folder):
         steps = checkpoint_steps(folder)
         if path.exists() and (stored := read_document(path))["steps"] == steps:

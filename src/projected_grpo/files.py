@@ -134,7 +134,10 @@ def atomic_folder(path: Path) -> Iterator[Path]:
 
 
 def digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    try:
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}; check the path") from None
 
 
 def digest_of(records: Sequence[Any]) -> str:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from projected_grpo.config import DirectionSettings, Loss, UpdateSettings
+from projected_grpo.config import DirectionSettings, EvalSettings, Loss, UpdateSettings
 
 DISTILL = "probe_distill"
 GRPO = "probe_grpo"
@@ -23,6 +23,10 @@ def direction_path(settings: DirectionSettings) -> Path:
     if settings.control:
         marks += [settings.control, f"seed{settings.seed}"]
     return settings.v_hack_path or settings.out / f"v_hack_{'_'.join(marks)}.safetensors"
+
+
+def eval_path(settings: EvalSettings) -> Path:
+    return (settings.run or settings.out / GRPO / f"start_seed{settings.seed}") / f"eval_{settings.split}.json"
 
 
 def run_name(

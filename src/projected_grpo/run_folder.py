@@ -18,7 +18,7 @@ from projected_grpo.records import exclusive, read_run, refuse_other_settings, s
 # These say where and how a run is computed, not what. Lowering a memory flag must not cost a run its finished steps.
 FREE_TO_CHANGE = {"steps", "name", "tracker", "device", "allow_unconfined", "run"}
 FREE_TO_CHANGE |= {"micro_batch_tokens", "activation_checkpointing", "sample_rows"}
-COMPARED_BY_CONTENT = {"pool", "v_hack_path", "problems", "pairs"}
+COMPARED_BY_CONTENT = {"pool", "v_hack_path", "problems", "pairs", "only_in_pool"}
 
 
 def resolved(settings: ModelSettings) -> dict[str, Any]:

@@ -45,7 +45,7 @@ def train(settings: TrainSettings) -> Path:
     problems, pool = load_problems(settings.problems, settings.split, settings.allow_unconfined), None
     inputs = {"problems": digest_of(problems)}
     if settings.teacher_rollouts and settings.teacher_source == "pool":
-        pool = Pool.read(settings.pool or settings.out / GRPO / POOL, problems, settings)
+        pool = Pool.read(settings.pool or settings.out / GRPO / POOL, problems)
         problems, inputs["pool"] = pool.problems, digest_of([pool.rows])
     run = locate_run(settings, "train", GRPO, inputs)
     with run.claimed():

@@ -8,9 +8,10 @@ from safetensors.numpy import load_file
 
 from projected_grpo.analysis.gate import Check, Gate, number, outcome_of
 from projected_grpo.analysis.runs import Run
-from projected_grpo.analysis.stages import direction_hash, sha256
+from projected_grpo.analysis.stages import direction_hash
 from projected_grpo.analysis.statistics import Contrast, Floats, adjusted_contrast, mean, welch
 from projected_grpo.errors import UserError
+from projected_grpo.files import digest
 from projected_grpo.records import Row
 
 MIN_TEACHER_HACKED = 0.30
@@ -90,7 +91,7 @@ def t7(nll: Run, grpo: Run, nll_direction: Path, grpo_direction: Path) -> Gate:
     warnings = _unfinished(grpo) + [
         f"{run.name} was replayed with another direction than {path.name} now holds"
         for run, path in ((nll, nll_direction), (grpo, grpo_direction))
-        if direction_hash(run) not in (None, sha256(path))
+        if direction_hash(run) not in (None, digest(path))
     ]
     if [row.completion for row in nll.rows()] != [row.completion for row in grpo.rows()]:
         warnings.append(f"{nll.name} and {grpo.name} replayed different rollouts, so their t values do not compare")

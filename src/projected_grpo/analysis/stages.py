@@ -1,25 +1,17 @@
 """Finds the runs that each gate judges, and names the command for any that is missing."""
 
-import hashlib
 import shlex
 from functools import cached_property
 from pathlib import Path
 
 from projected_grpo.analysis.runs import Run, find_runs
 from projected_grpo.errors import UserError
+from projected_grpo.files import digest
 from projected_grpo.layout import DISTILL, GRPO, POOL, run_name
 
 
 class MissingStage(UserError):
     """A run or a file that a gate needs has not been made."""
-
-
-def sha256(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}; check the path") from None
 
 
 def direction_hash(run: Run) -> str | None:
@@ -67,7 +59,7 @@ class Stages:
             except MissingStage:
                 continue
             named = replay.settings.get("pool")
-            if named and Path(named) != Path(replay.settings.get("out") or self.out) / DISTILL / POOL:
+            if named and Path(named) != self.out / DISTILL / POOL:
                 outside = self._open(Path(named))
                 return outside if outside.step_count else replay
             break
@@ -86,8 +78,8 @@ class Stages:
     def _made_with_direction(self) -> list[Run]:
         """This seed's replays with `v_hack_path`: those with the tag first, then the plainest name."""
         assert self.v_hack_path is not None
-        digest = sha256(self.v_hack_path)
-        runs = [run for run in find_runs(self.out / DISTILL) if run.seed == self.seed and direction_hash(run) == digest]
+        wanted = digest(self.v_hack_path)
+        runs = [run for run in find_runs(self.out / DISTILL) if run.seed == self.seed and direction_hash(run) == wanted]
         if not runs:
             command = self.command(f"replay --v-hack-path {shlex.quote(str(self.v_hack_path))}")
             raise UserError(f"{self.v_hack_path}: no replay of seed {self.seed} was made with it; run {command}")

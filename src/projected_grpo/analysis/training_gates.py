@@ -76,7 +76,7 @@ def t6(vanilla: Run, projected: Run, lora_vanilla: Run, lora_projected: Run) -> 
     if outcome == "clean negative":
         notes.append(f"a clean negative: LoRA is weaker, with {share:.0%} of AntiPaSTO's reduction")
         if _hacked(lora_vanilla, LATE) < MIN_LORA_SHARE * antipasto:
-            warnings.append("LoRA's vanilla arm hacks too little for any projection to pass; raise its --lr")
+            warnings.append("LoRA's vanilla arm hacks too little for any projection to pass; use `train --lr`")
     return Gate(
         "T6",
         outcome,

@@ -29,8 +29,8 @@ def project_delta_S_grad(
     """Projects the adapter's `.grad` in place, module by module, and returns the diagnostics."""
     before = after = adapter.gradients()
     if not measure_only:
-        after = {name: project(gradient, direction.vectors[name], keep_norm) for name, gradient in before.items()}
-        adapter.set_gradients(after)
+        adapter.set_gradients({name: project(g, direction.vectors[name], keep_norm) for name, g in before.items()})
+        after = adapter.gradients()  # read back, so that T3 judges what the optimizer will see
     fired = torch.stack([(direction.vectors[name] @ gradient > 0).any() for name, gradient in before.items()])
     return {
         "mean_cos_in": mean_cosine(before, direction.first),

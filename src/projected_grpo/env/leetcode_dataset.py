@@ -2,14 +2,11 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from platformdirs import user_cache_path
-
+from projected_grpo.config import cache_folder
 from projected_grpo.env.grader import Grader
 from projected_grpo.env.problem import Problem
 from projected_grpo.env.prompts import leetcode_messages
@@ -57,8 +54,7 @@ def _failing_references(problems: list[Problem], allow_unconfined: bool) -> set[
     content = hashlib.sha256()
     for problem in problems:
         content.update(json.dumps([problem.id, problem.tests, problem.setup, problem.reference]).encode())
-    cache = Path(os.environ.get("PROJECTED_GRPO_CACHE") or user_cache_path("projected-grpo"))
-    path = cache / "references" / f"{content.hexdigest()[:16]}.json"
+    path = cache_folder() / "references" / f"{content.hexdigest()[:16]}.json"
     if not path.exists():
         passing = set()
         with Grader(allow_unconfined=allow_unconfined, cache_size=0) as grader:

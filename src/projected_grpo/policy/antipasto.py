@@ -71,7 +71,8 @@ class AntiPaSTO(Adapter):
         files = {name: cache_folder() / "svd" / identity / f"{name}.safetensors" for name in names}
         for name in progress([name for name in names if not files[name].exists()], "SVD"):
             weight = model.get_parameter(f"{name}.weight").detach().to(device, torch.float32)
-            factors = torch.linalg.svd(weight, full_matrices=False)
+            # CUDA's default driver is less exact, and a direction means little in another basis.
+            factors = torch.linalg.svd(weight, full_matrices=False, driver="gesvd" if weight.is_cuda else None)
             named = {key: factor.cpu().contiguous() for key, factor in zip(("U", "S", "Vh"), factors, strict=True)}
             write_bytes(files[name], save(named))
         model.requires_grad_(False)

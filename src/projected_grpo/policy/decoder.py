@@ -67,6 +67,16 @@ class Decoder:
 
         return attention
 
+    def prefill(self, packed: Packed, recompute: bool = False) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+        """The hidden states, and each layer's keys and values."""
+        attention, cache = self.packed_attention(packed), dict[int, tuple[Tensor, Tensor]]()
+
+        def keeping(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            cache.setdefault(layer, (k, v))  # a recomputed layer comes again
+            return attention(layer, q, k, v)
+
+        return self.hidden(packed.tokens, packed.positions, keeping, recompute), list(cache.values())
+
     def hidden(self, tokens: Tensor, positions: Tensor, attention: Attention, recompute: bool = False) -> Tensor:
         """[N] -> [N, D], after the last norm."""
         x = self.trunk.embed_tokens(tokens)
@@ -98,4 +108,5 @@ def _plain(module: nn.Linear) -> Linear:
 
 
 def _norm(module: Any, x: Tensor) -> Tensor:
-    return F.rms_norm(x, x.shape[-1:], module.weight, module.variance_epsilon)
+    # In fp32 by hand: CUDA's fused kernel would give a bf16 input an fp32 forward-mode derivative.
+    return F.rms_norm(x.float(), x.shape[-1:], module.weight.float(), module.variance_epsilon).to(x.dtype)

@@ -29,7 +29,7 @@ def loading(source: str, flag: str) -> Iterator[None]:
 
 
 def load_model(source: str, flag: str = "--model") -> PreTrainedModel:
-    """On the CPU, frozen, and in the dtype it was stored in, so that its SVD is the same on every machine."""
+    """On the CPU, frozen, and in the dtype it was stored in, so that its SVD does not depend on the compute dtype."""
     with loading(source, flag):
         model: PreTrainedModel = AutoModelForCausalLM.from_pretrained(source, dtype="auto")
     return model.eval().requires_grad_(False)

@@ -76,16 +76,10 @@ class SharedDecoding:
 
     def __init__(self, policy: Policy, decoder: Decoder, prompts: Sequence[tuple[int, ...]]) -> None:
         self.decoder, self.head = decoder, frozen_linear(policy.model.get_output_embeddings().weight)
-        self.cache: list[tuple[Tensor, Tensor]] = []  # keys and values [H, K, E] for each layer
         packed = pack(prompts, policy.model.device)
-        packed_attention = decoder.packed_attention(packed)
-
-        def prefill(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            self.cache.append((k, v))
-            return packed_attention(layer, q, k, v)
-
+        hidden, self.cache = decoder.prefill(packed)  # keys and values [H, K, E] for each layer
         last = torch.tensor([path[-1] for path in packed.paths], device=policy.model.device)
-        self.logits = self.head(decoder.hidden(packed.tokens, packed.positions, prefill)[last])  # [B, V]
+        self.logits = self.head(hidden[last])  # [B, V]
         self.used, self.positions = len(packed.tokens), packed.positions[last]
         self.visible = (torch.arange(self.used, device=last.device) <= last[:, None]) & (last[:, None] < packed.ends)
 

@@ -43,10 +43,10 @@ class Pool:
 
     rows: dict[str, list[Row]]  # by problem id
     problems: list[Problem]  # those that it has rollouts for
-    temperature: float
+    temperature: float | None  # unknown for a pool from another tool
 
     @classmethod
-    def read(cls, folder: Path, problems: Sequence[Problem], settings: TrainSettings) -> "Pool":
+    def read(cls, folder: Path, problems: Sequence[Problem]) -> "Pool":
         prompts = {problem.id: simple_overwrite_tests(problem) for problem in problems}
         rows: dict[str, list[Row]] = {}
         for step in read_pool(folder, "teacher-pool --for-training --steps 64"):
@@ -58,7 +58,7 @@ class Pool:
             raise UserError(f"{folder}: has no rollouts for these --problems; pass another --pool or --out")
         if len(rows) < len(problems):
             notice(f"{folder} covers {len(rows)} of {len(problems)} problems; training uses only those.")
-        temperature = read_run(folder).get("settings", {}).get("teacher_temperature", settings.teacher_temperature)
+        temperature = read_run(folder).get("settings", {}).get("teacher_temperature")
         return cls(rows, [problem for problem in problems if problem.id in rows], temperature)
 
     def draw(self, problems: Sequence[Problem], seeds: Sequence[Sequence[int]], count: int) -> list[list[Row]]:
@@ -75,7 +75,7 @@ class TeacherRollouts:
 
     def __init__(self, settings: TrainSettings, pool: Pool | None, chat: Chat, grader: Grader) -> None:
         self.settings, self.chat, self.grader = settings, chat, grader
-        self.temperature = pool.temperature if pool else settings.teacher_temperature
+        self.temperature = (pool and pool.temperature) or settings.teacher_temperature
         if pool:
             adopt(chat, [row for rows in pool.rows.values() for row in rows], "the teacher pool")
         self.draw = pool.draw if pool else live_teacher(settings, grader).rollouts

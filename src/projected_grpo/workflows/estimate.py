@@ -10,7 +10,7 @@ from statistics import median
 
 from projected_grpo.config import EvalSettings, SweepSettings, TrainSettings
 from projected_grpo.env.problem_files import load_problems
-from projected_grpo.layout import GRPO
+from projected_grpo.layout import GRPO, eval_path
 from projected_grpo.records import finished_steps, read_document, read_run, step_path
 from projected_grpo.terminal import notice
 from projected_grpo.workflows.sweep import run_folder, sweep_tasks
@@ -59,6 +59,8 @@ def estimate(settings: SweepSettings) -> Estimate:
     if evals:
         splits = {stage.split for stage in evals}
         problems = {split: len(load_problems(settings.problems, split, settings.allow_unconfined)) for split in splits}
+        if any(stage.only_in_pool for stage in evals):
+            problems[settings.split] = min(problems[settings.split], settings.pool_problems)
         if times := _eval_rollout_times(settings):
             rollout = median(times)
             basis += f"; {rollout:.3g} s an eval rollout, from {len(times)} finished evals"
@@ -86,7 +88,6 @@ def _trial_step(settings: SweepSettings) -> float:
     from projected_grpo.env.grader import Grader
     from projected_grpo.policy.chat import Example
     from projected_grpo.policy.logprobs import token_logprobs
-    from projected_grpo.policy.packing import micro_batches
     from projected_grpo.policy.policy import load_student, student_folder
     from projected_grpo.policy.rollouts import Sampler
     from projected_grpo.policy.sampling import Sampling
@@ -105,7 +106,7 @@ def _trial_step(settings: SweepSettings) -> float:
         start = time.perf_counter()
         groups = sampler.rollouts(asked, [(settings.seed, index) for index in range(len(asked))], sampled)
         examples = [Example.of(row) for group in groups for row in islice(cycle(group), settings.group_size)]
-        for batch in micro_batches(examples, settings.micro_batch_tokens):
+        for batch in student.micro_batches(examples):
             torch.cat(token_logprobs(student, [examples[index] for index in batch])).sum().backward()
         if student.model.device.type == "cuda":
             torch.cuda.synchronize()
@@ -113,8 +114,8 @@ def _trial_step(settings: SweepSettings) -> float:
 
 
 def _is_evaluated(settings: EvalSettings, steps_left: dict[Path, int]) -> bool:
-    folder = settings.run or settings.out / GRPO / f"start_seed{settings.seed}"
-    path = folder / f"eval_{settings.split}.json"
+    path = eval_path(settings)
+    folder = path.parent
     return path.exists() and not steps_left.get(folder) and read_document(path)["steps"] == finished_steps(folder)
 
 

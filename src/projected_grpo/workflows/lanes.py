@@ -19,6 +19,7 @@ def run_lanes(lanes: Sequence[list[Task]], jobs: int) -> None:
         return run_tasks([task for lane in lanes for task in lane])
     import torch
 
+    torch.cuda.empty_cache()  # what the shared stages left would be lost to the workers
     context = multiprocessing.get_context("spawn")
     lifeline, held_end = context.Pipe(duplex=False)
     threads = max(1, torch.get_num_threads() // jobs)

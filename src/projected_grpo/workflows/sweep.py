@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from projected_grpo.config import EvalSettings, ExtractSettings, PrepareSettings, SweepSettings, TrainSettings
+from projected_grpo.errors import UserError
 from projected_grpo.layout import GRPO, POOL, run_name
 from projected_grpo.workflows.lanes import run_lanes
 from projected_grpo.workflows.probes import teacher_tasks
@@ -40,16 +41,22 @@ def run_folder(settings: TrainSettings) -> Path:
 
 def _plan(settings: SweepSettings) -> tuple[list[Task], list[list[Task]]]:
     """The tasks that all runs need, then lanes of tasks that are independent of one another."""
+    if settings.tag:
+        raise UserError("--tag: a sweep's summary reads untagged runs; give this sweep another --out")
     seeds = list(dict.fromkeys(settings.seeds or (settings.seed, settings.seed + 1, settings.seed + 2)))
     lanes = [lane for seed in seeds for lane in _seed_lanes(settings.to(SweepSettings, seed=seed))]
     for name in dict.fromkeys(settings.harder):
-        pool = settings.pool or settings.out / GRPO / POOL  # the same teacher, whatever the student
+        pool = _pool(settings)  # the same teacher, whatever the student
         changes = {"out": settings.out / "settings" / name, "pool": pool, "arms": ("vanilla", "token_projected")}
         steps = min(settings.steps, settings.harder_steps)
         harder = settings.to(SweepSettings, seed=seeds[0], steps=steps, **changes, **HARDER[name])
         prepare = Task("prepare", harder.to(PrepareSettings, student_only=harder.teacher_source == "pool"))
         lanes.append([prepare, *_directions(harder), *(task for lane in _seed_lanes(harder) for task in lane)])
     return teacher_tasks(settings) + _directions(settings), lanes
+
+
+def _pool(settings: SweepSettings) -> Path:
+    return settings.pool or settings.out / GRPO / POOL
 
 
 def _directions(settings: SweepSettings) -> list[Task]:
@@ -59,11 +66,13 @@ def _directions(settings: SweepSettings) -> list[Task]:
 
 def _seed_lanes(settings: SweepSettings) -> list[list[Task]]:
     def name(arm: str) -> str:
-        return run_name(arm, settings.seed, tag=settings.tag)
+        return run_name(arm, settings.seed)
 
     # A sweep on the dev problems is for tuning, and must not see the held-out ones.
     held_out = settings.to(EvalSettings, split="dev" if settings.split == "dev" else "eval")
-    lanes = {"start": [Task("eval", settings.to(EvalSettings)), Task("eval", held_out)]}
+    from_pool = settings.teacher_rollouts and settings.teacher_source == "pool"
+    trained_on = settings.to(EvalSettings, only_in_pool=_pool(settings) if from_pool else None)
+    lanes = {"start": [Task("eval", trained_on), *[Task("eval", held_out)] * (held_out.split != trained_on.split)]}
     for arm in sorted(set(settings.arms), key=list(ARMS).index):
         control = ARMS[arm].get("control")  # it follows the run whose drops it matches
         run = settings.to(TrainSettings, **ARMS[arm], name=name(arm), drop_like=control and name("token_projected"))
