@@ -4,6 +4,7 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import make_dual, unpack_dual
 from torch.nn import functional as F
 from torch.utils.weak import WeakTensorKeyDictionary
 
@@ -20,8 +21,16 @@ def frozen_linear(weight: Tensor, bias: Tensor | None = None) -> Linear:
     """
     sampling_on_cpu = torch.is_inference_mode_enabled() and weight.is_cpu and weight.dtype == torch.bfloat16
     if not (sampling_on_cpu and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
-        return partial(F.linear, weight=weight, bias=bias)
+        return partial(_linear, weight, bias)
     if weight not in _reordered:
         _reordered[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, 16)
     reordered, product = _reordered[weight], torch.ops.mkldnn._linear_pointwise.default
     return lambda x: product(x, reordered, bias, "none", [], "")
+
+
+def _linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+    value, tangent = unpack_dual(x)
+    if tangent is None:
+        return F.linear(x, weight, bias)
+    # Left to itself, forward mode spends a third product on the weight's tangent, which is zero.
+    return make_dual(F.linear(value, weight, bias), F.linear(tangent, weight))
