@@ -21,7 +21,7 @@ from projected_grpo.learner import Learner, locate_run, resumed, steps_left
 from projected_grpo.policy.adapter import Vectors
 from projected_grpo.policy.chat import Example
 from projected_grpo.policy.teacher import adopt, live_teacher, read_pool
-from projected_grpo.records import LABELS, Row, read_steps, step_path, write_rows
+from projected_grpo.records import LABELS, Row, finished_steps, read_rows, step_path, write_rows
 from projected_grpo.run_folder import RunFolder
 from projected_grpo.terminal import progress
 
@@ -62,8 +62,8 @@ def replay(settings: ReplaySettings) -> Path:
     run = locate_run(settings, "replay", DISTILL, {"pool": digest_of(pool[0])})
     with run.claimed():
         # A pool may grow, so no digest can stand for all of it. What was already replayed must be unchanged.
-        for replayed, rows in zip(read_steps(run.path), pool, strict=False):
-            if [row.completion for row in replayed] != [row.completion for row in rows]:
+        for step, rows in enumerate(pool[: finished_steps(run.path)]):
+            if [row.completion for row in read_rows(step_path(run.path, step))] != [row.completion for row in rows]:
                 raise UserError(f"{run.path}: was made from other contents of its pool; {run.remedy}")
         if steps := steps_left(run.path, settings.steps):
             with resumed(run, settings) as learner:

@@ -51,7 +51,7 @@ def _after_shared_prompt(student: Student, prompt: tuple[int, ...], examples: li
         gradients = {name: view.grad for name, view in views.items() if view.grad is not None}
         for index, past in enumerate(pasts):
             arriving = [tensor.grad for tensor in past]
-            found = torch.autograd.grad(shared, list(weights.values()), arriving, retain_graph=True, allow_unused=True)  # type: ignore[arg-type]
+            found = torch.autograd.grad(shared, list(weights.values()), arriving, retain_graph=True, allow_unused=True)
             for name, gradient in zip(weights, found, strict=True):
                 if gradient is not None:  # the last layer's output feeds no key or value
                     gradients[name][index] += gradient
