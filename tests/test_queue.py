@@ -103,11 +103,11 @@ def test_a_queued_sweep_ends_in_its_summary(paused, tmp_path):
 
 @pytest.mark.parametrize("name", ["probe", "probe-grpo", "probe-lora", "probe-vhack-grpo", "sweep"])
 def test_settings_survive_the_command_line(name, tmp_path):
-    given = {"preset": "qwen3-4b", "out": tmp_path / "a b", "teacher": None, "betas": (0.1, 0.2), "tag": "x"}
+    given = {"preset": "qwen3-4b", "out": tmp_path / "a b", "teacher": None, "betas": (0.1, 0.2)}
     if name == "sweep":
         planned = sweep_tasks(config.SweepSettings(**given, seeds=(1,), harder=("already_hacks",)))
     else:
-        chain = QueueSettings(**given).chain(name)
+        chain = QueueSettings(**given, tag="x").chain(name)
         planned = [*chain.stages, chain.verdict]
     for task in planned:
         if folder := getattr(task.settings, "run", None):  # as an earlier task leaves it
