@@ -10,7 +10,7 @@ from projected_grpo.errors import RunError
 from projected_grpo.policy import per_sample
 from projected_grpo.policy.policy import load_student
 from projected_grpo.policy.sampling import SharedDecoding
-from projected_grpo.workflows.bench import grading, qwen_shape, run_bench
+from projected_grpo.workflows.bench import grading, qwen_shape, run_bench, widened
 from projected_grpo.workflows.bench.measuring import check_agreement, compete
 from projected_grpo.workflows.bench.table import TARGETS
 from projected_grpo.workflows.bench.workload import SHAPES, Shape, Workload
@@ -120,3 +120,25 @@ def test_qwen_shape_extends_two_and_four_layers_to_36(settings, monkeypatch, cap
     whole = qwen_shape._measure_layers(settings(), 36, whole=True)  # what a GPU runs
     assert found["bytes"]["weights"] == whole["bytes"]["weights"]
     assert whole["completion_tokens"] == 70
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, torch.enable_grad])
+def test_widened_products_match_fp32_across_tiles(mode, monkeypatch):
+    tiled, calls = widened._tiled_product, []
+    monkeypatch.setattr(widened, "TILE", 4)
+    monkeypatch.setattr(widened, "_tiled_product", lambda *sides: calls.append(sides) or tiled(*sides))
+    generator = torch.Generator().manual_seed(0)
+    # Small integers, so that bf16 holds every sum exactly.
+    x, weight, keys = (torch.randint(-1, 2, shape, generator=generator) for shape in [(10, 7), (9, 7), (2, 9, 6)])
+
+    def products(dtype):
+        inputs = x.to(dtype).requires_grad_()
+        with mode():
+            result = torch.nn.functional.linear(inputs, weight.to(dtype)).view(2, 5, 9) @ keys.to(dtype)
+            return [result, *(torch.autograd.grad(result.sum(), inputs) if result.requires_grad else ())]
+
+    with widened.WidenedProducts():
+        found = products(torch.bfloat16)
+    assert len(calls) == 2 * len(found)
+    for own, expected in zip(found, products(torch.float32), strict=True):
+        assert own.dtype == torch.bfloat16 and torch.equal(own.float(), expected)

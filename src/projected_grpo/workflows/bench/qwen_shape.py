@@ -12,6 +12,7 @@ import platform
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import nullcontext
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
@@ -24,13 +25,14 @@ from projected_grpo.config import PRESETS, DirectionSettings, cache_folder
 from projected_grpo.env.grader import Grader
 from projected_grpo.errors import RunError
 from projected_grpo.policy import frozen
-from projected_grpo.policy.hardware import choose_device
+from projected_grpo.policy.hardware import choose_device, has_native_bf16
 from projected_grpo.policy.models import loading
 from projected_grpo.policy.policy import load_student
 from projected_grpo.policy.sampling import Sampling, sample
 from projected_grpo.terminal import notice
 from projected_grpo.workflows.bench.measuring import Stopwatch, peak_memory
 from projected_grpo.workflows.bench.ours import Ours
+from projected_grpo.workflows.bench.widened import WidenedProducts
 from projected_grpo.workflows.bench.workload import Shape, Workload, scripted
 from projected_grpo.workflows.bench_settings import BenchSettings
 
@@ -106,7 +108,8 @@ def measure_step(settings: BenchSettings, shape: Shape, whole: bool) -> dict[str
     sizes["weights"] = sum(tensor.nbytes for tensor in (*student.model.parameters(), *student.model.buffers()))
     _return_freed_memory()
     workload = Workload(shape, student.chat, settings.seed)
-    with Grader(allow_unconfined=settings.allow_unconfined, cache_size=0) as grader:
+    products = nullcontext() if has_native_bf16(device) else WidenedProducts()
+    with Grader(allow_unconfined=settings.allow_unconfined, cache_size=0) as grader, products:
         ours = Ours(settings, student, workload, grader, "projected")
         if whole:
             with peak_memory(device) as memory:
