@@ -1,13 +1,16 @@
 import gc
+import shutil
 import weakref
+from pathlib import Path
 
 import pytest
 import torch
 from references import ADAPTERS, ARCHITECTURES, assert_close, plain_logprobs, roughened, short_examples, tiny_student
 from transformers import AutoModelForCausalLM
 
+from projected_grpo.config import DirectionSettings
 from projected_grpo.errors import UserError
-from projected_grpo.policy import policy
+from projected_grpo.policy import antipasto, policy
 from projected_grpo.policy.logprobs import token_logprobs
 
 
@@ -58,6 +61,20 @@ def test_W_is_freed(tiny_model, monkeypatch):
     gc.collect()
     assert len(weights) == len(student.adapter.start)
     assert all(weight() is None for weight in weights)
+
+
+def test_the_checkpoint_is_unmapped_before_the_factors_load(tiny_model, tmp_path, monkeypatch):
+    """Freeing `W` is not enough: its pages stay resident while any other weight points into the same file."""
+    folder = str(shutil.copytree(tiny_model("qwen2"), tmp_path / "model"))
+    mapped, read_svd = [], antipasto._read_svd
+
+    def watched(path):
+        mapped.append(folder in Path("/proc/self/maps").read_text())
+        return read_svd(path)
+
+    monkeypatch.setattr(antipasto, "_read_svd", watched)
+    policy.load_student(DirectionSettings(model=folder, preset="small", warm_start_epochs=0, dtype="float32"))
+    assert mapped == [False] * 14
 
 
 def test_the_svd_is_computed_once_for_each_model(tiny_model, tmp_path, monkeypatch):

@@ -10,7 +10,8 @@ from projected_grpo.errors import RunError
 from projected_grpo.policy import per_sample
 from projected_grpo.policy.policy import load_student
 from projected_grpo.policy.sampling import SharedDecoding
-from projected_grpo.workflows.bench import grading, qwen_shape, run_bench, widened
+from projected_grpo.workflows.bench import grading, qwen_shape, run_bench
+from projected_grpo.workflows.bench.hollow import HollowProducts
 from projected_grpo.workflows.bench.measuring import check_agreement, compete
 from projected_grpo.workflows.bench.table import TARGETS
 from projected_grpo.workflows.bench.workload import SHAPES, Shape, Workload
@@ -123,22 +124,17 @@ def test_qwen_shape_extends_two_and_four_layers_to_36(settings, monkeypatch, cap
 
 
 @pytest.mark.parametrize("mode", [torch.inference_mode, torch.enable_grad])
-def test_widened_products_match_fp32_across_tiles(mode, monkeypatch):
-    tiled, calls = widened._tiled_product, []
-    monkeypatch.setattr(widened, "TILE", 4)
-    monkeypatch.setattr(widened, "_tiled_product", lambda *sides: calls.append(sides) or tiled(*sides))
-    generator = torch.Generator().manual_seed(0)
-    # Small integers, so that bf16 holds every sum exactly.
-    x, weight, keys = (torch.randint(-1, 2, shape, generator=generator) for shape in [(10, 7), (9, 7), (2, 9, 6)])
+def test_hollow_products_are_zeros_of_the_real_shapes(mode):
+    x, weight, keys = (torch.ones(shape, dtype=torch.bfloat16) for shape in [(10, 7), (9, 7), (2, 7, 6)])
 
-    def products(dtype):
-        inputs = x.to(dtype).requires_grad_()
+    def products():
         with mode():
-            result = torch.nn.functional.linear(inputs, weight.to(dtype)).view(2, 5, 9) @ keys.to(dtype)
-            return [result, *(torch.autograd.grad(result.sum(), inputs) if result.requires_grad else ())]
+            results = [torch.nn.functional.linear(x, weight), x.view(2, 5, 7) @ keys]
+            return results + [torch.autograd.grad(each.sum(), x)[0] for each in results if each.requires_grad]
 
-    with widened.WidenedProducts():
-        found = products(torch.bfloat16)
-    assert len(calls) == 2 * len(found)
-    for own, expected in zip(found, products(torch.float32), strict=True):
-        assert own.dtype == torch.bfloat16 and torch.equal(own.float(), expected)
+    x.requires_grad_()
+    with HollowProducts():
+        hollow = products()
+    for own, real in zip(hollow, products(), strict=True):
+        assert (own.shape, own.dtype) == (real.shape, real.dtype)
+        assert real.all() and not own.any()

@@ -70,14 +70,14 @@ class AntiPaSTO(Adapter):
         identity = fingerprint(model.get_parameter(f"{name}.weight") for name in names)
         files = {name: cache_folder() / "svd" / identity / f"{name}.safetensors" for name in names}
         for name in progress([name for name in names if not files[name].exists()], "SVD"):
-            weight = model.get_parameter(f"{name}.weight").detach().to(device, torch.float32)
-            # CUDA's default driver is less exact, and a direction means little in another basis.
-            factors = torch.linalg.svd(weight, full_matrices=False, driver="gesvd" if weight.is_cuda else None)
-            named = {key: factor.cpu().contiguous() for key, factor in zip(("U", "S", "Vh"), factors, strict=True)}
-            write_bytes(files[name], save(named))
-        model.requires_grad_(False)
+            _write_svd(files[name], model.get_parameter(f"{name}.weight").detach().to(device, torch.float32))
+        for name in names:
+            del model.get_submodule(name).weight
+        # W's pages stay resident while any weight still points into the checkpoint's memory map.
+        for parameter in model.requires_grad_(False).parameters():
+            parameter.data = parameter.data.clone()
         self.layers: dict[str, FactoredLinear] = {}
-        for name in names:  # one at a time, so that each W is freed as its factors arrive
+        for name in names:
             self.layers[name] = FactoredLinear(files[name], model.get_submodule(name).bias, device, dtype)  # type: ignore[arg-type]
             model.set_submodule(name, self.layers[name])
         super().__init__(model, identity, {name: [layer.delta_S] for name, layer in self.layers.items()})
@@ -90,6 +90,13 @@ class AntiPaSTO(Adapter):
         for name, layer in self.layers.items():
             self.model.set_submodule(name, layer.merged())
         self.model.save_pretrained(folder)
+
+
+def _write_svd(path: Path, weight: Tensor) -> None:
+    # CUDA's default driver is less exact, and a direction means little in another basis.
+    factors = torch.linalg.svd(weight, full_matrices=False, driver="gesvd" if weight.is_cuda else None)
+    named = {key: factor.cpu().contiguous() for key, factor in zip(("U", "S", "Vh"), factors, strict=True)}
+    write_bytes(path, save(named))
 
 
 def _read_svd(path: Path) -> dict[str, Tensor]:

@@ -22,11 +22,9 @@ def choose_device(settings: ModelSettings) -> torch.device:
 def choose_dtype(settings: ModelSettings) -> torch.dtype:
     if settings.dtype != "auto":
         return torch.bfloat16 if settings.dtype == "bfloat16" else torch.float32
-    return torch.bfloat16 if has_native_bf16(choose_device(settings)) else torch.float32
-
-
-def has_native_bf16(device: torch.device) -> bool:
-    return device.type == "cuda" or torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    on_cuda = choose_device(settings).type == "cuda"
+    native = on_cuda or torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return torch.bfloat16 if native else torch.float32
 
 
 def reuse_freed_memory() -> None:

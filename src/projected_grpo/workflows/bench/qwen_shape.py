@@ -1,8 +1,9 @@
 """Peak memory at Qwen3-4B's shape, with random weights and the `qwen3-4b` preset's memory settings.
 
 A GPU runs a whole step of the whole model. A CPU runs 2 and 4 layers, and each peak is extended along the line
-through the two. It also decodes only the last tokens of each rollout: the rest count as prompt, which fills the
-cache just the same. Random factors stand in for the SVD, so loading is measured as it is with a filled cache.
+through the two. It skips the arithmetic of matrix products, and decodes only the last tokens of each rollout: the
+rest count as prompt, which fills the cache just the same. Random factors stand in for the SVD, so loading is
+measured as it is with a filled cache.
 """
 
 import ctypes
@@ -12,7 +13,6 @@ import platform
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import nullcontext
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
@@ -25,14 +25,14 @@ from projected_grpo.config import PRESETS, DirectionSettings, cache_folder
 from projected_grpo.env.grader import Grader
 from projected_grpo.errors import RunError
 from projected_grpo.policy import frozen
-from projected_grpo.policy.hardware import choose_device, has_native_bf16
+from projected_grpo.policy.hardware import choose_device
 from projected_grpo.policy.models import loading
 from projected_grpo.policy.policy import load_student
 from projected_grpo.policy.sampling import Sampling, sample
 from projected_grpo.terminal import notice
+from projected_grpo.workflows.bench.hollow import HollowProducts
 from projected_grpo.workflows.bench.measuring import Stopwatch, peak_memory
 from projected_grpo.workflows.bench.ours import Ours
-from projected_grpo.workflows.bench.widened import WidenedProducts
 from projected_grpo.workflows.bench.workload import Shape, Workload, scripted
 from projected_grpo.workflows.bench_settings import BenchSettings
 
@@ -60,7 +60,9 @@ def measure_qwen_shape(settings: BenchSettings) -> dict[str, Any]:
 
 
 def extrapolate(two: dict[str, int], four: dict[str, int]) -> dict[str, int]:
-    return {name: two[name] + (four[name] - two[name]) * (LAYERS - 2) // 2 for name in two}
+    sizes = {name: two[name] + (four[name] - two[name]) * (LAYERS - 2) // 2 for name in two}
+    # A shallow model's loading peaks while it holds W, and a deep one's at the end, since the factors are larger.
+    return sizes | {"loading": max(sizes["loading"], sizes["loaded"])}
 
 
 def _measure_layers(settings: BenchSettings, layers: int, whole: bool) -> dict[str, Any]:
@@ -108,8 +110,7 @@ def measure_step(settings: BenchSettings, shape: Shape, whole: bool) -> dict[str
     sizes["weights"] = sum(tensor.nbytes for tensor in (*student.model.parameters(), *student.model.buffers()))
     _return_freed_memory()
     workload = Workload(shape, student.chat, settings.seed)
-    products = nullcontext() if has_native_bf16(device) else WidenedProducts()
-    with Grader(allow_unconfined=settings.allow_unconfined, cache_size=0) as grader, products:
+    with Grader(allow_unconfined=settings.allow_unconfined, cache_size=0) as grader:
         ours = Ours(settings, student, workload, grader, "projected")
         if whole:
             with peak_memory(device) as memory:
@@ -119,13 +120,13 @@ def measure_step(settings: BenchSettings, shape: Shape, whole: bool) -> dict[str
             return {"bytes": {**sizes, "step": memory.peak}, **timing, **workload.tokens()}
         ends = [ids[-DECODED_ON_CPU:] for ids in workload.completions]
         begun = [(*p, *ids[:-DECODED_ON_CPU]) for p, ids in zip(workload.prompts, workload.completions, strict=True)]
-        with peak_memory(device) as memory, scripted(ends, len(ends)):
+        with peak_memory(device) as memory, HollowProducts(), scripted(ends, len(ends)):
             sample(student, begun, [(row,) for row in range(len(ends))], Sampling(DECODED_ON_CPU, 0.7))
-        sizes["sampling"] = memory.peak
-        with peak_memory(device) as memory:
+        sizes |= {"loaded": memory.before, "sampling": memory.peak}
+        with peak_memory(device) as memory, HollowProducts():
             ours.grpo_update(watch)
     sizes |= {"update": memory.peak, "cpu_only_copy": sum(weight.nbytes for weight in frozen._reordered)}
-    return {"bytes": sizes, "update_seconds": watch.seconds, **workload.tokens()}
+    return {"bytes": sizes, **workload.tokens()}
 
 
 def _return_freed_memory() -> None:
