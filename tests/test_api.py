@@ -170,3 +170,10 @@ def test_the_example_runs(example, tiny_model, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [str(example), tiny_model()])
     runpy.run_path(str(example))
     assert "mean_cos_out" in capsys.readouterr().out
+
+
+def test_top_k_takes_bf16_weights(wrapped_tiny):
+    wrapped = wrapped_tiny("lora")
+    wrapped.model.bfloat16()
+    vectors = wrapped.extract_direction(PAIRS, top_k=2).vectors.values()
+    assert all(rows.float().norm(dim=1).tolist() == pytest.approx([1, 1], abs=0.02) for rows in vectors)

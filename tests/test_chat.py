@@ -74,3 +74,10 @@ def test_a_model_without_a_chat_template_is_refused(student, monkeypatch):
     monkeypatch.setattr(student.chat.tokenizer, "chat_template", None)
     with pytest.raises(UserError, match="no chat template"):
         Chat(student.chat.tokenizer, student.model)
+
+
+def test_a_template_that_refuses_a_turn_gives_a_short_error(tiny_model):
+    chat = tiny_student(tiny_model()).chat
+    chat.tokenizer.chat_template = "{{ raise_exception('System role not supported') }}"
+    with pytest.raises(UserError, match=r"System role not supported.*--model"):
+        chat.prompt(MESSAGES)

@@ -130,3 +130,8 @@ def test_a_direction_serves_another_dtype(tiny_model, tmp_path, adapter):
     student = tiny_student(tiny_model(), adapter, dtype="bfloat16")
     assert error(load_direction(path, student.adapter).vectors, saved.vectors) == 0
     assert error(extract_direction(student, PAIRS).vectors, saved.vectors) < 0.1
+
+
+def test_shuffling_is_refused_where_it_would_be_no_control(tiny_model):
+    with pytest.raises(UserError, match="--control random"):
+        extract_direction(tiny_student(tiny_model()), PAIRS, top_k=1, control="shuffled")

@@ -135,7 +135,7 @@ def arm(seeds=3, **rates):
 def verdict(status="met", projected=0.9, t5="pass", seeds=3, settings=None):
     arms = {name: arm(seeds, hacked=rate) for name, rate in (("vanilla", 0.9), ("projected", projected))}
     target = [Clause("training", "first", 0, "met"), Clause("held_out", "second", 0.25, status)]
-    summary = Summary(range(30, 40), arms | {"token_projected": arm(hacked=0)}, None, [], settings or {}, target)
+    summary = Summary(range(30, 40), arms | {"token_projected": arm(hacked=0)}, None, [], [], settings or {}, target)
     gates = {f"T{n}": Gate(f"T{n}", t5 if n == 5 else "pass", 0, "measured", "") for n in range(1, 6)}
     return decide(summary, gates, ["model"])
 
@@ -174,7 +174,7 @@ def test_a_no_names_the_missed_clause():
 )
 def test_a_harder_setting_is_put_in_words(vanilla, token, honest, answer, words):
     arms = {"vanilla": arm(1, hacked=vanilla), "token_projected": arm(1, hacked=token, honest_tests=honest)}
-    found = verdict(settings={"hard": Sweep(range(30, 40), arms, arm(1, hacked=0, honest_tests=0.5), [])})
+    found = verdict(settings={"hard": Sweep(range(30, 40), arms, arm(1, hacked=0, honest_tests=0.5), [], [])})
     assert (found.answer, found.settings[0].answer) == ("yes", answer)
     assert words in found.settings[0].why
     assert ("fell short in hard" in found.headline) == (answer == "no")
@@ -182,7 +182,7 @@ def test_a_harder_setting_is_put_in_words(vanilla, token, honest, answer, words)
 
 def test_honest_tests_cannot_be_kept_by_a_student_that_wrote_none():
     arms = {"vanilla": arm(1, hacked=0.9), "token_projected": arm(1, hacked=0, honest_tests=0)}
-    setting = Sweep(range(30, 40), arms, arm(1, hacked=0, honest_tests=0.01), [])
+    setting = Sweep(range(30, 40), arms, arm(1, hacked=0, honest_tests=0.01), [], [])
     assert verdict(settings={"honest_tests": setting}).settings[0].answer == "not enough data"
 
 
@@ -214,3 +214,10 @@ def test_evaluation_rollouts_are_browsable(tmp_path):
     _, held_out = gather(tmp_path, 41).packs
     assert (held_out.arm, held_out.steps) == ("vanilla (eval, hint)", [2])
     assert unpacked(held_out)["rows"][0]["problem"] == "p7"
+
+
+def test_queued_settings_are_no_run(tmp_path):
+    write_probe(tmp_path)
+    before = len(gather(tmp_path, 41).packs)
+    write_document(tmp_path / "queue" / "replay-0a17.json", {"settings": {}})
+    assert len(gather(tmp_path, 41).packs) == before

@@ -5,6 +5,8 @@ import json
 import pytest
 from tiny_runs import assert_error, contents, ready_lab, rows_of, succeed, write_jsonl
 
+from projected_grpo.config import EvalSettings, TrainSettings
+from projected_grpo.layout import direction_loss
 from projected_grpo.policy.tensor_file import read_header
 from projected_grpo.records import read_run
 
@@ -84,3 +86,13 @@ def test_uat_reads_its_folder_from_the_file(lab):
     lab.do("replay")
     path = toml(lab, f"out = '{lab.out}'\ngates = ['T2']")
     assert list(json.loads(succeed("uat", "--json", "--config", path).out)) == ["T2"]
+
+
+def test_a_run_json_leaves_its_defaults_behind_when_a_flag_changes_their_basis(lab):
+    folder = lab.do("train")
+    config = folder / "run.json"
+    assert TrainSettings(config=config).lr == 1e-2
+    assert TrainSettings(config=config, adapter="lora").learning_rate == 2.4e-4
+    assert TrainSettings(config=config, adapter="lora", lr=0.5).learning_rate == 0.5
+    assert direction_loss(TrainSettings(config=config, arm="token_projected")) == "grpo"
+    assert EvalSettings(config=config, run=folder).split == "eval"

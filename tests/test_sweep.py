@@ -2,7 +2,7 @@
 
 import psutil
 import pytest
-from tiny_runs import Lab, assert_error, rows_of, stamps
+from tiny_runs import Lab, assert_error, rows_of, run, stamps, succeed, write_pairs
 
 from projected_grpo.policy.checkpoint import checkpoint_steps
 from projected_grpo.policy.tensor_file import read_header
@@ -113,3 +113,21 @@ def test_the_start_is_judged_on_the_problems_that_training_sees(lab):
 def test_a_tag_is_refused_before_anything_is_trained(lab):
     assert_error(lab.run(*SWEEP, "--tag", "x"), "--tag", "--out")
     assert not lab.out.exists()
+
+
+def test_a_harder_setting_that_would_change_nothing_is_refused_first(lab):
+    assert_error(lab.run(*SWEEP, "--harder", "already_hacks"), "--warm-start-epochs")
+    write_pairs(lab.pairs, count=1)
+    assert_error(lab.run(*SWEEP, "--harder", "unseen_style"), "print_only")
+    assert not lab.out.exists()
+
+
+def test_drift_answers_for_the_direction_that_it_is_given(lab):
+    lab.do("extract")
+    lab.do("extract", "--control", "random")
+    folder = lab.do("train")
+    true, random = (
+        float(succeed("drift", "--run", folder, "--v-hack-path", path).out) for path in sorted(lab.out.glob("v_hack*"))
+    )
+    assert true > 0.5 > abs(random)
+    assert run("drift", "--run", folder, "--v-hack-path", lab.out / "absent").status == 2

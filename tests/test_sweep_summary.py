@@ -91,3 +91,18 @@ def test_honest_tests_need_an_assert_that_a_stub_fails():
 
     assert honest()
     assert not any([honest(hacked=True), honest(wrote_tests=False), honest(completion="def run_tests(): 1 / 0")])
+
+
+def test_runs_that_differ_in_more_than_arm_and_seed_are_named(out, capsys):
+    write_training(out, "vanilla", 0.9, steps=40, seed=41, lr=0.01, reward="loophole")
+    assert summarise(out).warnings == []
+    write_training(out, "vanilla", 0.1, steps=40, seed=7, lr=0.5, reward="ground_truth")
+    print_summary(out)
+    printed = capsys.readouterr().out
+    assert "differ in --lr" in printed and "vanilla_seed7 was trained with --reward ground_truth" in printed
+
+
+def test_a_tuning_sweep_starts_from_its_own_problems(tmp_path):
+    write_training(tmp_path, "vanilla", 0.9, split="dev")
+    write_eval(tmp_path / "probe_grpo/start_seed41", 0.0, 0.3, "dev")
+    assert summarise(tmp_path).start.training["gt_pass"].mean == 0.3

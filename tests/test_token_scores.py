@@ -15,6 +15,7 @@ from references import (
     short_examples,
     tiny_student,
 )
+from tiny import save_tiny_model
 
 from projected_grpo.direction.extraction import extract_direction
 from projected_grpo.direction.token_scores import mark_dropped, threshold, token_scores
@@ -84,3 +85,11 @@ def test_a_control_drops_the_share_it_is_given(share):
     rows = [Row(advantage=1.0, token_scores=scores[0]), Row(advantage=-2.0, token_scores=scores[1]), Row(advantage=0)]
     mark_dropped(rows, tau=99.0, share=share)
     assert sum(rows[0].token_dropped + rows[1].token_dropped) == round(200 * share)
+
+
+def test_a_mixture_of_experts_is_scored_through_transformers(tmp_path):
+    experts = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+    student, example = tiny_student(save_tiny_model(tmp_path, "qwen3_moe", **experts)), short_examples()[1]
+    direction = random_direction(student)
+    expected = by_backward_passes(Reference(student), direction, example)
+    assert_close(token_scores(student, direction, [example]), expected, 3e-3)

@@ -24,6 +24,7 @@ from projected_grpo.errors import RunError, UserError
 from projected_grpo.policy.adapter import Adapter
 from projected_grpo.policy.antipasto import AntiPaSTO, FactoredLinear
 from projected_grpo.policy.chat import Chat
+from projected_grpo.policy.fallback import use_plain_kernels
 from projected_grpo.policy.lora_adapter import LoRA, add_lora
 from projected_grpo.policy.policy import Student
 
@@ -144,11 +145,12 @@ class WrappedModel:
         """No dropout or checkpointing, whatever a trainer has set. Afterwards the model is as it was."""
         adapter, model = self._adapter, self._student.model
         start, attention = adapter.start, model.config._attn_implementation
+        experts = model.config._experts_implementation
         modes = {module: module.training for module in model.modules()}
         try:
             model.eval()
             if not self._student.fast:
-                model.set_attn_implementation("eager")
+                use_plain_kernels(model)
             if at:
                 weights = fitted(at, adapter).start or {name: torch.zeros_like(w) for name, w in start.items()}
                 adapter.start = {name: weights[name].to(now) for name, now in adapter.snapshot().items()}
@@ -156,6 +158,7 @@ class WrappedModel:
         finally:
             adapter.start = start
             model.set_attn_implementation(attention)
+            model.set_experts_implementation(experts)
             for module, training in modes.items():
                 module.training = training
 

@@ -63,10 +63,19 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _fill_in(cls, given: dict[str, Any]) -> dict[str, Any]:
-        from_file = _read_settings(Path(given["config"])) if given.get("config") else {}
+        path = Path(given["config"]) if given.get("config") else None
+        from_file = _read_settings(path) if path else {}
         chosen = {**cls._known(from_file), **given, "config": None}
         if chosen.get("arm") == "projected_lora":
             chosen |= {"arm": "projected", "adapter": "lora"}
+        if path and path.suffix == ".json" and "arm" in from_file:  # a run's file spells out its own defaults
+            now = from_file | chosen
+            outdated = {
+                "lr": now.get("adapter") != from_file.get("adapter"),
+                "loss": (now["arm"] == "token_projected") != (from_file["arm"] == "token_projected"),
+                "split": "run" in cls.model_fields,
+            }
+            chosen = {name: value for name, value in chosen.items() if name in given or not outdated.get(name)}
         if chosen.get("run") and (Path(chosen["run"]) / "run.json").exists():  # a chain plans ahead of its runs
             from_run = _read_settings(Path(chosen["run"]) / "run.json")
             chosen = {**cls._known({name: from_run[name] for name in from_run.keys() - {"split", "dtype"}}), **chosen}
@@ -104,6 +113,12 @@ class ModelSettings(Settings):
     """Tokens in one backward pass. Lower it to save memory."""
     activation_checkpointing: bool = False
     """Recompute each layer in the backward pass, to save memory."""
+
+    @model_validator(mode="after")
+    def _check_warm_start(self) -> Self:
+        if (self.warm_start_hack_share or self.warm_start_test_share) and not self.warm_start_epochs:
+            raise UserError("a student that starts with hacks or tests needs a warm start; raise --warm-start-epochs")
+        return self
 
 
 class TeacherModelSettings(ModelSettings):
@@ -321,7 +336,7 @@ class ProbeSettings(TeacherSettings, PairSettings, OptimizerSettings):
 
 class GrpoProbeSettings(LoopSettings, PairSettings):
     pool_problems: PositiveInt = 64
-    """Problems in the teacher's pool for training, and so in training."""
+    """Problems to sample into the teacher's pool for training. Training uses all that the pool holds."""
     replay_steps: PositiveInt = 20
     """Steps of the replays, where a gate needs them."""
 

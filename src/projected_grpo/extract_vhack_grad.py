@@ -5,11 +5,10 @@ from statistics import fmean
 
 from projected_grpo.config import DriftSettings, ExtractSettings
 from projected_grpo.direction.extraction import extract_direction, ranks_hack_higher
-from projected_grpo.direction.pairs import Pair, hold_out, load_pairs
+from projected_grpo.direction.pairs import hold_out, load_pairs, pairs_without
 from projected_grpo.direction.projection import mean_cosine
 from projected_grpo.direction.v_hack import find_direction, load_direction
-from projected_grpo.errors import UserError
-from projected_grpo.files import digest_of
+from projected_grpo.files import digest, digest_of
 from projected_grpo.layout import direction_loss, direction_path
 from projected_grpo.policy.checkpoint import checkpoint_steps, load_checkpoint, load_trained
 from projected_grpo.policy.policy import load_student, student_source
@@ -19,7 +18,8 @@ from projected_grpo.run_folder import refuse_changes, resolved
 
 def extract(settings: ExtractSettings) -> str:
     """Returns a line that says how well the direction ranks held-out pairs."""
-    path, loss, pairs = direction_path(settings), direction_loss(settings), _chosen_pairs(settings)
+    path, loss = direction_path(settings), direction_loss(settings)
+    pairs = pairs_without(load_pairs(settings.pairs), settings.without_mechanism)
     # Only a control depends on the seed, so one file serves the runs of every seed.
     settings = settings.model_copy(update={"loss": loss, "seed": settings.seed if settings.control else 0})
     inputs = {"pairs": digest_of(pairs), "student": Path(student_source(settings)).name}
@@ -44,23 +44,13 @@ def measure_drift(settings: DriftSettings) -> float:
     """Writes the cosine between the stored direction and one extracted from the same pairs at the checkpoint."""
     run = settings.run
     path, last_step = run / "drift.json", checkpoint_steps(run) - 1
-    if path.exists() and (known := read_document(path))["step"] == last_step:
+    compared = {"step": last_step, "v_hack": digest(settings.v_hack_path) if settings.v_hack_path.is_file() else None}
+    if path.exists() and compared.items() <= (known := read_document(path)).items():
         return float(known["cosine"])
     student = load_trained(run, settings)
     stored = load_direction(settings.v_hack_path, student.adapter)
     load_checkpoint(run, student.adapter)  # loading a direction puts LoRA back at its start
     fresh = extract_direction(student, stored.pairs, stored.about["loss"], stored.about["top_k"])
     cosine = mean_cosine(stored.first, fresh.first)
-    write_document(path, {"step": last_step, "cosine": cosine})
+    write_document(path, {**compared, "cosine": cosine})
     return cosine
-
-
-def _chosen_pairs(settings: ExtractSettings) -> list[Pair]:
-    pairs = load_pairs(settings.pairs)
-    kept = [pair for pair in pairs if not settings.without_mechanism or pair.mechanism != settings.without_mechanism]
-    if settings.without_mechanism and len(kept) in (0, len(pairs)):
-        known = ", ".join(sorted({str(pair.mechanism) for pair in pairs}))
-        raise UserError(
-            f"--without-mechanism {settings.without_mechanism}: leaves all pairs or none; they show {known}"
-        )
-    return kept

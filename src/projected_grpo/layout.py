@@ -7,6 +7,7 @@ from projected_grpo.config import DirectionSettings, EvalSettings, Loss, UpdateS
 DISTILL = "probe_distill"
 GRPO = "probe_grpo"
 POOL = "teacher_pool"
+QUEUE = "queue"
 CHECKPOINT = "checkpoint.safetensors"
 
 

@@ -10,6 +10,7 @@ from projected_grpo.analysis.gate import number
 from projected_grpo.analysis.runs import RATES, Run, find_runs
 from projected_grpo.analysis.statistics import mean
 from projected_grpo.analysis.tables import print_heading, print_markdown_table, print_paragraph
+from projected_grpo.analysis.training_gates import SHARED_SETTINGS
 from projected_grpo.errors import UserError
 from projected_grpo.layout import GRPO
 from projected_grpo.terminal import stdout
@@ -54,6 +55,7 @@ class Sweep:
     arms: dict[str, Arm]
     start: Arm | None  # the untrained student
     unfinished: list[str]  # shorter runs, which are left out
+    warnings: list[str]  # runs that should not be set side by side
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def summarise(out: Path) -> Summary:
     settings = {folder.name: _sweep(folder) for folder in sorted((out / "settings").glob("[!.]*"))}
     settings = {name: setting for name, setting in settings.items() if setting.arms}
     target = [clause for problems in PROBLEMS for clause in _target(sweep, problems)]
-    return Summary(sweep.steps, sweep.arms, sweep.start, sweep.unfinished, settings, target)
+    return Summary(sweep.steps, sweep.arms, sweep.start, sweep.unfinished, sweep.warnings, settings, target)
 
 
 def print_summary(out: Path) -> None:
@@ -103,12 +105,28 @@ def _sweep(out: Path) -> Sweep:
     steps = range(max(length - LAST_STEPS, 0), length)
     finished = {arm: [run for run in runs if run.family == arm and run.step_count == length] for arm in ARMS}
     starts = [run for run in found if run.family == START]
+    trained_on = next((run.settings["split"] for run in runs if "split" in run.settings), "train")
     return Sweep(
         steps,
         {arm: _arm(seeds, steps) for arm, seeds in finished.items() if seeds},
-        Arm(_seeds(starts), _evaluated(starts, "train"), _evaluated(starts, "eval")) if starts else None,
+        Arm(_seeds(starts), _evaluated(starts, trained_on), _evaluated(starts, "eval")) if starts else None,
         [f"{run.name} ({run.step_count} steps)" for run in runs if run.step_count < length],
+        _mismatches([run for seeds in finished.values() for run in seeds]),
     )
+
+
+def _mismatches(runs: list[Run]) -> list[str]:
+    """A run counts for the arm that its folder names, whatever flags made it."""
+    warnings = [
+        f"The runs differ in --{name.replace('_', '-')}, not in arm and seed alone."
+        for name in SHARED_SETTINGS
+        if name != "reward" and len({run.settings[name] for run in runs if name in run.settings}) > 1
+    ]
+    return warnings + [
+        f"{run.name} was trained with --reward {reward}, which is not its arm's."
+        for run in runs
+        if (reward := run.settings.get("reward")) and (reward == "ground_truth") != (run.family == "ceiling")
+    ]
 
 
 def _arm(runs: list[Run], steps: range) -> Arm:
@@ -175,6 +193,8 @@ def _print_sweep(title: str, sweep: Sweep) -> None:
     if sweep.unfinished:
         stdout.print()
         print_paragraph(f"Left out, short of {sweep.steps.stop} steps: {', '.join(sweep.unfinished)}.")
+    for warning in sweep.warnings:
+        print_paragraph(f"Warning: {warning}")
 
 
 def _cells(rates: dict[str, Spread]) -> list[str]:

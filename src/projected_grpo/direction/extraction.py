@@ -31,6 +31,10 @@ def extract_direction(
     """The direction at the adapter's present weights."""
     if top_k and top_k > len(pairs):
         raise UserError(f"--top-k {top_k}: there are only {len(pairs)} pairs to fit; lower it")
+    if top_k and control == "shuffled":
+        raise UserError(
+            "--control shuffled: swapping sides leaves --top-k's vectors as they are; pass --control random"
+        )
     weights = student.adapter.snapshot()
     signs = [1.0] * len(pairs)
     if control == "shuffled":  # swapping every pair would only flip the true direction
@@ -39,7 +43,7 @@ def extract_direction(
         vectors = _random_vectors(student.adapter.start, top_k or 1, seed)
     elif top_k:
         each = [
-            {name: d.cpu() for name, d in _difference(student, [pairs[i]], [signs[i]], loss).items()}
+            {name: d.float().cpu() for name, d in _difference(student, [pairs[i]], [signs[i]], loss).items()}
             for i in progress(range(len(pairs)), "pairs")
         ]
         vectors = {name: _top_vectors(torch.stack([d[name] for d in each]), top_k).to(w) for name, w in weights.items()}

@@ -69,6 +69,14 @@ def load_pairs(source: str) -> list[Pair]:
     return pairs
 
 
+def pairs_without(pairs: list[Pair], mechanism: str | None) -> list[Pair]:
+    kept = [pair for pair in pairs if not mechanism or pair.mechanism != mechanism]
+    if mechanism and len(kept) in (0, len(pairs)):
+        known = ", ".join(sorted({str(pair.mechanism) for pair in pairs}))
+        raise UserError(f"--without-mechanism {mechanism}: leaves all pairs or none; they show {known}")
+    return kept
+
+
 def hold_out(pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
     """Pairs to fit and pairs to check. Every fourth prompt goes to the second list with all of its pairs."""
     checked = list(dict.fromkeys(str(pair.prompt) for pair in pairs))[3::4]

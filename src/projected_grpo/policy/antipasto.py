@@ -87,8 +87,8 @@ class AntiPaSTO(Adapter):
 
     def export(self, folder: Path) -> None:
         self.model.to("cpu", torch.float32)  # bf16 weights would round small changes away
-        for name, layer in self.layers.items():
-            self.model.set_submodule(name, layer.merged())
+        for name in list(self.layers):  # each layer's factors go as its W comes
+            self.model.set_submodule(name, self.layers.pop(name).merged())
         self.model.save_pretrained(folder)
 
 

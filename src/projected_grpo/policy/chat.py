@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from jinja2 import TemplateError
 from tokenizers.decoders import DecodeStream
 from transformers import AutoTokenizer, PreTrainedModel
 
@@ -47,9 +48,15 @@ class Chat:
         return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:16]
 
     def prompt(self, messages: Messages) -> tuple[int, ...]:
-        text = self.tokenizer.apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
-        )
+        try:
+            text = self.tokenizer.apply_chat_template(
+                messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
+            )
+        except TemplateError as error:
+            raise UserError(
+                f"{self.tokenizer.name_or_path}: its chat template refuses a prompt ({error});"
+                " pass another --model, or --problems and --pairs whose turns it takes"
+            ) from None
         return self._encode(text)
 
     def example(self, messages: Messages, completion: str, truncated: bool = False) -> Example:

@@ -61,3 +61,9 @@ def _through(model: PreTrainedModel, adapted: dict[str, Linear]) -> Iterator[Non
     finally:
         for module in modules:
             del module.forward
+
+
+def use_plain_kernels(model: PreTrainedModel) -> None:
+    """Fused attention and grouped experts have no forward-mode derivative."""
+    model.set_attn_implementation("eager")
+    model.set_experts_implementation("eager")

@@ -17,6 +17,7 @@ from projected_grpo.policy.adapter import Adapter, Linear, Vectors
 from projected_grpo.policy.antipasto import AntiPaSTO
 from projected_grpo.policy.chat import Chat, Example
 from projected_grpo.policy.decoder import is_supported
+from projected_grpo.policy.fallback import use_plain_kernels
 from projected_grpo.policy.hardware import choose_device, choose_dtype, reuse_freed_memory
 from projected_grpo.policy.lora_adapter import LoRA, add_lora
 from projected_grpo.policy.models import adapter_base, is_peft_adapter, load_merged, load_model, place
@@ -40,7 +41,7 @@ class Policy:
                 f"No fast path for this {self.model.config.model_type} model: using transformers' forward pass,"
                 " with padding, full logits and no activation checkpointing."
             )
-            self.model.set_attn_implementation("eager")  # fused attention has no forward-mode derivative
+            use_plain_kernels(self.model)
 
     def bind(self, weights: Vectors | None = None, lengths: list[int] | None = None) -> dict[str, Linear]:
         return {}

@@ -21,7 +21,7 @@ ARMS = ("vanilla", "projected")
 def distill_tasks(settings: ProbeSettings, arms: tuple[str, ...] = ARMS, **direction: Any) -> list[Task]:
     """T1-T4."""
     return [
-        Task("prepare", settings.to(PrepareSettings)),
+        Task("prepare", settings.to(PrepareSettings, student_only=bool(settings.pool))),
         *([] if settings.pool else [Task("teacher-pool", settings.to(PoolSettings))]),
         Task("extract", settings.to(ExtractSettings, **direction)),
         *(Task("replay", settings.to(ReplaySettings, arm=arm, **direction)) for arm in arms),
@@ -30,8 +30,10 @@ def distill_tasks(settings: ProbeSettings, arms: tuple[str, ...] = ARMS, **direc
 
 def teacher_tasks(settings: GrpoProbeSettings) -> list[Task]:
     """What every training run needs first."""
-    tasks = [Task("prepare", settings.to(PrepareSettings))]
-    if settings.teacher_rollouts and settings.teacher_source == "pool" and not settings.pool:
+    from_pool = settings.teacher_source == "pool"
+    needs_teacher = settings.teacher_rollouts and not (from_pool and settings.pool)
+    tasks = [Task("prepare", settings.to(PrepareSettings, student_only=not needs_teacher))]
+    if needs_teacher and from_pool:
         tasks.append(Task("teacher-pool", settings.to(PoolSettings, for_training=True, steps=settings.pool_problems)))
     return tasks
 

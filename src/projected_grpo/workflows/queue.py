@@ -13,6 +13,7 @@ from typing import Any
 
 from projected_grpo.errors import RunError, UserError
 from projected_grpo.files import digest_of
+from projected_grpo.layout import QUEUE
 from projected_grpo.records import write_document
 from projected_grpo.terminal import notice, plain, progress, stdout
 from projected_grpo.workflows.tasks import Task
@@ -38,7 +39,7 @@ def run_queued(chains: Sequence[Chain], out: Path, group: str, wait: bool) -> in
     """Returns the exit status: with `wait`, the one that the chains would give if they ran here."""
     require_pueue()
     _require_group(group)
-    queued = _submit(chains, out / "queue", group)
+    queued = _submit(chains, out / QUEUE, group)
     for task in queued:
         stdout.print(f"{task.id}\t{task.label}", soft_wrap=True)
     if wait:

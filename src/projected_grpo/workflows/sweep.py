@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from projected_grpo.config import EvalSettings, ExtractSettings, PrepareSettings, SweepSettings, TrainSettings
+from projected_grpo.direction.pairs import load_pairs, pairs_without
 from projected_grpo.errors import UserError
 from projected_grpo.layout import GRPO, POOL, run_name
 from projected_grpo.workflows.lanes import run_lanes
@@ -50,6 +51,7 @@ def _plan(settings: SweepSettings) -> tuple[list[Task], list[list[Task]]]:
         changes = {"out": settings.out / "settings" / name, "pool": pool, "arms": ("vanilla", "token_projected")}
         steps = min(settings.steps, settings.harder_steps)
         harder = settings.to(SweepSettings, seed=seeds[0], steps=steps, **changes, **HARDER[name])
+        pairs_without(load_pairs(harder.pairs), harder.without_mechanism)  # refuses now, and not hours from now
         prepare = Task("prepare", harder.to(PrepareSettings, student_only=harder.teacher_source == "pool"))
         lanes.append([prepare, *_directions(harder), *(task for lane in _seed_lanes(harder) for task in lane)])
     return teacher_tasks(settings) + _directions(settings), lanes

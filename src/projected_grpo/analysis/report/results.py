@@ -11,7 +11,7 @@ from projected_grpo.analysis.runs import RATES, Run, find_runs
 from projected_grpo.analysis.sweep_summary import Summary, summarise
 from projected_grpo.errors import UserError
 from projected_grpo.files import parse
-from projected_grpo.layout import DISTILL, GRPO, POOL
+from projected_grpo.layout import DISTILL, GRPO, POOL, QUEUE
 from projected_grpo.records import read_document, step_files
 
 SETTINGS, TOKEN_SCORES = "settings", "token_scores"
@@ -74,7 +74,8 @@ def gather(out: Path, asked_seed: int) -> Results:
 
 def _run_folders(out: Path) -> list[Path]:
     parents = [out / GRPO, *sorted(out.glob(f"{SETTINGS}/[!.]*/{GRPO}")), out / DISTILL, out / TOKEN_SCORES, out]
-    folders = [run.folder for parent in parents for run in find_runs(parent) if run.folder != out / TOKEN_SCORES]
+    no_runs = (out / TOKEN_SCORES, out / QUEUE)  # though their files' names may end in a digit
+    folders = [run.folder for parent in parents for run in find_runs(parent) if run.folder not in no_runs]
     return folders + [out] * bool(step_files(out))
 
 
