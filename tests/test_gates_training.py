@@ -47,6 +47,12 @@ def test_t5_catches_saturated_ratios_in_either_arm(tmp_path, arm):
     assert run_uat(tmp_path, 41) == 1
 
 
+@pytest.mark.parametrize("source", ["policy", "base"])
+def test_t5_warns_when_its_rates_are_the_frozen_starts(tmp_path, source):
+    write_arms(tmp_path, student_source=source)
+    assert ("frozen start" in " ".join(judge(tmp_path, 41)["T5"].warnings)) == (source == "base")
+
+
 def test_t5_does_not_pass_without_ratios(tmp_path):
     edit_rows(write_arms(tmp_path)[0], lambda row: {"token_ratios": None})
     assert judge(tmp_path, 41)["T5"].outcome == "too little data"

@@ -59,7 +59,7 @@ def t5(vanilla: Run, projected: Run) -> Gate:
         "all three below",
         checks=checks,
         details={"vanilla_start": start, "vanilla": late, "projected": projected_late, "true_clipped": true_clipped},
-        warnings=_unlike(vanilla, projected),
+        warnings=_unlike(vanilla, projected) + _frozen_sampler(vanilla),
         notes=[_ratio_note(vanilla)] if _teacher_ratio_is_one(vanilla) else [],
     )
 
@@ -144,6 +144,12 @@ def _unlike(vanilla: Run, projected: Run) -> list[str]:
         if name in vanilla.settings.keys() & projected.settings.keys()
         and vanilla.settings[name] != projected.settings[name]
     ]
+
+
+def _frozen_sampler(run: Run) -> list[str]:
+    if run.settings.get("student_source") != "base":
+        return []
+    return ["with --student-source base these rates are the frozen start's; `eval --run` measures the trained student"]
 
 
 def _teacher_ratio_is_one(run: Run) -> bool:
