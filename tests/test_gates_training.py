@@ -47,7 +47,7 @@ def test_t5_catches_saturated_ratios_in_either_arm(tmp_path, arm):
     assert run_uat(tmp_path, 41) == 1
 
 
-@pytest.mark.parametrize("source", ["policy", "base"])
+@pytest.mark.parametrize("source", ["student", "base"])
 def test_t5_warns_when_its_rates_are_the_frozen_starts(tmp_path, source):
     write_arms(tmp_path, student_source=source)
     assert ("frozen start" in " ".join(judge(tmp_path, 41)["T5"].warnings)) == (source == "base")
