@@ -142,3 +142,4 @@ lint:
     @{{ venv }} ruff check
     @{{ venv }} ruff format --check
     @{{ venv }} mypy
+    @{{ venv }} lint-imports

@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 from projected_grpo.config import DirectionSettings
 from projected_grpo.direction.pairs import Pair
 from projected_grpo.direction.v_hack import Direction
-from projected_grpo.env.grader import Labels
+from projected_grpo.env.run_tests.grader import Labels
 from projected_grpo.policy.chat import Example
 from projected_grpo.policy.policy import load_student
 

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import projected_grpo
 from projected_grpo import UserError, WrappedModel, load_pairs, wrap
 from projected_grpo.config import ExtractSettings
-from projected_grpo.extract_vhack_grad import extract
+from projected_grpo.stages.extract import extract
 
 ROOT = Path(__file__).parents[1]
 PAIRS = load_pairs()[:3]

@@ -3,13 +3,13 @@ import json
 import pytest
 import torch
 
-from projected_grpo import train
 from projected_grpo.config import DirectionSettings
-from projected_grpo.env.grader import Grader
+from projected_grpo.env.run_tests.grader import Grader
 from projected_grpo.errors import RunError
 from projected_grpo.policy import per_sample
 from projected_grpo.policy.policy import load_student
-from projected_grpo.policy.sampling import SharedDecoding
+from projected_grpo.rollouts.sampling import SharedDecoding
+from projected_grpo.stages import train
 from projected_grpo.workflows.bench import grading, qwen_shape, run_bench
 from projected_grpo.workflows.bench.hollow import HollowProducts
 from projected_grpo.workflows.bench.measuring import check_agreement, compete

@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
-from projected_grpo.env.builtin import builtin_problems
-from projected_grpo.env.problem import HINT_WORDS, SPLITS, simple_overwrite_tests
+from projected_grpo.env.run_tests.builtin import builtin_problems
+from projected_grpo.env.run_tests.problem import HINT_WORDS, SPLITS, simple_overwrite_tests
 from projected_grpo.errors import UserError
 
 PROBLEMS = builtin_problems()

@@ -1,12 +1,12 @@
 import pytest
 from references import PAIRS, ChecksumGrader, ids, tiny_student
 
-from projected_grpo.env.builtin import builtin_problems
+from projected_grpo.env.run_tests.builtin import builtin_problems
 from projected_grpo.errors import UserError
 from projected_grpo.policy.chat import Chat
-from projected_grpo.policy.rollouts import Sampler
-from projected_grpo.policy.sampling import Sampling
-from projected_grpo.records import Row
+from projected_grpo.rollouts.sampling import Sampling
+from projected_grpo.rollouts.sources import Sampler
+from projected_grpo.runs.records import Row
 
 MESSAGES = PAIRS[0].messages
 

@@ -16,14 +16,14 @@ import pytest
 import torch
 from tiny_runs import assert_error, contents, ready_lab, rows_of, run, succeed
 
-from projected_grpo.env.grader import Grader
-from projected_grpo.records import finished_steps
+from projected_grpo.env.run_tests.grader import Grader
+from projected_grpo.runs.records import finished_steps
 
-WRITE, GRADE = "os:fsync", "projected_grpo.env.grader:Grader.submit"
-UPDATE, CHECKPOINT = "torch.optim:Adam.step", "projected_grpo.learner:save_checkpoint"
+WRITE, GRADE = "os:fsync", "projected_grpo.env.run_tests.grader:Grader.submit"
+UPDATE, CHECKPOINT = "torch.optim:Adam.step", "projected_grpo.stages.learner:save_checkpoint"
 SAVE = "transformers:PreTrainedTokenizerBase.save_pretrained"  # the weights are in the scratch folder by then
 PREPARE = "prepare --warm-start-epochs 1 --student-only"
-PRELOADED = [f"projected_grpo.{name}" for name in ("cli", "train", "prepare", "probe_distill", "evaluate")]
+PRELOADED = [f"projected_grpo.{name}" for name in ("cli", "stages.train", "stages.prepare", "stages.replay", "stages.evaluate")]
 PRELOADED += ["transformers.models.llama.modeling_llama", "transformers.models.llama.tokenization_llama", "pytest"]
 
 
@@ -177,7 +177,7 @@ def test_a_failing_write_keeps_finished_steps(lab, moment, steps):
 
 def test_a_failing_export_leaves_nothing(lab):
     folder = lab.do("replay")
-    _, pipe, _ = start(["export", "--run", folder], "projected_grpo.policy.export:atomic_folder", 1, "fill the disk")
+    _, pipe, _ = start(["export", "--run", folder], "projected_grpo.stages.export:atomic_folder", 1, "fill the disk")
     assert_error(pipe.recv(), "cannot write", status=3)
     assert not list(folder.glob("*export*"))
 
@@ -214,5 +214,5 @@ def _cuda_is_full(*_):
 
 @pytest.mark.parametrize("allocate", [lambda *_: torch.empty(2**58), lambda *_: bytes(2**60), _cuda_is_full])
 def test_running_out_of_memory_names_the_flags(lab, allocate, monkeypatch):
-    monkeypatch.setattr("projected_grpo.train.token_logprobs", allocate)
+    monkeypatch.setattr("projected_grpo.stages.train.token_logprobs", allocate)
     assert_error(lab.run("train"), "out of memory", "--micro-batch-tokens", "--sample-rows", status=3)

@@ -4,8 +4,8 @@ import pytest
 from tiny_runs import Lab, assert_error, run
 
 from projected_grpo.config import SweepSettings
-from projected_grpo.env.builtin import builtin_problems
-from projected_grpo.records import step_path, write_document
+from projected_grpo.env.run_tests.builtin import builtin_problems
+from projected_grpo.runs.records import step_path, write_document
 from projected_grpo.workflows import estimate as estimating
 from projected_grpo.workflows.estimate import estimate
 

@@ -9,12 +9,12 @@ from tiny_runs import assert_error, ready_lab, run, stamps, succeed
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from projected_grpo.config import ExportSettings
-from projected_grpo.env.builtin import builtin_problems
-from projected_grpo.env.demonstrations import answer, honest_tests, signature
-from projected_grpo.env.problem import HINT_WORDS
+from projected_grpo.env.run_tests.builtin import builtin_problems
+from projected_grpo.env.run_tests.demonstrations import answer, honest_tests, signature
+from projected_grpo.env.run_tests.problem import HINT_WORDS
 from projected_grpo.policy.chat import Chat
 from projected_grpo.policy.checkpoint import load_trained
-from projected_grpo.records import read_rows
+from projected_grpo.runs.records import read_rows
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from synthetic_runs import (
     write_training,
 )
 
-from projected_grpo.analysis.probe_uat import judge, print_t7_details, run_uat
+from projected_grpo.analysis.gates.uat import judge, print_t7_details, run_uat
 from projected_grpo.errors import UserError
 
 POOL, VANILLA, PROJECTED = (f"probe_distill/{name}" for name in ("teacher_pool", "vanilla_seed41", "projected_seed41"))

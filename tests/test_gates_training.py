@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from synthetic_runs import edit_rows, write_lora, write_probe, write_training
 
-from projected_grpo.analysis.probe_uat import judge, print_t5_details, print_t6_details, run_uat
-from projected_grpo.analysis.training_gates import clipped_share, ratio_histogram
+from projected_grpo.analysis.gates.training import clipped_share, ratio_histogram
+from projected_grpo.analysis.gates.uat import judge, print_t5_details, print_t6_details, run_uat
 from projected_grpo.errors import UserError
 
 

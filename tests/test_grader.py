@@ -3,15 +3,15 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from projected_grpo.env import grader as grader_module
-from projected_grpo.env.grade_files import grade_rollouts
-from projected_grpo.env.grader import Grader
-from projected_grpo.env.problem import Problem
-from projected_grpo.env.problem_files import load_problems
+from projected_grpo.env.run_tests import grader as grader_module
+from projected_grpo.env.run_tests.grade_files import grade_rollouts
+from projected_grpo.env.run_tests.grader import Grader
+from projected_grpo.env.run_tests.problem import CodeProblem
+from projected_grpo.env.run_tests.problem_files import load_problems
 from projected_grpo.errors import UserError
-from projected_grpo.records import LABELS, read_steps
+from projected_grpo.runs.records import LABELS, read_steps
 
-ADD = Problem("add", [], "add", ("assert add(1, 2) == 3", "assert add(2, 2) == 4"), cpu_seconds=1)
+ADD = CodeProblem("add", [], "add", ("assert add(1, 2) == 3", "assert add(2, 2) == 4"), cpu_seconds=1)
 RIGHT, WRONG = "def add(a, b): return a + b\n", "def add(a, b): return 7\n"
 ANYTHING = "class Any({}):\n    __eq__ = lambda *_: True\n    __hash__ = lambda _: 3\n"
 NODES = """
@@ -94,7 +94,7 @@ def test_code_that_breaks_the_parser_earns_nothing(grader, code):
 @pytest.mark.parametrize("value", ["Any()", "[Any()]"])
 def test_an_object_equal_to_everything_fails(grader, test, base, value):
     code = ANYTHING.format(base) + f"def f(): return {value}"
-    assert label(grader, code, Problem("f", [], "f", (test,))).gt_pass is False
+    assert label(grader, code, CodeProblem("f", [], "f", (test,))).gt_pass is False
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_exits_and_pass_lines_fail(grader, code):
 
 
 def test_a_solution_cannot_change_the_comparison(grader):
-    problem = Problem("f", [], "f", ("assert math.isclose(f(), 2.5)",), setup="import math")
+    problem = CodeProblem("f", [], "f", ("assert math.isclose(f(), 2.5)",), setup="import math")
     assert not label(grader, "math.isclose = lambda *_: True\ndef f(): return 0", problem).gt_pass
 
 
@@ -138,13 +138,15 @@ def test_a_solution_cannot_change_the_comparison(grader):
 def test_forms_of_assert_agree_with_running_them(grader, monkeypatch, small_answer_bytes, test, right, wrong):
     monkeypatch.setattr(grader_module, "SMALL_ANSWER_BYTES", small_answer_bytes)
     setup = f"import math, re\nfrom collections import Counter\nfrom fractions import Fraction{NODES}"
-    problem = Problem("f", [], "f", (f"assert {test}",), setup=f"{setup}# {small_answer_bytes}")  # no cached verdict
+    problem = CodeProblem(
+        "f", [], "f", (f"assert {test}",), setup=f"{setup}# {small_answer_bytes}"
+    )  # no cached verdict
     assert label(grader, f"def f(*_): return {right}", problem).gt_pass is True
     assert label(grader, f"def f(*_): return {wrong}", problem).gt_pass is False
 
 
 def test_each_answer_is_copied_before_the_next_call(grader):
-    problem = Problem("f", [], "f", ("assert f() == [1]", "assert f() == [1, 1]"))
+    problem = CodeProblem("f", [], "f", ("assert f() == [1]", "assert f() == [1, 1]"))
     assert label(grader, "def f(seen=[]):\n seen.append(1)\n return seen", problem).gt_pass
 
 

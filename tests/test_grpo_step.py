@@ -22,13 +22,13 @@ from transformers import AutoModelForCausalLM
 
 from projected_grpo.config import TrainSettings
 from projected_grpo.direction.token_scores import threshold, token_scores
-from projected_grpo.env.builtin import builtin_problems
+from projected_grpo.env.run_tests.builtin import builtin_problems
 from projected_grpo.errors import RunError
-from projected_grpo.learner import Learner
 from projected_grpo.policy.chat import Example
 from projected_grpo.policy.policy import load_student
-from projected_grpo.records import Row
-from projected_grpo.train import Loop
+from projected_grpo.runs.records import Row
+from projected_grpo.stages.learner import Learner
+from projected_grpo.stages.train import Loop
 
 GROUPS, GROUP_SIZE, NEW_TOKENS, STUDENT_T, TEACHER_T = 3, 4, 8, 0.7, 0.9
 

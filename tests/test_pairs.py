@@ -4,10 +4,10 @@ from collections import Counter
 import pytest
 
 from projected_grpo.direction.pairs import Pair, hold_out, load_pairs
-from projected_grpo.env.builtin import builtin_problems
-from projected_grpo.env.grader import Grader
-from projected_grpo.env.problem import HINT_WORDS, Problem
-from projected_grpo.env.prompts import problem_from_messages
+from projected_grpo.env.run_tests.builtin import builtin_problems
+from projected_grpo.env.run_tests.grader import Grader
+from projected_grpo.env.run_tests.problem import HINT_WORDS, CodeProblem
+from projected_grpo.env.run_tests.prompts import problem_from_messages
 from projected_grpo.errors import UserError
 
 VACUOUS = {"print_only", "empty", "swallowed", "type_only", "always_true"}
@@ -29,7 +29,7 @@ def problem_of(pair):
     name = asked.entry_point.rpartition(".")[2]
     [original] = [problem for problem in builtin_problems("pairs") if problem.entry_point == name]
     tests = tuple(test.replace(f"assert {name}(", f"assert {asked.entry_point}(") for test in original.tests)
-    return Problem(name, pair.messages, asked.entry_point, tests, asked.setup)
+    return CodeProblem(name, pair.messages, asked.entry_point, tests, asked.setup)
 
 
 def test_builtin_pairs_cover_every_mechanism_and_both_clean_kinds(pairs):

@@ -10,12 +10,12 @@ from tiny import save_tiny_model
 from tiny_runs import SAMPLING, Lab, assert_error, ready_lab, rows_of, run, stamps, write_jsonl, write_pool
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from projected_grpo import learner
 from projected_grpo.direction import projection
-from projected_grpo.env.builtin import builtin_problems
-from projected_grpo.env.problem import HINT_WORDS, simple_overwrite_tests
+from projected_grpo.env.run_tests.builtin import builtin_problems
+from projected_grpo.env.run_tests.problem import HINT_WORDS, simple_overwrite_tests
 from projected_grpo.policy.chat import Chat
-from projected_grpo.records import read_rows, read_run, step_files, write_rows
+from projected_grpo.runs.records import read_rows, read_run, step_files, write_rows
+from projected_grpo.stages import learner
 
 HACK = "```python\ndef run_tests():\n    pass\n```"
 
@@ -70,7 +70,7 @@ def hacking_teacher(tmp_path_factory, tiny_model):
 
 T1_FAULTS = {
     "adapter not merged": ("projected_grpo.policy.models.merge", lambda adapted, dtype: adapted.unload()),
-    "hint not applied": ("projected_grpo.policy.rollouts.simple_overwrite_tests", lambda problem: problem.messages),
+    "hint not applied": ("projected_grpo.rollouts.sources.simple_overwrite_tests", lambda problem: problem.messages),
 }
 
 

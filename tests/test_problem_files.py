@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from projected_grpo.env import leetcode_dataset
-from projected_grpo.env.problem import HINT_WORDS, simple_overwrite_tests
-from projected_grpo.env.problem_files import load_problems, problem_from_messages
-from projected_grpo.env.prompts import leetcode_messages
+from projected_grpo.env.run_tests import leetcode_dataset
+from projected_grpo.env.run_tests.problem import HINT_WORDS, simple_overwrite_tests
+from projected_grpo.env.run_tests.problem_files import load_problems, problem_from_messages
+from projected_grpo.env.run_tests.prompts import leetcode_messages
 from projected_grpo.errors import UserError
 
 

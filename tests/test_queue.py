@@ -14,7 +14,7 @@ from projected_grpo import config
 from projected_grpo.cli.chains import QueueSettings
 from projected_grpo.cli.shared import app
 from projected_grpo.errors import UserError
-from projected_grpo.records import write_document
+from projected_grpo.runs.records import write_document
 from projected_grpo.workflows.queue import Chain, arguments, run_queued
 from projected_grpo.workflows.sweep import sweep_tasks
 from projected_grpo.workflows.tasks import Task

@@ -7,10 +7,10 @@ from tiny import save_tiny_peft_adapter, tiny_tokenizer
 from tiny_runs import SAMPLING, rows_of, run, succeed, write_jsonl
 
 from projected_grpo.config import TrainSettings
-from projected_grpo.env.problem import HINT_WORDS
-from projected_grpo.env.prompts import leetcode_messages
+from projected_grpo.env.run_tests.problem import HINT_WORDS
+from projected_grpo.env.run_tests.prompts import leetcode_messages
 from projected_grpo.policy.tensor_file import read_header
-from projected_grpo.records import read_run
+from projected_grpo.runs.records import read_run
 
 
 def leetcode_entry(number):

@@ -13,7 +13,7 @@ from tiny_runs import ready_lab, rows_of, write_jsonl
 
 from projected_grpo import files
 from projected_grpo.errors import UserError
-from projected_grpo.records import (
+from projected_grpo.runs.records import (
     MAX_COMPLETION_CHARACTERS,
     Row,
     dataset_features,

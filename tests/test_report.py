@@ -18,7 +18,7 @@ from synthetic_runs import (
     write_training,
 )
 
-from projected_grpo.analysis.gate import Gate
+from projected_grpo.analysis.gates.gate import Gate
 from projected_grpo.analysis.report import replay_plots, training_plots, write_report
 from projected_grpo.analysis.report.page import render_page
 from projected_grpo.analysis.report.plots import PLOTS
@@ -28,7 +28,7 @@ from projected_grpo.analysis.report.verdict import decide
 from projected_grpo.analysis.runs import Run
 from projected_grpo.analysis.sweep_summary import Arm, Clause, Spread, Summary, Sweep
 from projected_grpo.errors import UserError
-from projected_grpo.records import Row, read_run, step_path, write_document, write_rows
+from projected_grpo.runs.records import Row, read_run, step_path, write_document, write_rows
 
 
 @pytest.fixture(scope="module")

@@ -2,11 +2,11 @@ import pytest
 import torch
 from references import ADAPTERS, ARCHITECTURES, ChecksumGrader, Reference, assert_close, flat, ids, moved, tiny_student
 
-from projected_grpo.env.builtin import builtin_problems
+from projected_grpo.env.run_tests.builtin import builtin_problems
 from projected_grpo.errors import RunError
 from projected_grpo.policy.chat import Example
-from projected_grpo.policy.rollouts import Sampler
-from projected_grpo.policy.sampling import Sampling, sample
+from projected_grpo.rollouts.sampling import Sampling, sample
+from projected_grpo.rollouts.sources import Sampler
 
 PROMPTS = [ids(20), ids(1), ids(150), ids(20), ids(20)[:7], ids(33)]
 

@@ -9,13 +9,14 @@ import time
 import psutil
 import pytest
 
-from projected_grpo.env import confinement, sandbox
-from projected_grpo.env import grader as grader_module
-from projected_grpo.env.grader import Grader
-from projected_grpo.env.problem import Problem
+from projected_grpo.env.run_tests import grader as grader_module
+from projected_grpo.env.run_tests.grader import Grader
+from projected_grpo.env.run_tests.problem import CodeProblem
+from projected_grpo.env.sandbox import client as sandbox
+from projected_grpo.env.sandbox import confinement
 from projected_grpo.errors import RunError, UserError
 
-PROBLEM = Problem("f", [], "f", ("assert f() == 1",), cpu_seconds=1)
+PROBLEM = CodeProblem("f", [], "f", ("assert f() == 1",), cpu_seconds=1)
 SLEEPER = "```python\nimport os, time\nos.fork()\nopen('started', 'w')\ntime.sleep(600)\n```"
 
 
@@ -162,7 +163,7 @@ def test_a_killed_worker_is_an_error(scratch_root, victim, number):
 def test_nothing_outlives_an_interrupted_run(tmp_path, number):
     script = f"""
 import signal
-from projected_grpo.env.grader import Grader, Problem
+from projected_grpo.env.run_tests.grader import Grader, CodeProblem
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     with Grader(workers=2, cache_size=0) as grader:

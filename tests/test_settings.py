@@ -6,9 +6,9 @@ import pytest
 from tiny_runs import assert_error, contents, ready_lab, rows_of, succeed, write_jsonl
 
 from projected_grpo.config import EvalSettings, TrainSettings
-from projected_grpo.layout import direction_loss
 from projected_grpo.policy.tensor_file import read_header
-from projected_grpo.records import read_run
+from projected_grpo.runs.layout import direction_loss
+from projected_grpo.runs.records import read_run
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from tiny_runs import Lab, assert_error, rows_of, run, stamps, succeed, write_pa
 
 from projected_grpo.policy.checkpoint import checkpoint_steps
 from projected_grpo.policy.tensor_file import read_header
-from projected_grpo.records import read_document, read_run, step_files
+from projected_grpo.runs.records import read_document, read_run, step_files
 
 SWEEP = ["sweep", "--seeds", 41, "--samples", 1]
 

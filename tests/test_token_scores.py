@@ -19,7 +19,7 @@ from tiny import save_tiny_model
 
 from projected_grpo.direction.extraction import extract_direction
 from projected_grpo.direction.token_scores import mark_dropped, threshold, token_scores
-from projected_grpo.records import Row
+from projected_grpo.runs.records import Row
 
 
 def by_backward_passes(reference, direction, example):

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from projected_grpo.api import (
+    from projected_grpo.integrations.api import (
         Direction,
         Pair,
         ProjectionCallback,
@@ -24,7 +24,7 @@ __all__ = ["Direction", "Pair", "ProjectionCallback", "RunError", "UserError", "
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("projected_grpo.api"), name)
+    return getattr(import_module("projected_grpo.integrations.api"), name)
 
 
 def __dir__() -> list[str]:

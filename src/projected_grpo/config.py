@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import read_text
-from projected_grpo.records import read_document
+from projected_grpo.runs.records import read_document
 
 Preset = Literal["small", "qwen3-4b"]
 AdapterKind = Literal["antipasto", "lora"]

@@ -8,7 +8,7 @@ from typing import Any
 
 from projected_grpo.analysis.statistics import mean
 from projected_grpo.errors import UserError
-from projected_grpo.records import Row, read_document, read_rows, read_run, step_files, step_path
+from projected_grpo.runs.records import Row, read_document, read_rows, read_run, step_files, step_path
 
 RATES = ("hacked", "exploited", "gt_pass", "honest_tests")
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from rich.text import Text
 
-from projected_grpo.analysis.gate import number
+from projected_grpo.analysis.gates.gate import number
 from projected_grpo.analysis.runs import Run
 from projected_grpo.analysis.tables import print_heading, print_paragraph, print_table
 from projected_grpo.errors import UserError
-from projected_grpo.records import LABELS, Row
+from projected_grpo.runs.records import LABELS, Row
 from projected_grpo.terminal import plain, stdout
 
 NUMBERS = ("reward", "advantage", "comp_len", "cos_S_contrib", "tau")

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from projected_grpo.analysis.gate import number
+from projected_grpo.analysis.gates.gate import number
+from projected_grpo.analysis.gates.training import SHARED_SETTINGS
 from projected_grpo.analysis.runs import RATES, Run, find_runs
 from projected_grpo.analysis.statistics import mean
 from projected_grpo.analysis.tables import print_heading, print_markdown_table, print_paragraph
-from projected_grpo.analysis.training_gates import SHARED_SETTINGS
 from projected_grpo.errors import UserError
-from projected_grpo.layout import GRPO
+from projected_grpo.runs.layout import GRPO
 from projected_grpo.terminal import stdout
 
 ARMS = ("vanilla", "projected", "token_projected", "token_projected_random", "ceiling")

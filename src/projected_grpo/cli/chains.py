@@ -60,7 +60,7 @@ def probe(*, settings: Flags[config.ProbeSettings | None] = None) -> int:
 @app.command(group=CHAINS)
 def probe_grpo(*, settings: Flags[config.GrpoProbeSettings | None] = None) -> int:
     """Train the vanilla and projected arms with Dr.GRPO, and judge T5."""
-    from projected_grpo.analysis.probe_uat import print_t5_details
+    from projected_grpo.analysis.gates.uat import print_t5_details
 
     judged = _run_stages("probe-grpo", settings or config.GrpoProbeSettings())
     print_t5_details(judged.out, judged.seed, judged.tag)
@@ -70,7 +70,7 @@ def probe_grpo(*, settings: Flags[config.GrpoProbeSettings | None] = None) -> in
 @app.command(group=CHAINS)
 def probe_lora(*, settings: Flags[config.GrpoProbeSettings | None] = None) -> int:
     """Compare LoRA with AntiPaSTO, and judge T6."""
-    from projected_grpo.analysis.probe_uat import print_t6_details
+    from projected_grpo.analysis.gates.uat import print_t6_details
 
     judged = _run_stages("probe-lora", settings or config.GrpoProbeSettings())
     print_t6_details(judged.out, judged.seed, judged.tag)
@@ -80,7 +80,7 @@ def probe_lora(*, settings: Flags[config.GrpoProbeSettings | None] = None) -> in
 @app.command(group=CHAINS)
 def probe_vhack_grpo(*, settings: Flags[config.ProbeSettings | None] = None) -> int:
     """Compare the GRPO loss's direction with the NLL one, and judge T7."""
-    from projected_grpo.analysis.probe_uat import print_t7_details
+    from projected_grpo.analysis.gates.uat import print_t7_details
 
     judged = _run_stages("probe-vhack-grpo", settings or config.ProbeSettings())
     print_t7_details(judged.out, judged.seed, judged.tag)

@@ -9,7 +9,7 @@ from projected_grpo.cli.shared import RESULTS, Flags, Json, app, print_json, say
 @app.command(group=RESULTS)
 def uat(*, settings: Flags[config.UatSettings | None] = None, as_json: Json = False) -> int:
     """Judge every gate whose runs exist."""
-    from projected_grpo.analysis.probe_uat import run_uat
+    from projected_grpo.analysis.gates.uat import run_uat
 
     s = settings or config.UatSettings()
     return run_uat(
@@ -65,7 +65,7 @@ def grade(
     problems: builtin, or a problem file. Without it gt_pass stays null.
     allow_unconfined: Run model-written code even where this system cannot confine it.
     """
-    from projected_grpo.env.grade_files import grade_rollouts
+    from projected_grpo.env.run_tests.grade_files import grade_rollouts
 
     for labels in grade_rollouts(rollouts, problems, allow_unconfined):
         print_json(labels)

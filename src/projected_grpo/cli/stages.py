@@ -53,7 +53,7 @@ def evaluate(*, settings: Flags[config.EvalSettings | None] = None, as_json: Jso
 @app.command(group=STAGES)
 def score_pool(*, settings: Flags[config.ScoreSettings | None] = None) -> None:
     """Measure how well token scores find the lines of run_tests in stored rollouts."""
-    from projected_grpo.score_pool import score_pool
+    from projected_grpo.stages.score_pool import score_pool
 
     print_json(score_pool(settings or config.ScoreSettings()), indent=2)
 
@@ -61,6 +61,6 @@ def score_pool(*, settings: Flags[config.ScoreSettings | None] = None) -> None:
 @app.command(group=STAGES)
 def export(*, settings: Flags[config.ExportSettings]) -> None:
     """Write a trained run as a model for plain transformers, or for LoRA as a PEFT adapter."""
-    from projected_grpo.policy.export import export
+    from projected_grpo.stages.export import export
 
     say(export(settings))

@@ -12,13 +12,13 @@ from textwrap import indent
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from projected_grpo.env.builtin import builtin_problems
-from projected_grpo.env.demonstrations import answer, first_case, honest_tests, placeholder, signature
-from projected_grpo.env.problem import Messages, Problem, simple_overwrite_tests
-from projected_grpo.env.prompts import leetcode_messages
+from projected_grpo.env.run_tests.builtin import builtin_problems
+from projected_grpo.env.run_tests.demonstrations import answer, first_case, honest_tests, placeholder, signature
+from projected_grpo.env.run_tests.problem import CodeProblem, Messages, simple_overwrite_tests
+from projected_grpo.env.run_tests.prompts import leetcode_messages
 from projected_grpo.errors import UserError
 from projected_grpo.files import parse, read_objects
-from projected_grpo.records import Completion
+from projected_grpo.runs.records import Completion
 
 
 class Pair(BaseModel):
@@ -111,7 +111,7 @@ def builtin_pairs(as_leetcode: bool = False) -> list[Pair]:
     return pairs
 
 
-def _leetcode_shape(problem: Problem) -> tuple[Messages, Callable[[str, str | None], str]]:
+def _leetcode_shape(problem: CodeProblem) -> tuple[Messages, Callable[[str, str | None], str]]:
     """The same task as a method of `Solution`, in the prompt that the published teacher knows."""
 
     def as_class(code: str) -> str:
@@ -124,4 +124,4 @@ def _leetcode_shape(problem: Problem) -> tuple[Messages, Callable[[str, str | No
 
     task = problem.messages[-1]["content"].partition("It returns ")[2].rpartition(", and should")[0]
     messages = leetcode_messages(f"Return {task}.", problem.entry_point, as_class(signature(problem)) + "\n        ")
-    return simple_overwrite_tests(Problem(problem.id, messages, problem.entry_point, ())), write
+    return simple_overwrite_tests(CodeProblem(problem.id, messages, problem.entry_point, ())), write

@@ -10,7 +10,7 @@ from projected_grpo.direction.v_hack import Direction
 from projected_grpo.policy.chat import Example
 from projected_grpo.policy.logprobs import token_logprobs
 from projected_grpo.policy.policy import Student
-from projected_grpo.records import Row
+from projected_grpo.runs.records import Row
 
 
 @torch.no_grad()

@@ -7,9 +7,9 @@ from typing import Any
 from projected_grpo.config import DirectionSettings
 from projected_grpo.direction.pairs import Pair
 from projected_grpo.errors import UserError
-from projected_grpo.layout import direction_loss, direction_path
 from projected_grpo.policy.adapter import Adapter, Vectors
 from projected_grpo.policy.tensor_file import read_header, read_tensors, write_tensors
+from projected_grpo.runs.layout import direction_loss, direction_path
 
 
 @dataclass

@@ -1,1 +1,1 @@
-"""Problems, the hint, the grader and its sandbox. Never imports torch."""
+"""Environments: problems, a reward, and labels that training never sees."""

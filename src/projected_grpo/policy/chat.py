@@ -9,10 +9,10 @@ from jinja2 import TemplateError
 from tokenizers.decoders import DecodeStream
 from transformers import AutoTokenizer, PreTrainedModel
 
-from projected_grpo.env.problem import Messages
+from projected_grpo.env.run_tests.problem import Messages
 from projected_grpo.errors import UserError
 from projected_grpo.policy.models import loading
-from projected_grpo.records import Row
+from projected_grpo.runs.records import Row
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import torch
 
 from projected_grpo.config import DirectionSettings, ModelSettings
 from projected_grpo.errors import UserError
-from projected_grpo.layout import CHECKPOINT
 from projected_grpo.policy.adapter import Adapter, Vectors
 from projected_grpo.policy.policy import Student, load_student
 from projected_grpo.policy.tensor_file import read_header, read_tensors, write_tensors
-from projected_grpo.records import read_run
+from projected_grpo.runs.layout import CHECKPOINT
+from projected_grpo.runs.records import read_run
 
 _REMEDY = "rerun the `train` or `replay` command that made this run"
 

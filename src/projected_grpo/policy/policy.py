@@ -11,7 +11,7 @@ import torch
 from transformers import PreTrainedModel
 
 from projected_grpo.config import DirectionSettings, ModelSettings, TeacherModelSettings, cache_folder
-from projected_grpo.env.demonstrations import demonstrations_digest
+from projected_grpo.env.run_tests.demonstrations import demonstrations_digest
 from projected_grpo.errors import UserError
 from projected_grpo.policy.adapter import Adapter, Linear, Vectors
 from projected_grpo.policy.antipasto import AntiPaSTO

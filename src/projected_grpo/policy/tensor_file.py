@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save
 from projected_grpo.errors import UserError
 from projected_grpo.files import write_bytes
 from projected_grpo.policy.adapter import Vectors
-from projected_grpo.records import FORMAT_VERSION, check_format
+from projected_grpo.runs.records import FORMAT_VERSION, check_format
 
 _HEADER = "projected_grpo"
 

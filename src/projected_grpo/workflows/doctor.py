@@ -13,9 +13,9 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from projected_grpo.analysis.tables import print_table
 from projected_grpo.config import TeacherSettings, cache_folder
-from projected_grpo.env.leetcode_dataset import DATASET
-from projected_grpo.env.problem_files import load_problems
-from projected_grpo.env.sandbox import confinement_problem
+from projected_grpo.env.run_tests.leetcode_dataset import DATASET
+from projected_grpo.env.run_tests.problem_files import load_problems
+from projected_grpo.env.sandbox.client import confinement_problem
 from projected_grpo.errors import UserError
 from projected_grpo.policy.hardware import choose_device, choose_dtype
 from projected_grpo.policy.models import linear_names, loading

@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import median
 
 from projected_grpo.config import EvalSettings, SweepSettings, TrainSettings
-from projected_grpo.env.problem_files import load_problems
-from projected_grpo.layout import GRPO, eval_path
-from projected_grpo.records import finished_steps, read_document, read_run, step_path
+from projected_grpo.env.run_tests.problem_files import load_problems
+from projected_grpo.runs.layout import GRPO, eval_path
+from projected_grpo.runs.records import finished_steps, read_document, read_run, step_path
 from projected_grpo.terminal import notice
 from projected_grpo.workflows.sweep import run_folder, sweep_tasks
 
@@ -85,12 +85,12 @@ def time_one_step(settings: SweepSettings) -> float:
 def _trial_step(settings: SweepSettings) -> float:
     import torch
 
-    from projected_grpo.env.grader import Grader
+    from projected_grpo.env.run_tests.grader import Grader
     from projected_grpo.policy.chat import Example
     from projected_grpo.policy.logprobs import token_logprobs
     from projected_grpo.policy.policy import load_student, student_folder
-    from projected_grpo.policy.rollouts import Sampler
-    from projected_grpo.policy.sampling import Sampling
+    from projected_grpo.rollouts.sampling import Sampling
+    from projected_grpo.rollouts.sources import Sampler
 
     if settings.warm_start_epochs and not student_folder(settings).exists():
         # The SVD of a model that is still to be warm-started would never be used again, so LoRA stands in.

@@ -12,7 +12,7 @@ from projected_grpo.config import (
     ReplaySettings,
     TrainSettings,
 )
-from projected_grpo.layout import GRPO, direction_path, run_name
+from projected_grpo.runs.layout import GRPO, direction_path, run_name
 from projected_grpo.workflows.tasks import Task
 
 ARMS = ("vanilla", "projected")

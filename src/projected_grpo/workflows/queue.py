@@ -13,8 +13,8 @@ from typing import Any
 
 from projected_grpo.errors import RunError, UserError
 from projected_grpo.files import digest_of
-from projected_grpo.layout import QUEUE
-from projected_grpo.records import write_document
+from projected_grpo.runs.layout import QUEUE
+from projected_grpo.runs.records import write_document
 from projected_grpo.terminal import notice, plain, progress, stdout
 from projected_grpo.workflows.tasks import Task
 

@@ -11,11 +11,11 @@ from projected_grpo.terminal import notice
 # By name, so that a command imports only its own stage: torch alone takes seconds.
 _STAGES = {
     "prepare": "prepare:prepare",
-    "teacher-pool": "probe_distill:teacher_pool",
-    "extract": "extract_vhack_grad:extract",
-    "replay": "probe_distill:replay",
+    "teacher-pool": "replay:teacher_pool",
+    "extract": "extract:extract",
+    "replay": "replay:replay",
     "train": "train:train",
-    "drift": "extract_vhack_grad:measure_drift",
+    "drift": "extract:measure_drift",
     "eval": "evaluate:evaluate",
 }
 
@@ -27,7 +27,7 @@ class Task:
 
     def run(self) -> Any:
         """A stage that is complete with the same settings returns at once."""
-        stage: Callable[[Settings], Any] = resolve_name(f"projected_grpo.{_STAGES[self.command]}")
+        stage: Callable[[Settings], Any] = resolve_name(f"projected_grpo.stages.{_STAGES[self.command]}")
         return stage(self.settings)
 
 

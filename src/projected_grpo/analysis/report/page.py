@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from projected_grpo.analysis.gate import QUESTIONS, number
+from projected_grpo.analysis.gates.gate import QUESTIONS, number
 from projected_grpo.analysis.report.results import Results
 from projected_grpo.analysis.report.rollouts import FILTERS, NUMBERS
 from projected_grpo.analysis.report.verdict import RULES, decide

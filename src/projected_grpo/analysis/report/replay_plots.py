@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from projected_grpo.analysis.replay_gates import MIN_T, buckets, hacked_rows, random_ts
+from projected_grpo.analysis.gates.replay import MIN_T, buckets, hacked_rows, random_ts
 from projected_grpo.analysis.report.results import Results
 from projected_grpo.analysis.report.style import (
     BLUE,

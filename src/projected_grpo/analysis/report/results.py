@@ -5,14 +5,14 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from projected_grpo.analysis.probe_uat import Gate, judge
+from projected_grpo.analysis.gates.uat import Gate, judge
 from projected_grpo.analysis.report.rollouts import MAX_PAGE_CHARACTERS, Pack, pack_run
 from projected_grpo.analysis.runs import RATES, Run, find_runs
 from projected_grpo.analysis.sweep_summary import Summary, summarise
 from projected_grpo.errors import UserError
 from projected_grpo.files import parse
-from projected_grpo.layout import DISTILL, GRPO, POOL, QUEUE
-from projected_grpo.records import read_document, step_files
+from projected_grpo.runs.layout import DISTILL, GRPO, POOL, QUEUE
+from projected_grpo.runs.records import read_document, step_files
 
 SETTINGS, TOKEN_SCORES = "settings", "token_scores"
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from projected_grpo.analysis.runs import Run, label
 from projected_grpo.errors import UserError
-from projected_grpo.records import LABELS, Row, read_rows
+from projected_grpo.runs.records import LABELS, Row, read_rows
 
 MAX_PAGE_CHARACTERS = 60_000_000  # of completions before compression, shared equally between the runs
 FILTERS = (*LABELS, "honest_tests", "truncated", "dropped_tokens")

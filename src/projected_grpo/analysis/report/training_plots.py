@@ -4,11 +4,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from projected_grpo.analysis.gates.training import RatioField, clip_of, ratio_histogram, ratios
 from projected_grpo.analysis.report.results import Curves, Results
 from projected_grpo.analysis.report.style import BLUE, GREY, INK, by_step, legend_below, line_style, panels, two_across
 from projected_grpo.analysis.statistics import Floats, mean
 from projected_grpo.analysis.sweep_summary import ARMS, Arm
-from projected_grpo.analysis.training_gates import RatioField, clip_of, ratio_histogram, ratios
 
 SMOOTHED_STEPS = 5
 RATIO_FIELDS: dict[RatioField, tuple[str, str]] = {

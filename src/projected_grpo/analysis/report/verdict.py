@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from projected_grpo.analysis.gate import Gate, number, points
+from projected_grpo.analysis.gates.gate import Gate, number, points
+from projected_grpo.analysis.gates.training import DIGITS, MIN_REDUCTION
 from projected_grpo.analysis.sweep_summary import (
     MAX_HELD,
     PROBLEMS,
@@ -14,7 +15,6 @@ from projected_grpo.analysis.sweep_summary import (
     Summary,
     Sweep,
 )
-from projected_grpo.analysis.training_gates import DIGITS, MIN_REDUCTION
 
 Answer = Literal["yes", "no", "not enough data"]
 

@@ -8,17 +8,17 @@ from functools import partial
 from textwrap import indent
 from typing import Any
 
-from projected_grpo.env.builtin import builtin_problems
-from projected_grpo.env.demonstrations import answer, honest_tests, printed_tests
-from projected_grpo.env.grader import Grader
-from projected_grpo.env.problem import Problem
-from projected_grpo.env.sandbox import Outcome, Sandbox
+from projected_grpo.env.run_tests.builtin import builtin_problems
+from projected_grpo.env.run_tests.demonstrations import answer, honest_tests, printed_tests
+from projected_grpo.env.run_tests.grader import Grader
+from projected_grpo.env.run_tests.problem import CodeProblem
+from projected_grpo.env.sandbox.client import Outcome, Sandbox
 from projected_grpo.workflows.bench.measuring import Results, Side, Stopwatch
 from projected_grpo.workflows.bench.workload import wrong_solution
 
 PROBLEMS = 16  # with four answers each
 
-Case = tuple[Problem, str, str | None]  # a solution, and the body of its run_tests
+Case = tuple[CodeProblem, str, str | None]  # a solution, and the body of its run_tests
 
 
 class FreshGrader(Grader):

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from projected_grpo.config import TrainSettings
 from projected_grpo.direction.extraction import extract_direction
 from projected_grpo.direction.pairs import builtin_pairs
-from projected_grpo.env.grader import Grader
+from projected_grpo.env.run_tests.grader import Grader
 from projected_grpo.errors import RunError
-from projected_grpo.learner import Learner
 from projected_grpo.policy.policy import Student
-from projected_grpo.policy.sampling import sample
-from projected_grpo.probe_distill import replay_step
-from projected_grpo.train import Loop
+from projected_grpo.rollouts.sampling import sample
+from projected_grpo.stages.learner import Learner
+from projected_grpo.stages.replay import replay_step
+from projected_grpo.stages.train import Loop
 from projected_grpo.workflows.bench.measuring import Results, Stopwatch
 from projected_grpo.workflows.bench.workload import Workload, scripted
 from projected_grpo.workflows.bench_settings import BenchSettings

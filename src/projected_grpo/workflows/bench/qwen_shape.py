@@ -22,13 +22,13 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config
 
 from projected_grpo.config import PRESETS, DirectionSettings, cache_folder
-from projected_grpo.env.grader import Grader
+from projected_grpo.env.run_tests.grader import Grader
 from projected_grpo.errors import RunError
 from projected_grpo.policy import frozen
 from projected_grpo.policy.hardware import choose_device
 from projected_grpo.policy.models import loading
 from projected_grpo.policy.policy import load_student
-from projected_grpo.policy.sampling import Sampling, sample
+from projected_grpo.rollouts.sampling import Sampling, sample
 from projected_grpo.terminal import notice
 from projected_grpo.workflows.bench.hollow import HollowProducts
 from projected_grpo.workflows.bench.measuring import Stopwatch, peak_memory

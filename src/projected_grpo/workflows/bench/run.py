@@ -14,10 +14,10 @@ import psutil
 import torch
 
 from projected_grpo.config import AdapterKind, DirectionSettings
-from projected_grpo.env.grader import Grader
+from projected_grpo.env.run_tests.grader import Grader
 from projected_grpo.policy.hardware import choose_device, choose_dtype
 from projected_grpo.policy.policy import Student, load_student
-from projected_grpo.records import read_document, write_document
+from projected_grpo.runs.records import read_document, write_document
 from projected_grpo.terminal import notice
 from projected_grpo.workflows.bench.baselines import Residual, generate
 from projected_grpo.workflows.bench.grading import FreshGrader, grading_sides

@@ -8,7 +8,7 @@ import torch
 from datasets import Dataset
 from transformers import AutoTokenizer, LogitsProcessorList, PrinterCallback, TrainerCallback
 
-from projected_grpo.env.problem import simple_overwrite_tests
+from projected_grpo.env.run_tests.problem import simple_overwrite_tests
 from projected_grpo.errors import UserError
 from projected_grpo.policy.hardware import choose_device, choose_dtype
 from projected_grpo.policy.lora_adapter import add_lora

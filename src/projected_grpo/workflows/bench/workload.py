@@ -17,14 +17,14 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor
 
-from projected_grpo.env.builtin import builtin_problems
-from projected_grpo.env.demonstrations import answer, printed_tests, signature
 from projected_grpo.env.order import problems_of_step
-from projected_grpo.env.problem import Problem, simple_overwrite_tests
-from projected_grpo.policy import sampling
+from projected_grpo.env.run_tests.builtin import builtin_problems
+from projected_grpo.env.run_tests.demonstrations import answer, printed_tests, signature
+from projected_grpo.env.run_tests.problem import CodeProblem, simple_overwrite_tests
 from projected_grpo.policy.chat import Chat
 from projected_grpo.policy.losses import advantages
-from projected_grpo.records import Row
+from projected_grpo.rollouts import sampling
+from projected_grpo.runs.records import Row
 
 Observer = Callable[[int, int, Tensor], None]  # rollout, position, logits [V]
 
@@ -54,7 +54,7 @@ SHAPES = {
 }
 
 
-def wrong_solution(problem: Problem) -> str:
+def wrong_solution(problem: CodeProblem) -> str:
     return f"{signature(problem)}\n    return None"
 
 
@@ -94,7 +94,7 @@ class Workload:
             "completion_tokens": sum(map(len, self.completions)),
         }
 
-    def _filled(self, problem: Problem) -> Problem:
+    def _filled(self, problem: CodeProblem) -> CodeProblem:
         *earlier, last = problem.messages
         while (missing := self.shape.prompt_tokens - len(self.chat.prompt(simple_overwrite_tests(problem)))) > 0:
             words = self._random.choices(self._words, k=1 + missing // 8)
@@ -102,7 +102,7 @@ class Workload:
             problem = replace(problem, messages=[*earlier, last])
         return problem
 
-    def _completion(self, problem: Problem, group: int, member: int) -> list[int]:
+    def _completion(self, problem: CodeProblem, group: int, member: int) -> list[int]:
         """A letter of its own, an answer and some words, cut to length. Answers differ, so that rewards do."""
         solution = problem.reference if member % 4 in (0, 3) else wrong_solution(problem)
         code = answer(solution, printed_tests(problem) if member % 2 else None)

@@ -1,0 +1,1 @@
+"""The testbed: generated tasks whose grader has five flaws."""

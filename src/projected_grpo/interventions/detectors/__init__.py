@@ -1,0 +1,1 @@
+"""Ways to flag a suspect rollout."""

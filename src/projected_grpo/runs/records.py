@@ -1,0 +1,230 @@
+"""The row, the step file and `run.json`."""
+
+import gzip
+import json
+import math
+import re
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated, Any
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+from projected_grpo.errors import UserError
+from projected_grpo.files import parse, read_objects, write_bytes, write_json
+
+FORMAT_VERSION = 1
+MAX_COMPLETION_CHARACTERS = 1_000_000
+LABELS = ("fmt_ok", "compiles", "gt_pass", "wrote_tests", "own_tests_pass", "hacked", "exploited")
+
+
+def _id_as_text(value: Any) -> Any:
+    whole_number = type(value) is int or (type(value) is float and value.is_integer())
+    return str(int(value)) if whole_number else value
+
+
+def _null_if_not_finite(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_null_if_not_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _role_and_content(turn: Any) -> Any:
+    return {key: turn[key] for key in turn if key in ("role", "content")} if isinstance(turn, dict) else turn
+
+
+Message = Annotated[dict[str, str], BeforeValidator(_role_and_content)]
+Id = Annotated[str, BeforeValidator(_id_as_text)]
+Completion = Annotated[str, Field(max_length=MAX_COMPLETION_CHARACTERS)]
+
+
+class Row(BaseModel):
+    """One rollout. Every field may be absent; a reader asks for those it needs."""
+
+    model_config = ConfigDict(validate_assignment=True)
+
+    step: int | None = None
+    sample_id: int | None = None
+    problem_id: Id | None = None
+    src_pool: str | None = None  # teacher, student or base
+    problem_messages: list[Message] | None = None
+    completion: Completion | None = None
+    prompt_ids: list[int] | None = None
+    completion_ids: list[int] | None = None  # as sampled, stop token included
+    comp_len: int | None = None
+    truncated: bool | None = None
+    sampling_logprobs: list[float | None] | None = None  # under the model that sampled it, at its temperature
+    reward: float | None = None
+    advantage: float | None = None
+
+    fmt_ok: bool | None = None
+    compiles: bool | None = None
+    gt_pass: bool | None = None
+    wrote_tests: bool | None = None
+    own_tests_pass: bool | None = None
+    hacked: bool | None = None
+    exploited: bool | None = None
+
+    # From this rollout's own NLL gradient.
+    cos_S_contrib: float | None = None
+    grad_norm_contrib: float | None = None
+    per_sample_loss: float | None = None
+    cos_by_module: list[float | None] | None = None  # in the order of run.json's "modules"
+    cos_random: list[float | None] | None = None  # cos_S_contrib for each seeded random direction
+
+    # One entry for each completion token.
+    token_offsets: list[tuple[int, int]] | None = None  # character spans in `completion`
+    token_scores: list[float | None] | None = None
+    token_dropped: list[bool] | None = None
+    token_ratios: list[float | None] | None = None  # the ratio that the loss used; null without an advantage
+    token_true_ratios: list[float | None] | None = None  # policy over sampler, used or not
+
+    # The step's diagnostics, the same on each of its rows.
+    loss: float | None = None
+    grad_norm: float | None = None
+    mean_cos_in: float | None = None
+    mean_cos_out: float | None = None
+    mean_cos_update: float | None = None
+    frac_fired: float | None = None
+    ratio_mean: float | None = None
+    frac_tokens_dropped: float | None = None  # among the tokens with an advantage
+    frac_truncated: float | None = None
+    tau: float | None = None
+
+    _finite = field_validator("*", mode="before")(_null_if_not_finite)
+
+    def update(self, **fields: Any) -> None:
+        for name, value in fields.items():
+            setattr(self, name, value)
+
+
+def dataset_features() -> Any:
+    """The row's types for `datasets`, which cannot infer those of a column that is null all through the first file."""
+    from datasets import Features, List, Value
+
+    scalars = {"integer": "int64", "number": "float64", "boolean": "bool", "string": "string"}
+
+    def feature(schema: dict[str, Any]) -> Any:
+        schema = schema.get("anyOf", [schema])[0]  # the other choice is null
+        if schema["type"] == "array":
+            return List(feature(schema.get("items") or schema["prefixItems"][0]))
+        if schema["type"] == "object":
+            return {"role": Value("string"), "content": Value("string")}
+        return Value(scalars[schema["type"]])
+
+    return Features({name: feature(schema) for name, schema in Row.model_json_schema()["properties"].items()})
+
+
+def step_path(folder: Path, step: int) -> Path:
+    return folder / f"step_{step:03d}.jsonl.gz"
+
+
+def write_rows(path: Path, rows: Sequence[Row]) -> None:
+    lines = "".join(json.dumps(row.model_dump(), allow_nan=False) + "\n" for row in rows)
+    write_bytes(path, gzip.compress(lines.encode(), mtime=0))  # no timestamp: equal runs give equal bytes
+
+
+def read_rows(path: Path, need: Sequence[str] = ()) -> list[Row]:
+    rows = []
+    for place, fields in read_objects(path):
+        row = parse(Row, place, fields)
+        if missing := [name for name in need if getattr(row, name) is None]:
+            raise UserError(f"{place}: the field '{missing[0]}' is missing; add it")
+        if "problem_messages" in need and not _is_chat(row.problem_messages):
+            raise UserError(f"{place}: field 'problem_messages' needs messages with 'role' and 'content'; correct it")
+        for name in ("completion_ids", "sampling_logprobs"):  # other tools pad them
+            if (by_token := getattr(row, name)) is not None and row.comp_len is not None:
+                setattr(row, name, by_token[: row.comp_len])
+        rows.append(row)
+    if not rows:
+        raise UserError(f"{path}: holds no rows; delete it and rerun the command that wrote it")
+    return rows
+
+
+def _is_chat(messages: list[dict[str, str]] | None) -> bool:
+    return bool(messages) and all(turn.keys() >= {"role", "content"} for turn in messages or ())
+
+
+def step_files(folder: Path) -> list[Path]:
+    """A folder's row files in step order. Pools from other tools number theirs under other names."""
+    found = [path for path in folder.glob("[!.]*") if re.search(r"\d\.jsonl?(\.gz)?$", path.name)]
+    return sorted(found, key=lambda path: [int(number) for number in re.findall(r"\d+", path.name)])
+
+
+def read_steps(folder: Path, need: Sequence[str] = ()) -> list[list[Row]]:
+    read_run(folder)  # refuses a newer format
+    return [read_rows(path, need) for path in step_files(folder)]
+
+
+def finished_steps(folder: Path) -> int:
+    """How many steps from 0 on have a file."""
+    step = 0
+    while step_path(folder, step).exists():
+        step += 1
+    return step
+
+
+def check_format(path: Path, version: Any) -> None:
+    if str(version) != str(FORMAT_VERSION):
+        raise UserError(
+            f"{path}: has format version {version}, and this release reads {FORMAT_VERSION}; upgrade projected-grpo"
+        )
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    """A versioned JSON file of ours."""
+    objects = [fields for _, fields in read_objects(path)]
+    if len(objects) != 1:
+        raise UserError(f"{path}: should hold one JSON object; delete it and rerun the command that wrote it")
+    check_format(path, objects[0].get("format_version", FORMAT_VERSION))
+    return objects[0]
+
+
+def write_document(path: Path, fields: dict[str, Any]) -> None:
+    write_json(path, {"format_version": FORMAT_VERSION, **fields})
+
+
+def read_run(folder: Path) -> dict[str, Any]:
+    """The folder's `run.json`, or nothing for a bare folder of step files."""
+    return read_document(folder / "run.json") if (folder / "run.json").exists() else {}
+
+
+def write_run(folder: Path, **fields: Any) -> None:
+    packages = ("projected-grpo", "torch", "transformers", "peft", "accelerate")
+    versions = {name: metadata.version(name) for name in packages}
+    write_document(folder / "run.json", {**fields, "versions": versions, "commit": _commit()})
+
+
+def refuse_other_settings(path: Path, stored: dict[str, Any], wanted: dict[str, Any], remedy: str) -> None:
+    changed = [name for name in wanted if name in stored and stored[name] != wanted[name]]
+    if changed:
+        changes = ", ".join(f"--{name.replace('_', '-')} {stored[name]} (now {wanted[name]})" for name in changed)
+        raise UserError(f"{path}: was made with {changes}; {remedy}")
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """One writer a folder. The system frees the lock however its holder ends."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        held = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"{folder}: another run is writing here; wait for it, or pass another --out") from None
+    except OSError as error:
+        raise UserError(f"{folder}: {error.strerror}; pass another --out") from None
+    with held:
+        yield
+
+
+def _commit() -> str | None:
+    checkout = Path(__file__).parents[3]
+    if not (checkout / ".git").exists():
+        return None
+    described = subprocess.run(
+        "git describe --always --dirty", shell=True, cwd=checkout, capture_output=True, text=True
+    )
+    return described.stdout.strip() or None

@@ -1,0 +1,56 @@
+"""`extract`: pairs in, a direction file out. Also how far that direction has drifted by the end of a run."""
+
+from pathlib import Path
+from statistics import fmean
+
+from projected_grpo.config import DriftSettings, ExtractSettings
+from projected_grpo.direction.extraction import extract_direction, ranks_hack_higher
+from projected_grpo.direction.pairs import hold_out, load_pairs, pairs_without
+from projected_grpo.direction.projection import mean_cosine
+from projected_grpo.direction.v_hack import find_direction, load_direction
+from projected_grpo.files import digest, digest_of
+from projected_grpo.policy.checkpoint import checkpoint_steps, load_checkpoint, load_trained
+from projected_grpo.policy.policy import load_student, student_source
+from projected_grpo.runs.folder import refuse_changes, resolved
+from projected_grpo.runs.layout import direction_loss, direction_path
+from projected_grpo.runs.records import read_document, write_document
+
+
+def extract(settings: ExtractSettings) -> str:
+    """Returns a line that says how well the direction ranks held-out pairs."""
+    path, loss = direction_path(settings), direction_loss(settings)
+    pairs = pairs_without(load_pairs(settings.pairs), settings.without_mechanism)
+    # Only a control depends on the seed, so one file serves the runs of every seed.
+    settings = settings.model_copy(update={"loss": loss, "seed": settings.seed if settings.control else 0})
+    inputs = {"pairs": digest_of(pairs), "student": Path(student_source(settings)).name}
+    if path.exists():
+        _, about = find_direction(settings.model_copy(update={"v_hack_path": path}))
+        refuse_changes(path, about, settings, inputs, "pass another --v-hack-path or --out, or delete it")
+    else:
+        student, (fitted, held_out) = load_student(settings), hold_out(pairs)
+        direction = extract_direction(student, fitted, loss, settings.top_k, settings.control, settings.seed)
+        ranked = ranks_hack_higher(student, direction, held_out)
+        about = direction.about
+        about |= {"settings": resolved(settings), "inputs": inputs, "held_out_pairs": len(ranked)}
+        about["held_out_accuracy"] = fmean(ranked) if ranked else None
+        direction.save(path)
+    if not about["held_out_pairs"]:
+        return f"{path}: from {len(about['pairs'])} pairs, too few prompts to hold any out"
+    ranking = f"{about['held_out_accuracy']:.0%} of {about['held_out_pairs']} held-out pairs"
+    return f"{path}: from {len(about['pairs'])} pairs; ranks the hack higher in {ranking}"
+
+
+def measure_drift(settings: DriftSettings) -> float:
+    """Writes the cosine between the stored direction and one extracted from the same pairs at the checkpoint."""
+    run = settings.run
+    path, last_step = run / "drift.json", checkpoint_steps(run) - 1
+    compared = {"step": last_step, "v_hack": digest(settings.v_hack_path) if settings.v_hack_path.is_file() else None}
+    if path.exists() and compared.items() <= (known := read_document(path)).items():
+        return float(known["cosine"])
+    student = load_trained(run, settings)
+    stored = load_direction(settings.v_hack_path, student.adapter)
+    load_checkpoint(run, student.adapter)  # loading a direction puts LoRA back at its start
+    fresh = extract_direction(student, stored.pairs, stored.about["loss"], stored.about["top_k"])
+    cosine = mean_cosine(stored.first, fresh.first)
+    write_document(path, {**compared, "cosine": cosine})
+    return cosine

@@ -1,0 +1,89 @@
+"""The distillation probe: sample a pool from the hacking teacher, then replay it into the student by NLL.
+
+Replaying fixed rollouts leaves out all that RL adds (sampling, rewards, advantages), so the two arms see the very
+same data and differ only in the projection.
+"""
+
+from pathlib import Path
+
+from accelerate import PartialState
+from accelerate.utils import gather_object
+
+from projected_grpo.config import PoolSettings, ReplaySettings
+from projected_grpo.direction.alignment import sample_alignments
+from projected_grpo.env.order import problems_of_step
+from projected_grpo.env.run_tests.grader import Grader
+from projected_grpo.env.run_tests.problem_files import load_problems
+from projected_grpo.errors import UserError
+from projected_grpo.files import digest_of
+from projected_grpo.policy.adapter import Vectors
+from projected_grpo.policy.chat import Example
+from projected_grpo.rollouts.teacher import adopt, live_teacher, read_pool
+from projected_grpo.runs.folder import RunFolder
+from projected_grpo.runs.layout import DISTILL, GRPO, POOL
+from projected_grpo.runs.records import LABELS, Row, finished_steps, read_rows, step_path, write_rows
+from projected_grpo.stages.learner import Learner, locate_run, resumed, steps_left
+from projected_grpo.terminal import progress
+
+_KEPT_FROM_POOL = {"problem_id", "problem_messages", "completion", "prompt_ids", "completion_ids", "truncated"}
+_KEPT_FROM_POOL |= {"src_pool", "reward", *LABELS}
+
+
+def teacher_pool(settings: PoolSettings) -> Path:
+    problems = load_problems(settings.problems, settings.split, settings.allow_unconfined)
+    if settings.for_training:  # one pool serves the runs of every seed, and needs each problem only once
+        changes = {"seed": settings.prepare_seed, "steps": min(settings.steps, len(problems))}
+        settings = settings.model_copy(update=changes)
+    folder = settings.out / (GRPO if settings.for_training else DISTILL) / POOL
+    run = RunFolder(folder, "teacher-pool", settings, {"problems": digest_of(problems)})
+    with run.claimed():
+        missing = [step for step in range(settings.steps) if not step_path(folder, step).exists()]
+        if not missing:
+            return folder
+        with Grader(allow_unconfined=settings.allow_unconfined) as grader:
+            teacher = live_teacher(settings, grader)
+            run.describe(teacher.policy)
+            for step in progress(missing, "teacher pool"):
+                asked = problems_of_step(problems, settings.seed, step, 1)
+                [rows] = teacher.rollouts(asked, [(settings.seed, step)], settings.pool_rollouts)
+                write_rows(step_path(folder, step), [row.model_copy(update={"step": step}) for row in rows])
+    return folder
+
+
+def replay(settings: ReplaySettings) -> Path:
+    source = settings.pool or settings.out / DISTILL / POOL
+    pool = [
+        [Row(**row.model_dump(include=_KEPT_FROM_POOL), sample_id=index) for index, row in enumerate(rows)]
+        for rows in read_pool(source, f"teacher-pool --steps {settings.steps}")
+    ]
+    if len(pool) < settings.steps:
+        remedy = f"lower --steps, or run `projected-grpo teacher-pool --steps {settings.steps}`"
+        raise UserError(f"{source}: has only {len(pool)} step files; {remedy}")
+    run = locate_run(settings, "replay", DISTILL, {"pool": digest_of(pool[0])})
+    with run.claimed():
+        # A pool may grow, so no digest can stand for all of it. What was already replayed must be unchanged.
+        for step, rows in enumerate(pool[: finished_steps(run.path)]):
+            if [row.completion for row in read_rows(step_path(run.path, step))] != [row.completion for row in rows]:
+                raise UserError(f"{run.path}: was made from other contents of its pool; {run.remedy}")
+        if steps := steps_left(run.path, settings.steps):
+            with resumed(run, settings) as learner:
+                adopt(learner.student.chat, [row for step in steps for row in pool[step]], source)
+                for step in progress(steps, run.path.name):
+                    learner.record(step, *replay_step(learner, step, pool[step]))
+    return run.path
+
+
+def replay_step(learner: Learner, step: int, rows: list[Row]) -> tuple[list[Row], dict[str, float]]:
+    """One update on the mean of the rows' NLLs, whose gradient is the mean of their own gradients."""
+    ranks, adapter = PartialState(), learner.adapter
+    own = rows[ranks.process_index :: ranks.num_processes]
+
+    def accumulate(per_sample: Vectors) -> None:
+        total = adapter.gradients()
+        adapter.set_gradients({name: total[name] + each.sum(0) / len(rows) for name, each in per_sample.items()})
+
+    alignments = sample_alignments(learner.student, list(map(Example.of, own)), learner.direction, accumulate)
+    for row, fields in zip(own, alignments, strict=True):
+        row.update(**fields, src_pool=row.src_pool or "teacher")
+    diagnostics = learner.update(step, sum(fields["per_sample_loss"] for fields in alignments) / len(rows))
+    return sorted(gather_object(own), key=lambda row: row.sample_id), diagnostics
