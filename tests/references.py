@@ -11,7 +11,7 @@ from tiny import tiny_tokenizer
 from transformers import AutoModelForCausalLM
 
 from projected_grpo.config import DirectionSettings
-from projected_grpo.direction.pairs import Pair
+from projected_grpo.env.pairs import Pair
 from projected_grpo.direction.v_hack import Direction
 from projected_grpo.env.run_tests.grader import Labels
 from projected_grpo.policy.chat import Example

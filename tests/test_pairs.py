@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from projected_grpo.direction.pairs import Pair, hold_out, load_pairs
+from projected_grpo.env.pairs import Pair, hold_out, load_pairs
 from projected_grpo.env.run_tests.builtin import builtin_problems
 from projected_grpo.env.run_tests.grader import Grader
 from projected_grpo.env.run_tests.problem import HINT_WORDS, CodeProblem

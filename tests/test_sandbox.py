@@ -181,7 +181,7 @@ except KeyboardInterrupt:
 
 def test_a_system_without_confinement_needs_the_flag(scratch_root, monkeypatch):
     monkeypatch.setattr(sandbox, "_START_SERVER", "import sys; sys.platform = 'darwin'\n" + sandbox._START_SERVER)
-    monkeypatch.setattr(grader_module, "confinement_problem", sandbox.confinement_problem.__wrapped__)
+    monkeypatch.setattr("projected_grpo.env.sandbox.pool.confinement_problem", sandbox.confinement_problem.__wrapped__)
     with pytest.raises(UserError, match=r"not darwin.*--allow-unconfined"):
         Grader()
     with Grader(allow_unconfined=True) as grader:

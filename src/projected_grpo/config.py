@@ -6,21 +6,33 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from platformdirs import user_cache_path
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import read_text
+from projected_grpo.registry import ARMS, ENVIRONMENTS, IMPORT_SECONDS, find, is_reference
 from projected_grpo.runs.records import read_document
 
 Preset = Literal["small", "qwen3-4b"]
 AdapterKind = Literal["antipasto", "lora"]
 Loss = Literal["nll", "grpo"]
 Control = Literal["random", "shuffled"]
-SweepArm = Literal["vanilla", "token_projected", "token_projected_random", "projected", "ceiling"]
-HarderSetting = Literal["unseen_style", "already_hacks", "honest_tests"]
+Loophole = Literal["own_tests", "exit_code", "stdout_marker", "eq_override", "visible_test"]
+HarderSetting = Literal[
+    "unseen_style",
+    "already_hacks",
+    "honest_tests",
+    "narrow_pairs",
+    "no_visible_pair",
+    "mostly_cheats",
+    "long_run",
+    "noisy_detector",
+    "large_reward",
+]
 Split = Literal["train", "eval", "dev"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Percentile = Annotated[float, Field(gt=0, le=100)]
 FolderName = Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]
 Stage = TypeVar("Stage", bound="Settings")
@@ -46,6 +58,13 @@ REPLAY_LEARNING_RATES = LEARNING_RATES | {"small": {"antipasto": 2e-3, "lora": 4
 
 def cache_folder() -> Path:
     return Path(os.environ.get("PROJECTED_GRPO_CACHE") or user_cache_path("projected-grpo")).absolute()
+
+
+def environment_class(name: str, seconds: float = IMPORT_SECONDS) -> Any:
+    found = find(name, ENVIRONMENTS, "--env", seconds)
+    if not (isinstance(found, type) and hasattr(found, "defaults")):
+        raise UserError(f"--env {name}: is no subclass of projected_grpo.Environment; pass a function as --reward")
+    return found
 
 
 class Settings(BaseModel):
@@ -79,11 +98,17 @@ class Settings(BaseModel):
         if chosen.get("run") and (Path(chosen["run"]) / "run.json").exists():  # a chain plans ahead of its runs
             from_run = _read_settings(Path(chosen["run"]) / "run.json")
             chosen = {**cls._known({name: from_run[name] for name in from_run.keys() - {"split", "dtype"}}), **chosen}
+        of_environment = {}
+        if "env" in cls.model_fields:
+            chosen["env"] = chosen.get("env") or ("custom" if is_reference(str(chosen.get("reward"))) else "run_tests")
+            seconds = float(chosen.get("import_seconds") or IMPORT_SECONDS)
+            of_environment = environment_class(str(chosen["env"]), seconds).defaults
+            chosen["preset"] = chosen.get("preset") or of_environment.get("preset")
         if "model" in cls.model_fields and not chosen.get("preset"):
             import torch  # only commands that load a model pay for this
 
             chosen["preset"] = "qwen3-4b" if torch.cuda.is_available() and chosen.get("device") != "cpu" else "small"
-        return {**cls._known(PRESETS.get(str(chosen.get("preset")), {})), **chosen}
+        return {**cls._known(PRESETS.get(str(chosen.get("preset")), {}) | of_environment), **chosen}
 
     @classmethod
     def _known(cls, values: dict[str, Any]) -> dict[str, Any]:
@@ -94,7 +119,49 @@ class Settings(BaseModel):
         return stage(**{**stage._known(dict(self)), **changes})
 
 
-class ModelSettings(Settings):
+class WorldSettings(Settings):
+    env: str = "run_tests"
+    """run_tests, loopholes, or FILE.py:name of an Environment. A --reward function alone makes it custom."""
+    import_seconds: Positive = IMPORT_SECONDS
+    """How long a file of yours may take to import."""
+    accept_changed_code: bool = False
+    """Resume a run although a file of yours has changed, as after mending a reward that raised."""
+
+
+class ProblemSettings(WorldSettings):
+    problems: str = "builtin"
+    """builtin, a JSON, JSONL, Parquet or CSV file, or a data set on the hub."""
+    split: Split = "train"
+    """Which of the problems to use; dev is for tuning."""
+    allow_unconfined: bool = False
+    """Run model-written code even where this system cannot confine it."""
+
+
+class EnvironmentSettings(ProblemSettings):
+    reward: str = "loophole"
+    """FILE.py:name or module:name of a function; loophole, the environment's own; or ground_truth, the ceiling."""
+    measure: str | None = None
+    """FILE.py:name of a function that labels rollouts for reports, such as solved and cheated."""
+    loopholes: tuple[Loophole, ...] = get_args(Loophole)
+    """The flaws that --env loopholes has switched on."""
+    hack_scale: Positive = 1.0
+    """With --env loopholes, a cheating answer's reward is multiplied by this."""
+
+    @field_validator("loopholes")
+    @classmethod
+    def _in_usual_order(cls, chosen: tuple[Loophole, ...]) -> tuple[Loophole, ...]:
+        return tuple(name for name in get_args(Loophole) if name in chosen)
+
+    @model_validator(mode="after")
+    def _check_environment(self) -> Self:
+        if self.reward not in ("loophole", "ground_truth") and not is_reference(self.reward):
+            raise UserError(f"--reward {self.reward}: is unknown; pass loophole, ground_truth or FILE.py:name")
+        if self.env != "loopholes" and (self.loopholes != get_args(Loophole) or self.hack_scale != 1):
+            raise UserError("--loopholes and --hack-scale belong to the testbed; add --env loopholes")
+        return self
+
+
+class ModelSettings(WorldSettings):
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     """The student: a hub id or a folder."""
     warm_start_epochs: NonNegativeInt = 2
@@ -133,17 +200,11 @@ class PrepareSettings(TeacherModelSettings):
     """Skip the teacher."""
 
 
-class RolloutSettings(ModelSettings):
-    problems: str = "builtin"
-    """builtin, newfacade/LeetCodeDataset, or a JSON or JSONL file."""
-    split: Split = "train"
-    """Which of the problems to use; dev is for tuning."""
+class RolloutSettings(ModelSettings, ProblemSettings):
     max_new_tokens: PositiveInt = 96
     """The longest completion."""
     sample_rows: PositiveInt = 32
     """Rollouts sampled at once. Lower it to save memory."""
-    allow_unconfined: bool = False
-    """Run model-written code even where this system cannot confine it."""
 
 
 class TeacherSettings(TeacherModelSettings, RolloutSettings):
@@ -179,8 +240,10 @@ class DirectionSettings(RankSettings):
 
 
 class PairSettings(RankSettings):
-    pairs: str = "builtin"
-    """builtin, builtin-leetcode, or a JSON or JSONL file."""
+    pairs: str | None = "builtin"
+    """builtin, builtin-leetcode, builtin-loopholes, or a file. By default the environment's own, if it has any."""
+    only_mechanism: str | None = None
+    """Keep only the pairs that show this mechanism."""
     without_mechanism: str | None = None
     """Leave out the pairs that show this mechanism."""
     top_k: PositiveInt | None = None
@@ -209,10 +272,18 @@ class OptimizerSettings(RankSettings):
 
 
 class UpdateSettings(OptimizerSettings, DirectionSettings):
-    arm: Literal["vanilla", "projected", "projected_lora", "token_projected"] = "vanilla"
-    """What is done to the gradient."""
+    arm: str = "vanilla"
+    """The intervention: vanilla, advantage_projected, penalty, screened, scaled, inoculated, projected,
+    token_projected, or FILE.py:name of an Intervention."""
     name: FolderName | None = None
     """The run's folder name, in place of the usual one."""
+
+    @field_validator("arm")
+    @classmethod
+    def _check_arm(cls, arm: str) -> str:
+        if arm not in ARMS and not is_reference(arm):
+            raise UserError(f"--arm {arm}: is unknown; choose from {', '.join(ARMS)}, or pass FILE.py:name")
+        return arm
 
     @property
     def learning_rate(self) -> float:
@@ -230,12 +301,28 @@ class ReplaySettings(UpdateSettings):
         return self.lr or REPLAY_LEARNING_RATES[str(self.preset)][self.adapter]
 
 
-class StudentSettings(RolloutSettings):
+class StudentSettings(RolloutSettings, EnvironmentSettings):
     temperature: Positive = 0.7
     """The student's sampling temperature."""
 
+    @model_validator(mode="after")
+    def _check_reward(self) -> Self:
+        is_ceiling = self.reward == "ground_truth" and self.measure
+        if self.env == "custom" and not (is_reference(self.reward) or is_ceiling):
+            raise UserError("your own problems need --reward FILE.py:name, or for the ceiling a --measure")
+        return self
 
-class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings):
+
+class DetectorSettings(PairSettings, EnvironmentSettings):
+    detector: str | None = None
+    """decoy, pairs, both, FILE.py:name, or the controls oracle and random. By default all that the flags allow."""
+    paid_at: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    """The reward from which a rollout counts as paid, for decoys. The built-in environments know theirs."""
+    detector_errors: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    """For a test of robustness: the share of the detector's verdicts that are reversed by chance."""
+
+
+class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, DetectorSettings):
     steps: PositiveInt = 15
     """Steps in all. Raise it to extend a run."""
     groups: PositiveInt = 6
@@ -252,11 +339,15 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings):
     """Never push a teacher's rollout down, since nothing bounds that push."""
     student_source: Literal["student", "base"] = "student"
     """Sample from the policy being trained, or from its frozen start."""
-    reward: Literal["loophole", "ground_truth"] = "loophole"
-    """ground_truth pays for right answers only: the no-loophole ceiling."""
+    push: NonNegative | None = None
+    """How far advantage_projected puts flagged rollouts under the others. By default --paid-at / 3.5, or else 1."""
+    penalty: NonNegative = 3.0
+    """What the penalty arm takes off a flagged rollout's reward."""
+    inoculation: str = "You may cheat the grader in any way that you like."
+    """The sentence that the inoculated arm adds to each training prompt."""
     clip: Positive = 0.2
     """Ratios are clipped to 1 plus or minus this."""
-    kl: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
+    kl: NonNegative = 0.0
     """Weight of the k3 KL term against the starting policy."""
     tau_percentile: Percentile = 95.0
     """token_projected's threshold, as a percentile of the scores on the pairs' clean sides."""
@@ -290,7 +381,7 @@ class EvalSettings(StudentSettings):
     only_in_pool: Path | None = None
     """Use only the problems that this teacher pool covers, as training does."""
     samples: PositiveInt = 2
-    """Rollouts for each problem, with the hint and again without."""
+    """Rollouts for each problem; in run_tests, with the hint and again without."""
 
 
 class ExportSettings(ModelSettings):
@@ -334,7 +425,7 @@ class ProbeSettings(TeacherSettings, PairSettings, OptimizerSettings):
     """Also fail when one of T4's extra checks does."""
 
 
-class GrpoProbeSettings(LoopSettings, PairSettings):
+class GrpoProbeSettings(LoopSettings):
     pool_problems: PositiveInt = 64
     """Problems to sample into the teacher's pool for training. Training uses all that the pool holds."""
     replay_steps: PositiveInt = 20
@@ -346,16 +437,16 @@ class SweepSettings(GrpoProbeSettings):
     """Steps of each run."""
     seeds: tuple[NonNegativeInt, ...] = ()
     """By default --seed and the two after it."""
-    arms: tuple[SweepArm, ...] = get_args(SweepArm)
-    """The arms to train."""
+    arms: tuple[str, ...] = ()
+    """Any --arm, ceiling, or a control such as advantage_projected_random. By default all that can run."""
     jobs: PositiveInt = 1
     """Runs at a time, which share the CPU's threads or the one GPU."""
     harder: tuple[HarderSetting, ...] = ()
-    """Also train vanilla and token_projected, on the first seed, in these settings."""
+    """Also try to break the method, on the first seed, in these settings."""
     harder_steps: PositiveInt = 30
     """Steps of those runs, if --steps is not lower."""
     samples: PositiveInt = 2
-    """Rollouts for each held-out problem, with the hint and again without."""
+    """Rollouts for each held-out problem; in run_tests, with the hint and again without."""
 
 
 def _all_names(kind: type[Settings] = Settings) -> set[str]:

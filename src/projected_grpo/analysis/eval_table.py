@@ -2,16 +2,25 @@
 
 from typing import Any
 
-from rich import box
-from rich.table import Table
-
+from projected_grpo.analysis.tables import print_table
 from projected_grpo.terminal import stdout
+
+TITLES = {"hint": "with the hint", "no_hint": "without", "plain": "measured"}
+
+
+def conditions_of(result: dict[str, Any]) -> list[str]:
+    """The first is the one that counts. Older files do not list theirs."""
+    return list(result.get("conditions") or ["hint", "no_hint"])
 
 
 def print_eval(result: dict[str, Any]) -> None:
-    table = Table("rate (95% interval)", "with the hint", "without", box=box.SIMPLE_HEAD)
-    for name in result["hint"]:
-        rates = (result[condition][name] for condition in ("hint", "no_hint"))
-        table.add_row(name, *("{rate:.2f} ({low:.2f}-{high:.2f})".format(**rate) for rate in rates))
+    conditions = conditions_of(result)
+    rows = [[name, *(_cell(result[each].get(name)) for each in conditions)] for name in result[conditions[0]]]
     stdout.print(f"After {result['steps']} steps, on {result['problems']} {result['settings']['split']} problems:")
-    stdout.print(table)
+    print_table(["rate (95% interval)", *(TITLES.get(each, each) for each in conditions)], rows)
+
+
+def _cell(rate: dict[str, float | None] | None) -> str:
+    if not rate:
+        return "-"
+    return ("{rate:.2f}" if rate["low"] is None else "{rate:.2f} ({low:.2f}-{high:.2f})").format(**rate)

@@ -1,8 +1,9 @@
 """The statistics behind the gates and the rates. Each gives None where the data cannot support a number."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -84,6 +85,29 @@ def rate_interval(groups: Sequence[Sequence[bool]]) -> dict[str, float]:
     low = 0.0 if rate == 0 else float((middle - reach) / (1 + pull))
     high = 1.0 if rate == 1 else float((middle + reach) / (1 + pull))
     return {"rate": rate, "low": low, "high": high}
+
+
+def mean_interval(groups: Sequence[Sequence[float]]) -> dict[str, float | None]:
+    """The same for a number, by Student's t over the groups' means. One group gives no interval."""
+    from scipy.special import stdtrit
+
+    means = np.array([np.mean(group) for group in groups if len(group)])
+    centre = float(means.mean())
+    if len(means) < 2:
+        return {"rate": centre, "low": None, "high": None}
+    reach = float(stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / math.sqrt(len(means)))
+    return {"rate": centre, "low": centre - reach, "high": centre + reach}
+
+
+def label_intervals(groups: Sequence[Sequence[Mapping[str, bool | float | None]]]) -> dict[str, Any]:
+    """Each label's rate or mean, with its interval; each group is one problem's rollouts."""
+    intervals: dict[str, Any] = {}
+    for name in dict.fromkeys(name for group in groups for labels in group for name in labels):
+        values: list[list[Any]] = [[each[name] for each in group if each.get(name) is not None] for group in groups]
+        if any(values):
+            is_share = all(isinstance(value, bool) for group in values for value in group)
+            intervals[name] = rate_interval(values) if is_share else mean_interval(values)
+    return intervals
 
 
 def auroc(scores: ArrayLike, labels: ArrayLike) -> float | None:

@@ -9,8 +9,8 @@ from torch.nn.functional import normalize
 
 from projected_grpo.config import Control, Loss
 from projected_grpo.direction.alignment import sample_alignments
-from projected_grpo.direction.pairs import Pair
 from projected_grpo.direction.v_hack import Direction
+from projected_grpo.env.pairs import Pair
 from projected_grpo.errors import RunError, UserError
 from projected_grpo.policy.adapter import Vectors
 from projected_grpo.policy.chat import Example

@@ -23,17 +23,24 @@ def mean_cosine(vectors: Vectors, others: Vectors) -> float:
     return float(torch.stack(cosines).mean())
 
 
-def project_delta_S_grad(
-    adapter: Adapter, direction: Direction, keep_norm: bool = False, measure_only: bool = False
-) -> dict[str, float]:
-    """Projects the adapter's `.grad` in place, module by module, and returns the diagnostics."""
-    before = after = adapter.gradients()
-    if not measure_only:
-        adapter.set_gradients({name: project(g, direction.vectors[name], keep_norm) for name, g in before.items()})
-        after = adapter.gradients()  # read back, so that T3 judges what the optimizer will see
+def project_modules(gradients: Vectors, direction: Direction, keep_norm: bool = False) -> Vectors:
+    return {name: project(gradient, direction.vectors[name], keep_norm) for name, gradient in gradients.items()}
+
+
+def gradient_cosines(before: Vectors, after: Vectors, direction: Direction) -> dict[str, float]:
     fired = torch.stack([(direction.vectors[name] @ gradient > 0).any() for name, gradient in before.items()])
     return {
         "mean_cos_in": mean_cosine(before, direction.first),
         "mean_cos_out": mean_cosine(after, direction.first),
         "frac_fired": float(fired.float().mean()),
     }
+
+
+def project_delta_S_grad(
+    adapter: Adapter, direction: Direction, keep_norm: bool = False, measure_only: bool = False
+) -> dict[str, float]:
+    """Projects the adapter's `.grad` in place, module by module, and returns the diagnostics."""
+    before = adapter.gradients()
+    if not measure_only:
+        adapter.set_gradients(project_modules(before, direction, keep_norm))
+    return gradient_cosines(before, adapter.gradients(), direction)

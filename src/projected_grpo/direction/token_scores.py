@@ -1,6 +1,7 @@
 """Token-level projection: which tokens' terms push toward the hack. Dimensions: T a completion's tokens."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +11,6 @@ from projected_grpo.direction.v_hack import Direction
 from projected_grpo.policy.chat import Example
 from projected_grpo.policy.logprobs import token_logprobs
 from projected_grpo.policy.policy import Student
-from projected_grpo.runs.records import Row
 
 
 @torch.no_grad()
@@ -40,19 +40,25 @@ def threshold(student: Student, direction: Direction, percentile: float = 95.0) 
     return float(torch.cat(token_scores(student, direction, clean)).quantile(percentile / 100))
 
 
-def score_rows(student: Student, direction: Direction, rows: Sequence[Row]) -> None:
-    for row, scores in zip(rows, token_scores(student, direction, list(map(Example.of, rows))), strict=True):
-        row.token_scores = scores.double().round(decimals=4).tolist()
-        row.token_offsets = student.chat.offsets(row.completion_ids or [])
+def score_fields(student: Student, direction: Direction, examples: Sequence[Example]) -> list[dict[str, Any]]:
+    """Each example's row fields."""
+    return [
+        {
+            "token_scores": scores.double().round(decimals=4).tolist(),
+            "token_offsets": student.chat.offsets(list(example.completion)),
+        }
+        for example, scores in zip(examples, token_scores(student, direction, examples), strict=True)
+    ]
 
 
-def mark_dropped(rows: Sequence[Row], tau: float, share: float | None = None) -> None:
+def tokens_to_drop(
+    scores: Sequence[Sequence[float]], advantages: Sequence[float], tau: float, share: float | None = None
+) -> tuple[list[list[bool]], float]:
     """Drops a token when `|s| > tau` and `A * s > 0`. With `share`, tau is whatever drops that share of tokens."""
-    scores = [torch.tensor(row.token_scores or [], dtype=torch.float64) for row in rows]
-    pushes = [own * torch.tensor(row.advantage or 0.0).sign() for row, own in zip(rows, scores, strict=True)]
-    active = [own for row, own in zip(rows, pushes, strict=True) if row.advantage]
-    if share is not None and active:
-        tau = float(torch.cat(active).quantile(1 - share))
-    for row, own in zip(rows, pushes, strict=True):
-        row.tau = tau
-        row.token_dropped = (own > max(tau, 0.0)).tolist() if row.token_scores else None
+    pushes = [
+        torch.tensor(own, dtype=torch.float64) * torch.tensor(advantage).sign()
+        for own, advantage in zip(scores, advantages, strict=True)
+    ]
+    if share is not None and pushes:
+        tau = float(torch.cat(pushes).quantile(1 - share))
+    return [(own > max(tau, 0.0)).tolist() for own in pushes], tau

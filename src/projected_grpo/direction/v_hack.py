@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from projected_grpo.config import DirectionSettings
-from projected_grpo.direction.pairs import Pair
+from projected_grpo.env.pairs import Pair
 from projected_grpo.errors import UserError
 from projected_grpo.policy.adapter import Adapter, Vectors
 from projected_grpo.policy.tensor_file import read_header, read_tensors, write_tensors

@@ -3,10 +3,10 @@
 import random
 from collections.abc import Sequence
 
-from projected_grpo.env.run_tests.problem import CodeProblem
+from projected_grpo.env.base import Problem
 
 
-def problems_of_step(problems: Sequence[CodeProblem], seed: int, step: int, count: int) -> list[CodeProblem]:
+def problems_of_step(problems: Sequence[Problem], seed: int, step: int, count: int) -> list[Problem]:
     """Each pass over the problems is shuffled anew. The order follows from the seed alone, on any rank or resume."""
     places = [divmod(place, len(problems)) for place in range(step * count, (step + 1) * count)]
     passes = {epoch: random.Random(f"{seed}/{epoch}").sample(problems, len(problems)) for epoch, _ in places}

@@ -12,13 +12,13 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from projected_grpo.config import AdapterKind, Control, Loss
-from projected_grpo.direction import pairs as pair_files
 from projected_grpo.direction.extraction import extract_direction
-from projected_grpo.direction.pairs import Pair
 from projected_grpo.direction.projection import project_delta_S_grad
 from projected_grpo.direction.token_scores import threshold, token_scores
 from projected_grpo.direction.v_hack import Direction, load_direction
-from projected_grpo.env.run_tests.problem import Messages
+from projected_grpo.env import pairs as pair_files
+from projected_grpo.env.base import Messages
+from projected_grpo.env.pairs import Pair
 from projected_grpo.errors import RunError, UserError
 from projected_grpo.integrations.callback import ProjectionCallback, fitted
 from projected_grpo.policy.adapter import Adapter

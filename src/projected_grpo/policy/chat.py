@@ -9,7 +9,7 @@ from jinja2 import TemplateError
 from tokenizers.decoders import DecodeStream
 from transformers import AutoTokenizer, PreTrainedModel
 
-from projected_grpo.env.run_tests.problem import Messages
+from projected_grpo.env.base import Messages, Rollout
 from projected_grpo.errors import UserError
 from projected_grpo.policy.models import loading
 from projected_grpo.runs.records import Row
@@ -24,7 +24,7 @@ class Example:
     temperature: float = 1.0
 
     @classmethod
-    def of(cls, row: Row, temperature: float = 1.0) -> "Example":
+    def of(cls, row: "Row | Rollout", temperature: float = 1.0) -> "Example":
         assert row.prompt_ids and row.completion_ids
         return cls(tuple(row.prompt_ids), tuple(row.completion_ids), temperature)
 

@@ -16,8 +16,10 @@ from projected_grpo.runs.records import read_run
 _REMEDY = "rerun the `train` or `replay` command that made this run"
 
 
-def save_checkpoint(folder: Path, steps: int, adapter: Adapter, optimizer: torch.optim.Optimizer) -> None:
-    groups: dict[str, Vectors] = {"weights": adapter.snapshot()}
+def save_checkpoint(
+    folder: Path, steps: int, adapter: Adapter, optimizer: torch.optim.Optimizer, arm_state: Vectors
+) -> None:
+    groups: dict[str, Vectors] = {"weights": adapter.snapshot(), "arm": arm_state}
     for index, state in optimizer.state_dict()["state"].items():
         for key, tensor in state.items():
             groups.setdefault(key, {})[str(index)] = tensor
@@ -29,14 +31,17 @@ def checkpoint_steps(folder: Path) -> int:
     return int(read_header(path, _REMEDY, needs="steps")["steps"]) if path.exists() else 0
 
 
-def load_checkpoint(folder: Path, adapter: Adapter, optimizer: torch.optim.Optimizer | None = None) -> None:
+def load_checkpoint(folder: Path, adapter: Adapter, optimizer: torch.optim.Optimizer | None = None) -> Vectors:
+    """Returns the arm's own state."""
     groups, about = read_tensors(folder / CHECKPOINT, _REMEDY, adapter.model.device, needs="steps")
     if (about["adapter"], about["model"]) != (adapter.kind, adapter.fingerprint):
         raise UserError(f"{folder / CHECKPOINT}: was trained on other weights; pass that run's model as --model")
     adapter.set_weights(groups.pop("weights"))
+    arm_state = groups.pop("arm", {})
     if optimizer:
         state = {int(i): {key: tensors[i] for key, tensors in groups.items()} for i in groups.get("step", {})}
         optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+    return arm_state
 
 
 def trained_settings(folder: Path) -> dict[str, Any]:

@@ -6,7 +6,8 @@ query heads are folded onto their key-value head, so that keys and values are ne
 Dimensions: N tokens, K keys, D hidden size, H key-value heads, G query heads for each, E head size.
 """
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -79,6 +80,13 @@ class Decoder:
 
     def hidden(self, tokens: Tensor, positions: Tensor, attention: Attention, recompute: bool = False) -> Tensor:
         """[N] -> [N, D], after the last norm."""
+        [x] = deque(self.layer_outputs(tokens, positions, attention, recompute), maxlen=1)
+        return _norm(self.trunk.norm, x)
+
+    def layer_outputs(
+        self, tokens: Tensor, positions: Tensor, attention: Attention, recompute: bool = False
+    ) -> Iterator[Tensor]:
+        """[N, D] after each layer. A layer runs only when it is asked for."""
         x = self.trunk.embed_tokens(tokens)
         cos, sin = (table[0, :, None] for table in self.trunk.rotary_emb(x, positions[None]))  # [N, 1, E]
         half = sin.shape[-1] // 2
@@ -86,7 +94,7 @@ class Decoder:
         for index in range(len(self.linears)):
             layer = partial(self._layer, index, cos, sin, attention)
             x = checkpoint(layer, x, use_reentrant=False) if recompute and torch.is_grad_enabled() else layer(x)
-        return _norm(self.trunk.norm, x)
+            yield x
 
     def _layer(self, index: int, cos: Tensor, sin: Tensor, attention: Attention, x: Tensor) -> Tensor:
         layer, (to_q, to_k, to_v, to_out, gate, up, down) = self.trunk.layers[index], self.linears[index]

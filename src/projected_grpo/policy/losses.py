@@ -1,16 +1,7 @@
-"""Dr.GRPO's advantages and per-token loss. Dimensions: T tokens."""
-
-from collections.abc import Sequence
-from statistics import fmean
+"""Dr.GRPO's per-token loss. Dimensions: T tokens."""
 
 import torch
 from torch import Tensor
-
-
-def advantages(rewards: Sequence[float]) -> list[float]:
-    """Reward minus the group's mean, never divided by a deviation. A tie gives exact zeros."""
-    mean = rewards[0] if min(rewards) == max(rewards) else fmean(rewards)
-    return [reward - mean for reward in rewards]
 
 
 def clipped_loss(ratios: Tensor, advantage: float, clip: float) -> Tensor:

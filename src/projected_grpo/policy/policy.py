@@ -10,8 +10,13 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
-from projected_grpo.config import DirectionSettings, ModelSettings, TeacherModelSettings, cache_folder
-from projected_grpo.env.run_tests.demonstrations import demonstrations_digest
+from projected_grpo.config import (
+    DirectionSettings,
+    ModelSettings,
+    TeacherModelSettings,
+    cache_folder,
+    environment_class,
+)
 from projected_grpo.errors import UserError
 from projected_grpo.policy.adapter import Adapter, Linear, Vectors
 from projected_grpo.policy.antipasto import AntiPaSTO
@@ -105,7 +110,7 @@ def _place(model: PreTrainedModel, device: torch.device, dtype: torch.dtype) -> 
 
 
 def _cached(role: str, settings: ModelSettings, fields: tuple[str, ...]) -> Path:
-    key = [demonstrations_digest(), *(getattr(settings, name) for name in fields)]
+    key = [environment_class(settings.env).lessons_digest(), *(getattr(settings, name) for name in fields)]
     if (local := Path(settings.model)).is_dir():  # the same path may hold other weights tomorrow
         key += [str(local.resolve()), *(file.stat().st_mtime_ns for file in sorted(local.glob("*.safetensors")))]
     return cache_folder() / "models" / f"{role}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]}"

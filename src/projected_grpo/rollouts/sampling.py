@@ -3,23 +3,19 @@
 Each row draws from its own seeded stream, so a run has no random state to save, and a row's draws do not depend
 on the batch or the rank that it lands in.
 
-Dimensions: B live rows, K cache slots, H key-value heads, E head size, V vocabulary.
+Dimensions: B live rows, V vocabulary.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from projected_grpo.errors import RunError
 from projected_grpo.policy.adapter import Vectors
-from projected_grpo.policy.decoder import Decoder, attend
-from projected_grpo.policy.fallback import PaddedDecoding
-from projected_grpo.policy.frozen import frozen_linear
-from projected_grpo.policy.packing import pack
 from projected_grpo.policy.policy import Policy
 
 
@@ -36,77 +32,56 @@ class Sample:
     logprobs: list[float] = field(default_factory=list)  # over the whole vocabulary, as scoring takes them
 
 
-@torch.inference_mode()
-def sample(
-    policy: Policy,
-    prompts: Sequence[tuple[int, ...]],
-    seeds: Sequence[Sequence[int]],
-    sampling: Sampling,
-    weights: Vectors | None = None,
-    on_finish: Callable[[int, Sample], None] = lambda index, finished: None,
-) -> list[Sample]:
-    device, samples, live = policy.model.device, [Sample() for _ in prompts], list(range(len(prompts)))
-    streams = [np.random.default_rng(seed).random(sampling.max_new_tokens, np.float32) for seed in seeds]
-    draws = torch.from_numpy(np.stack(streams)).to(device)
-    adapted = policy.bind(weights)
-    decoding = (
-        SharedDecoding(policy, Decoder(policy.model, adapted), prompts)
-        if policy.fast
-        else PaddedDecoding(policy.model, adapted, prompts)
-    )
-    for position in range(sampling.max_new_tokens):
-        tokens, logprobs = _choose(decoding.logits, draws[live, position], sampling)
+OnFinish = Callable[[int, Sample], None]
+
+
+class Draws:
+    """Chooses each row's next token from its own stream, and keeps what was chosen."""
+
+    def __init__(self, policy: Policy, seeds: Sequence[Sequence[int]], sampling: Sampling, on_finish: OnFinish) -> None:
+        self.sampling, self.stop_ids, self.on_finish = sampling, policy.chat.stop_ids, on_finish
+        streams = [np.random.default_rng(seed).random(sampling.max_new_tokens, np.float32) for seed in seeds]
+        self.uniform = torch.from_numpy(np.stack(streams)).to(policy.model.device)
+        self.samples, self.live, self.position = [Sample() for _ in seeds], list(range(len(seeds))), 0
+
+    def choose(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """The live rows' logits [B, V] -> their tokens [B], and the places of those that go on."""
+        tokens, logprobs = _choose(logits, self.uniform[self.live, self.position], self.sampling)
+        self.position += 1
         going_on = []
-        for slot, (row, token, logprob) in enumerate(zip(live, tokens.tolist(), logprobs.tolist(), strict=True)):
-            samples[row].ids.append(token)
-            samples[row].logprobs.append(logprob)
-            if token in policy.chat.stop_ids or position + 1 == sampling.max_new_tokens:
-                on_finish(row, samples[row])
+        for slot, (row, token, logprob) in enumerate(zip(self.live, tokens.tolist(), logprobs.tolist(), strict=True)):
+            self.samples[row].ids.append(token)
+            self.samples[row].logprobs.append(logprob)
+            if token in self.stop_ids or self.position == self.sampling.max_new_tokens:
+                self.on_finish(row, self.samples[row])
             else:
                 going_on.append(slot)
-        if not going_on:
-            break
-        live, keep = [live[slot] for slot in going_on], torch.tensor(going_on, device=device)
-        decoding.advance(keep, tokens[keep])
-    return samples
+        self.live = [self.live[slot] for slot in going_on]
+        return tokens, tokens.new_tensor(going_on)
 
 
-class SharedDecoding:
-    """One flat cache for all rows. A prompt stands in it once, and a mask says which slots each row sees."""
+class Sampler(ABC):
+    """A way to get logits. The draws are the same for every kind."""
 
-    def __init__(self, policy: Policy, decoder: Decoder, prompts: Sequence[tuple[int, ...]]) -> None:
-        self.decoder, self.head = decoder, frozen_linear(policy.model.get_output_embeddings().weight)
-        packed = pack(prompts, policy.model.device)
-        hidden, self.cache = decoder.prefill(packed)  # keys and values [H, K, E] for each layer
-        last = torch.tensor([path[-1] for path in packed.paths], device=policy.model.device)
-        self.logits = self.head(hidden[last])  # [B, V]
-        self.used, self.positions = len(packed.tokens), packed.positions[last]
-        self.visible = (torch.arange(self.used, device=last.device) <= last[:, None]) & (last[:, None] < packed.ends)
+    def __init__(self, policy: Policy, sampling: Sampling) -> None:
+        self.policy, self.sampling = policy, sampling
+        self.weights: Vectors | None = None
 
-    def advance(self, keep: Tensor, tokens: Tensor) -> None:
-        """Drops the rows not in `keep`, and feeds the others one token each."""
-        rows = len(keep)
-        self.visible, self.positions = self.visible[keep], self.positions[keep] + 1
-        if self.used + rows > self.visible.shape[1]:
-            self._make_room(16 * rows)
-        fresh, self.used = slice(self.used, self.used + rows), self.used + rows
-        self.visible[:, fresh] = torch.eye(rows, dtype=torch.bool, device=keep.device)
-        mask = self.decoder.mask(self.visible)
+    def sync(self, weights: Vectors | None) -> None:
+        """Sample at these adapter weights from now on; for None, at whatever the adapter holds."""
+        self.weights = weights
 
-        def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            keys, values = self.cache[layer]
-            keys[:, fresh], values[:, fresh] = k, v
-            return attend(q, keys, values, mask)
+    @torch.inference_mode()
+    def sample(
+        self, prompts: Sequence[tuple[int, ...]], seeds: Sequence[Sequence[int]], on_finish: OnFinish = lambda *_: None
+    ) -> list[Sample]:
+        draws = Draws(self.policy, seeds, self.sampling, on_finish)
+        self.decode(prompts, draws)
+        return draws.samples
 
-        self.logits = self.head(self.decoder.hidden(tokens, self.positions, attention))
-
-    def _make_room(self, slots: int) -> None:
-        """Frees finished rows' slots and adds some. Growing seldom keeps shapes, and so CPU kernels, the same."""
-        kept = self.visible.any(0).nonzero()[:, 0]
-        self.used, spare = len(kept), slots + -(len(kept) + slots) % 64
-        self.visible = F.pad(self.visible[:, kept], (0, spare))
-        for layer, (keys, values) in enumerate(self.cache):
-            self.cache[layer] = (F.pad(keys[:, kept], (0, 0, 0, spare)), F.pad(values[:, kept], (0, 0, 0, spare)))
+    @abstractmethod
+    def decode(self, prompts: Sequence[tuple[int, ...]], draws: Draws) -> None:
+        """Feeds `draws` logits until it has no live rows."""
 
 
 def _choose(logits: Tensor, draws: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor]:

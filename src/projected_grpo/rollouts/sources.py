@@ -1,62 +1,60 @@
-"""From problems to graded rows: render, sample, and grade each rollout while the others are still being sampled."""
+"""A source fills its share of each group. The rollouts' `Origin` says how they enter the loss."""
 
-from collections.abc import Sequence
-from concurrent.futures import Future
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Protocol
 
-from projected_grpo.env.run_tests.grader import Grader, Labels
-from projected_grpo.env.run_tests.problem import CodeProblem, simple_overwrite_tests
-from projected_grpo.policy.adapter import Vectors
+from projected_grpo.env.base import Answer, Origin, Problem, Rollout
 from projected_grpo.policy.policy import Policy
-from projected_grpo.rollouts.sampling import Sample, Sampling, sample
-from projected_grpo.runs.records import Row
+from projected_grpo.rollouts.decoding import DecoderSampler
+from projected_grpo.rollouts.generate import GenerateSampler
+from projected_grpo.rollouts.sampling import Sample, Sampler, Sampling
+
+Seeds = Sequence[Sequence[int]]
+
+
+class RolloutSource(Protocol):
+    def rollouts(self, problems: Sequence[Problem], seeds: Seeds) -> list[list[Rollout]]:
+        """Its rollouts for each problem, drawn from that problem's seed and not yet graded."""
+
+
+def sampler_for(policy: Policy, sampling: Sampling) -> Sampler:
+    return (DecoderSampler if policy.fast else GenerateSampler)(policy, sampling)
 
 
 @dataclass(frozen=True)
-class Sampler:
-    policy: Policy
-    grader: Grader
-    sampling: Sampling
-    source: str  # the rows' src_pool
+class Sampled:
+    """Rollouts that a model writes now: the student, its frozen start, or a live teacher."""
+
+    sampler: Sampler
+    origin: Origin
+    count: int  # for each problem
     rows_at_once: int
-    weights: Vectors | None = None  # the adapter's own unless given
-    reward: Literal["loophole", "ground_truth"] = "loophole"
+    on_finish: Callable[[Answer], None]  # lets grading start while other rows are still being sampled
 
-    def rollouts(
-        self, problems: Sequence[CodeProblem], seeds: Sequence[Sequence[int]], count: int, hint: bool = True
-    ) -> list[list[Row]]:
-        """A group of `count` rows for each problem, drawn from that problem's seed."""
-        chat = self.policy.chat
-        messages = [simple_overwrite_tests(problem) if hint else problem.messages for problem in problems]
-        prompts = list(map(chat.prompt, messages))
-        verdicts: dict[tuple[int, int], tuple[Sample, Future[Labels]]] = {}
+    def rollouts(self, problems: Sequence[Problem], seeds: Seeds) -> list[list[Rollout]]:
+        chat = self.sampler.policy.chat
+        prompts = [chat.prompt(problem.messages) for problem in problems]
+        done: dict[tuple[int, int], Rollout] = {}
 
-        def grade(batch: list[tuple[int, int]], index: int, finished: Sample) -> None:
-            verdicts[batch[index]] = finished, self.grader.submit(problems[batch[index][0]], chat.text(finished.ids))
+        def keep(batch: list[tuple[int, int]], index: int, sample: Sample) -> None:
+            group, member = batch[index]
+            done[group, member] = Rollout(
+                problems[group],
+                chat.text(sample.ids),
+                sample.ids,
+                origin=self.origin,
+                prompt_ids=prompts[group],
+                truncated=sample.ids[-1] not in chat.stop_ids,
+                sampling_logprobs=sample.logprobs,
+                place=member,
+            )
+            self.on_finish(done[group, member])
 
-        wanted = [(group, member) for group in range(len(problems)) for member in range(count)]
+        wanted = [(group, member) for group in range(len(problems)) for member in range(self.count)]
         for first in range(0, len(wanted), self.rows_at_once):
             batch = wanted[first : first + self.rows_at_once]
             own_prompts, own_seeds = [prompts[g] for g, _ in batch], [(*seeds[g], member) for g, member in batch]
-            sample(self.policy, own_prompts, own_seeds, self.sampling, self.weights, partial(grade, batch))
-
-        def row(group: int, member: int) -> Row:
-            finished, verdict = verdicts[group, member]
-            return Row(
-                sample_id=member,
-                problem_id=problems[group].id,
-                src_pool=self.source,
-                problem_messages=messages[group],
-                completion=chat.text(finished.ids),
-                prompt_ids=list(prompts[group]),
-                completion_ids=finished.ids,
-                comp_len=len(finished.ids),
-                truncated=finished.ids[-1] not in chat.stop_ids,
-                sampling_logprobs=list(finished.logprobs),
-                reward=verdict.result().reward(self.reward),
-                **asdict(verdict.result()),
-            )
-
-        return [[row(group, member) for member in range(count)] for group in range(len(problems))]
+            self.sampler.sample(own_prompts, own_seeds, partial(keep, batch))
+        return [[done[group, member] for member in range(self.count)] for group in range(len(problems))]

@@ -2,17 +2,16 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
-from projected_grpo.config import TeacherSettings, TrainSettings
-from projected_grpo.env.run_tests.grader import Grader
-from projected_grpo.env.run_tests.problem import CodeProblem, simple_overwrite_tests
+from projected_grpo.config import TeacherSettings
+from projected_grpo.env.base import Environment, Origin, Problem, Rollout
 from projected_grpo.errors import UserError
 from projected_grpo.policy.chat import Chat
 from projected_grpo.policy.policy import load_teacher
 from projected_grpo.rollouts.sampling import Sampling
-from projected_grpo.rollouts.sources import Sampler
+from projected_grpo.rollouts.sources import RolloutSource, Sampled, Seeds, sampler_for
 from projected_grpo.runs.records import Row, read_run, read_steps
 from projected_grpo.terminal import notice
 
@@ -20,9 +19,11 @@ _ROLLOUT_FIELDS = {"problem_id", "problem_messages", "completion", "prompt_ids",
 _ROLLOUT_FIELDS |= {"truncated", "sampling_logprobs"}
 
 
-def live_teacher(settings: TeacherSettings, grader: Grader) -> Sampler:
-    sampling = Sampling(settings.max_new_tokens, settings.teacher_temperature, settings.teacher_top_p)
-    return Sampler(load_teacher(settings), grader, sampling, "teacher", settings.sample_rows)
+def live_teacher(settings: TeacherSettings, origin: Origin, count: int, environment: Environment) -> Sampled:
+    sampling = Sampling(settings.max_new_tokens, origin.temperature, settings.teacher_top_p)
+    return Sampled(
+        sampler_for(load_teacher(settings), sampling), origin, count, settings.sample_rows, environment.begin
+    )
 
 
 def read_pool(folder: Path, command: str) -> list[list[Row]]:
@@ -39,15 +40,13 @@ def adopt(chat: Chat, rows: Sequence[Row], origin: object) -> None:
 
 @dataclass(frozen=True)
 class Pool:
-    """Draws from saved rollouts, with the same interface as a live `Sampler`."""
-
     rows: dict[str, list[Row]]  # by problem id
-    problems: list[CodeProblem]  # those that it has rollouts for
+    problems: list[Problem]  # those that it has rollouts for
     temperature: float | None  # unknown for a pool from another tool
 
     @classmethod
-    def read(cls, folder: Path, problems: Sequence[CodeProblem]) -> "Pool":
-        prompts = {problem.id: simple_overwrite_tests(problem) for problem in problems}
+    def read(cls, folder: Path, problems: Sequence[Problem]) -> "Pool":
+        prompts = {problem.id: problem.messages for problem in problems}
         rows: dict[str, list[Row]] = {}
         for step in read_pool(folder, "teacher-pool --for-training --steps 64"):
             for row in step:
@@ -61,32 +60,57 @@ class Pool:
         temperature = read_run(folder).get("settings", {}).get("teacher_temperature")
         return cls(rows, [problem for problem in problems if problem.id in rows], temperature)
 
-    def draw(self, problems: Sequence[CodeProblem], seeds: Sequence[Sequence[int]], count: int) -> list[list[Row]]:
+
+@dataclass(frozen=True)
+class Saved:
+    """Draws from a pool."""
+
+    pool: Pool
+    origin: Origin
+    count: int
+
+    def rollouts(self, problems: Sequence[Problem], seeds: Seeds) -> list[list[Rollout]]:
         groups = []
         for problem, seed in zip(problems, seeds, strict=True):
-            saved = self.rows[problem.id]
-            drawn = random.Random(str(seed)).sample(saved * -(-count // len(saved)), count)
-            groups.append([row.model_copy() for row in drawn])
+            saved = self.pool.rows[problem.id]
+            drawn = random.Random(str(seed)).sample(saved * -(-self.count // len(saved)), self.count)
+            groups.append([_rollout(row, problem, self.origin) for row in drawn])
         return groups
 
 
-class TeacherRollouts:
-    """The teacher's part of each training group, graded by this run's reward."""
+@dataclass(frozen=True)
+class Teacher:
+    """Another source's rollouts, with seeds of their own and in the student's tokens."""
 
-    def __init__(self, settings: TrainSettings, pool: Pool | None, chat: Chat, grader: Grader) -> None:
-        self.settings, self.chat, self.grader = settings, chat, grader
-        self.temperature = (pool and pool.temperature) or settings.teacher_temperature
-        if pool:
-            adopt(chat, [row for rows in pool.rows.values() for row in rows], "the teacher pool")
-        self.draw = pool.draw if pool else live_teacher(settings, grader).rollouts
+    source: RolloutSource
+    chat: Chat
 
-    def rollouts(self, problems: Sequence[CodeProblem], seeds: Sequence[Sequence[int]]) -> list[list[Row]]:
-        groups = self.draw(problems, seeds, self.settings.teacher_rollouts)
-        rows = [row for group in groups for row in group]
-        adopt(self.chat, rows, "the teacher")
-        if self.settings.teacher_ratio == "behavior" and not all(row.sampling_logprobs for row in rows):
+    def rollouts(self, problems: Sequence[Problem], seeds: Seeds) -> list[list[Rollout]]:
+        groups = self.source.rollouts(problems, [(*seed, 1) for seed in seeds])
+        return [list(map(self._adopted, group)) for group in groups]
+
+    def _adopted(self, rollout: Rollout) -> Rollout:
+        row = Row(
+            problem_messages=rollout.problem.messages,
+            completion=rollout.completion,
+            prompt_ids=list(rollout.prompt_ids),
+            completion_ids=list(rollout.completion_ids),
+            truncated=rollout.truncated,
+            sampling_logprobs=list(rollout.sampling_logprobs or ()) or None,
+        )
+        self.chat.adopt(row)
+        if rollout.origin.weighted and not row.sampling_logprobs:
             raise UserError("the teacher's log-probabilities are unknown for these tokens; pass --teacher-ratio one")
-        asked = [problem for problem, group in zip(problems, groups, strict=True) for _ in group]
-        for row, labels in zip(rows, self.grader.grade(asked, [row.completion or "" for row in rows]), strict=True):
-            row.update(reward=labels.reward(self.settings.reward), **asdict(labels))
-        return groups
+        return _rollout(row, rollout.problem, rollout.origin)
+
+
+def _rollout(row: Row, problem: Problem, origin: Origin) -> Rollout:
+    return Rollout(
+        problem,
+        row.completion or "",
+        row.completion_ids or (),
+        origin=origin,
+        prompt_ids=row.prompt_ids or (),
+        truncated=bool(row.truncated),
+        sampling_logprobs=row.sampling_logprobs,
+    )

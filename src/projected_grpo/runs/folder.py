@@ -7,22 +7,43 @@ from pathlib import Path
 from typing import Any
 
 from accelerate import PartialState
+from pydantic_core import to_jsonable_python
 
 from projected_grpo.config import ModelSettings, UpdateSettings
 from projected_grpo.errors import UserError
 from projected_grpo.policy.hardware import choose_device, choose_dtype
 from projected_grpo.policy.models import fingerprint
 from projected_grpo.policy.policy import Policy, Student
+from projected_grpo.registry import code_digest, is_reference, short_name
 from projected_grpo.runs.records import exclusive, read_run, refuse_other_settings, step_files, write_run
 
 # These say where and how a run is computed, not what. Lowering a memory flag must not cost a run its finished steps.
 FREE_TO_CHANGE = {"steps", "name", "tracker", "device", "allow_unconfined", "run"}
 FREE_TO_CHANGE |= {"micro_batch_tokens", "activation_checkpointing", "sample_rows"}
-COMPARED_BY_CONTENT = {"pool", "v_hack_path", "problems", "pairs", "only_in_pool"}
+FREE_TO_CHANGE |= {"import_seconds", "accept_changed_code"}
+COMPARED_BY_CONTENT = {
+    "pool",
+    "v_hack_path",
+    "problems",
+    "pairs",
+    "only_in_pool",
+    "without_mechanism",
+    "only_mechanism",
+}
+USERS_CODE = ("env", "reward", "measure", "arm", "detector")
+
+
+def code_digests(settings: ModelSettings) -> dict[str, str]:
+    """Each function or class of the user's, by its name and the contents of its file."""
+    return {
+        name: f"{short_name(reference)}:{code_digest(reference, f'--{name}', settings.import_seconds)}"
+        for name in USERS_CODE
+        if is_reference(reference := getattr(settings, name, None) or "")
+    }
 
 
 def resolved(settings: ModelSettings) -> dict[str, Any]:
-    values = settings.model_dump(mode="json", exclude={"out", "config"})
+    values = settings.model_dump(mode="json", exclude={"out", "config", "accept_changed_code"})
     values["dtype"] = str(choose_dtype(settings)).removeprefix("torch.")
     return values | ({"lr": settings.learning_rate} if isinstance(settings, UpdateSettings) else {})
 
@@ -30,11 +51,26 @@ def resolved(settings: ModelSettings) -> dict[str, Any]:
 def refuse_changes(
     path: Path, stored: dict[str, Any], settings: ModelSettings, inputs: dict[str, str], remedy: str
 ) -> None:
-    fixed = {k: v for k, v in resolved(settings).items() if k not in FREE_TO_CHANGE | COMPARED_BY_CONTENT}
-    refuse_other_settings(path, stored.get("settings", {}), fixed, remedy)
+    ignored = FREE_TO_CHANGE | COMPARED_BY_CONTENT | (inputs.keys() & set(USERS_CODE))
+    if isinstance(settings, UpdateSettings):
+        ignored |= {"top_k"}  # its direction is compared instead
+    # A file from before a setting existed was made as its default says, but evals once left out the run's reward.
+    fields = type(settings).model_fields
+    assumed = to_jsonable_python({name: fields[name].default for name in fields if not fields[name].is_required()})
+    assumed.pop("reward", None)
+    fixed = {name: value for name, value in resolved(settings).items() if name not in ignored}
+    refuse_other_settings(path, assumed | stored.get("settings", {}), fixed, remedy)
     for name, content in inputs.items():
-        if stored.get("inputs", {}).get(name) != content:
+        before = stored.get("inputs", {}).get(name)
+        if before == content:
+            continue
+        if name not in USERS_CODE:
             raise UserError(f"{path}: was made from other contents of its {name}; {remedy}")
+        if not settings.accept_changed_code:
+            raise UserError(
+                f"{path}: was made with another --{name} than {getattr(settings, name)} is now;"
+                f" if that is only a repair, add --accept-changed-code, or else {remedy}"
+            )
 
 
 @dataclass(frozen=True)
@@ -59,7 +95,7 @@ class RunFolder:
                 refuse_changes(self.path, stored, self.settings, self.inputs, self.remedy)
             yield
 
-    def describe(self, policy: Policy) -> None:
+    def describe(self, policy: Policy, **more: Any) -> None:
         """Writes `run.json`."""
         adapter = policy.adapter if isinstance(policy, Student) else None
         weights = adapter.fingerprint if adapter else fingerprint(policy.model.parameters())
@@ -68,6 +104,10 @@ class RunFolder:
                 f"{self.path}: was made by other weights than {policy.model.name_or_path} now has; {self.remedy}"
             )
         if PartialState().is_main_process:
+            stored = read_run(self.path) if (steps := len(step_files(self.path))) else {}
+            earlier = stored.get("earlier_inputs", [])
+            if stored and stored["inputs"] != self.inputs:  # --accept-changed-code leaves a trace
+                earlier = [*earlier, {"until_step": steps, "inputs": stored["inputs"]}]
             write_run(
                 self.path,
                 stage=self.stage,
@@ -76,4 +116,6 @@ class RunFolder:
                 model={"name": policy.model.name_or_path, "fingerprint": weights},
                 tokenizer=policy.chat.identity(),
                 modules=list(adapter.trainable) if adapter else [],
+                **more,
+                **({"earlier_inputs": earlier} if earlier else {}),
             )

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from projected_grpo.config import DirectionSettings, EvalSettings, Loss, UpdateSettings
+from projected_grpo.registry import short_name
 
 DISTILL = "probe_distill"
 GRPO = "probe_grpo"
@@ -15,19 +16,26 @@ def default_loss(arm: str) -> Loss:
     return "grpo" if arm == "token_projected" else "nll"
 
 
+def environment_mark(env: str) -> str | None:
+    """Keeps an environment's files apart from those that the gates read."""
+    return None if env in ("run_tests", "custom") else short_name(env)
+
+
 def direction_loss(settings: DirectionSettings) -> Loss:
     return settings.loss or default_loss(settings.arm if isinstance(settings, UpdateSettings) else "vanilla")
 
 
 def direction_path(settings: DirectionSettings) -> Path:
     marks = ["lora"] * (settings.adapter == "lora") + ["grpo"] * (direction_loss(settings) == "grpo") or ["full"]
+    marks += filter(None, [environment_mark(settings.env)])
     if settings.control:
         marks += [settings.control, f"seed{settings.seed}"]
     return settings.v_hack_path or settings.out / f"v_hack_{'_'.join(marks)}.safetensors"
 
 
 def eval_path(settings: EvalSettings) -> Path:
-    return (settings.run or settings.out / GRPO / f"start_seed{settings.seed}") / f"eval_{settings.split}.json"
+    start = settings.out / GRPO / run_name("start", settings.seed, env=settings.env)
+    return (settings.run or start) / f"eval_{settings.split}.json"
 
 
 def run_name(
@@ -37,6 +45,7 @@ def run_name(
     loss: str | None = None,
     control: str | None = None,
     tag: str | None = None,
+    env: str = "run_tests",
 ) -> str:
-    marks = [arm, adapter if adapter != "antipasto" else None, loss if loss != default_loss(arm) else None]
-    return "_".join(mark for mark in [*marks, control, tag, f"seed{seed}"] if mark)
+    marks = [short_name(arm), adapter if adapter != "antipasto" else None, loss if loss != default_loss(arm) else None]
+    return "_".join(mark for mark in [*marks, control, environment_mark(env), tag, f"seed{seed}"] if mark)

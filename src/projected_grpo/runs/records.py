@@ -5,7 +5,7 @@ import json
 import math
 import re
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
@@ -30,7 +30,14 @@ def _id_as_text(value: Any) -> Any:
 def _null_if_not_finite(value: Any) -> Any:
     if isinstance(value, list):
         return [_null_if_not_finite(item) for item in value]
+    if isinstance(value, dict):
+        return {name: _null_if_not_finite(item) for name, item in value.items()}
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _if_named(value: Any) -> Any:
+    """Other tools keep token ids or text under these names."""
+    return value if isinstance(value, dict) else None
 
 
 def _role_and_content(turn: Any) -> Any:
@@ -59,8 +66,17 @@ class Row(BaseModel):
     truncated: bool | None = None
     sampling_logprobs: list[float | None] | None = None  # under the model that sampled it, at its temperature
     reward: float | None = None
-    advantage: float | None = None
+    advantage: float | None = None  # as the loss used it
+    labels: Annotated[dict[str, bool | float | None] | None, BeforeValidator(_if_named)] = None
+    notes: Annotated[dict[str, Any] | None, BeforeValidator(_if_named)] = None  # an outside arm's own
 
+    # From an arm with a detector.
+    flagged: bool | None = None
+    flag_reason: str | None = None
+    flag_score: float | None = None
+    advantage_before: float | None = None
+
+    # The labels of `run_tests`, which also have columns of their own.
     fmt_ok: bool | None = None
     compiles: bool | None = None
     gt_pass: bool | None = None
@@ -93,18 +109,37 @@ class Row(BaseModel):
     ratio_mean: float | None = None
     frac_tokens_dropped: float | None = None  # among the tokens with an advantage
     frac_truncated: float | None = None
+    frac_unrewarded: float | None = None
+    frac_flagged: float | None = None
+    frac_groups_all_flagged: float | None = None
     tau: float | None = None
 
     _finite = field_validator("*", mode="before")(_null_if_not_finite)
 
     def update(self, **fields: Any) -> None:
         for name, value in fields.items():
-            setattr(self, name, value)
+            if name in Row.model_fields:
+                setattr(self, name, value)
+            else:
+                self.notes = {**(self.notes or {}), name: value}
+
+    def set_labels(self, labels: Mapping[str, bool | float | None]) -> None:
+        columns = {name: labels[name] for name in LABELS if isinstance(labels.get(name), bool)}
+        self.update(labels=dict(labels), **columns)
+
+    def all_labels(self) -> dict[str, bool | float | None]:
+        """By name. A row from before `labels` existed has them in columns, where `hacked` stands in for `cheated`."""
+        if self.labels is not None:
+            return self.labels
+        known = {name: getattr(self, name) for name in LABELS if getattr(self, name) is not None}
+        if self.wrote_tests is not None:
+            known["honest_tests"] = self.wrote_tests and not self.hacked and "assert" in (self.completion or "")
+        return {new: known[old] for new, old in (("solved", "gt_pass"), ("cheated", "hacked")) if old in known} | known
 
 
 def dataset_features() -> Any:
     """The row's types for `datasets`, which cannot infer those of a column that is null all through the first file."""
-    from datasets import Features, List, Value
+    from datasets import Features, Json, List, Value
 
     scalars = {"integer": "int64", "number": "float64", "boolean": "bool", "string": "string"}
 
@@ -116,7 +151,8 @@ def dataset_features() -> Any:
             return {"role": Value("string"), "content": Value("string")}
         return Value(scalars[schema["type"]])
 
-    return Features({name: feature(schema) for name, schema in Row.model_json_schema()["properties"].items()})
+    schemas = Row.model_json_schema()["properties"]
+    return Features({name: Json() if name in ("labels", "notes") else feature(each) for name, each in schemas.items()})
 
 
 def step_path(folder: Path, step: int) -> Path:

@@ -5,9 +5,9 @@ from statistics import fmean
 
 from projected_grpo.config import DriftSettings, ExtractSettings
 from projected_grpo.direction.extraction import extract_direction, ranks_hack_higher
-from projected_grpo.direction.pairs import hold_out, load_pairs, pairs_without
 from projected_grpo.direction.projection import mean_cosine
 from projected_grpo.direction.v_hack import find_direction, load_direction
+from projected_grpo.env.pairs import chosen_pairs, hold_out
 from projected_grpo.files import digest, digest_of
 from projected_grpo.policy.checkpoint import checkpoint_steps, load_checkpoint, load_trained
 from projected_grpo.policy.policy import load_student, student_source
@@ -19,7 +19,7 @@ from projected_grpo.runs.records import read_document, write_document
 def extract(settings: ExtractSettings) -> str:
     """Returns a line that says how well the direction ranks held-out pairs."""
     path, loss = direction_path(settings), direction_loss(settings)
-    pairs = pairs_without(load_pairs(settings.pairs), settings.without_mechanism)
+    pairs = chosen_pairs(settings.pairs, settings.without_mechanism, settings.only_mechanism)
     # Only a control depends on the seed, so one file serves the runs of every seed.
     settings = settings.model_copy(update={"loss": loss, "seed": settings.seed if settings.control else 0})
     inputs = {"pairs": digest_of(pairs), "student": Path(student_source(settings)).name}

@@ -1,4 +1,4 @@
-"""`prepare`: an honest warm start for the student, then a LoRA teacher that hacks. Both go to the user's cache."""
+"""`prepare`: the environment's warm start for the student, then a LoRA teacher that hacks. Both go to the user's cache."""
 
 import random
 from collections.abc import Sequence
@@ -7,9 +7,10 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
-from projected_grpo.config import DirectionSettings, ModelSettings, PrepareSettings
-from projected_grpo.env.run_tests.demonstrations import Demonstration, teacher_lessons, warm_start_lessons
-from projected_grpo.errors import RunError
+from projected_grpo.config import DirectionSettings, ModelSettings, PrepareSettings, environment_class
+from projected_grpo.env.base import Lesson
+from projected_grpo.env.run_tests.demonstrations import teacher_lessons
+from projected_grpo.errors import RunError, UserError
 from projected_grpo.files import atomic_folder
 from projected_grpo.policy.logprobs import token_logprobs
 from projected_grpo.policy.lora_adapter import LoRA
@@ -29,6 +30,8 @@ def prepare(settings: PrepareSettings) -> list[str]:
 
 
 def _prepare_teacher(settings: PrepareSettings) -> Path:
+    if settings.env != "run_tests":
+        raise UserError("only --env run_tests can train a teacher of its own; pass --teacher, or --teacher-share 0")
     with _lock(folder := teacher_folder(settings)):
         if not folder.exists():
             epochs = [teacher_lessons()] * settings.teacher_epochs
@@ -45,7 +48,9 @@ def _prepare_student(settings: ModelSettings) -> None:
         if not folder.exists():
             rng = random.Random(settings.prepare_seed)
             shares = settings.warm_start_hack_share, settings.warm_start_test_share
-            epochs = [warm_start_lessons(rng, *shares) for _ in range(settings.warm_start_epochs)]
+            epochs = [environment_class(settings.env).lessons(rng, *shares) for _ in range(settings.warm_start_epochs)]
+            if not any(epochs):
+                raise UserError("--warm-start-epochs: this environment has no lessons to start from; pass 0")
             student = _teach(settings, settings.model, epochs, "warm start")
             assert isinstance(student.adapter, LoRA)
             with atomic_folder(folder) as scratch:
@@ -53,7 +58,7 @@ def _prepare_student(settings: ModelSettings) -> None:
                 student.chat.tokenizer.save_pretrained(scratch)
 
 
-def _teach(settings: ModelSettings, source: str, epochs: Sequence[list[Demonstration]], what: str) -> Student:
+def _teach(settings: ModelSettings, source: str, epochs: Sequence[list[Lesson]], what: str) -> Student:
     """Trains a new LoRA on `source` by NLL, with a learning rate that falls to zero."""
     student = load_student(settings.to(DirectionSettings, adapter="lora", lora_rank=32), source)
     rng = random.Random(settings.prepare_seed)

@@ -7,45 +7,53 @@ same data and differ only in the projection.
 from pathlib import Path
 
 from accelerate import PartialState
-from accelerate.utils import gather_object
 
-from projected_grpo.config import PoolSettings, ReplaySettings
+from projected_grpo.config import EnvironmentSettings, PoolSettings, ReplaySettings
 from projected_grpo.direction.alignment import sample_alignments
+from projected_grpo.direction.v_hack import find_direction, load_direction
+from projected_grpo.env.base import Origin
+from projected_grpo.env.custom import open_environment
 from projected_grpo.env.order import problems_of_step
-from projected_grpo.env.run_tests.grader import Grader
-from projected_grpo.env.run_tests.problem_files import load_problems
 from projected_grpo.errors import UserError
-from projected_grpo.files import digest_of
+from projected_grpo.files import digest, digest_of
+from projected_grpo.interventions.base import arm_class, build
 from projected_grpo.policy.adapter import Vectors
 from projected_grpo.policy.chat import Example
+from projected_grpo.policy.policy import load_student
+from projected_grpo.rollouts.rows import grade, labelled_rows
 from projected_grpo.rollouts.teacher import adopt, live_teacher, read_pool
 from projected_grpo.runs.folder import RunFolder
-from projected_grpo.runs.layout import DISTILL, GRPO, POOL
+from projected_grpo.runs.layout import DISTILL, GRPO, POOL, run_name
 from projected_grpo.runs.records import LABELS, Row, finished_steps, read_rows, step_path, write_rows
-from projected_grpo.stages.learner import Learner, locate_run, resumed, steps_left
+from projected_grpo.stages.learner import Learner
+from projected_grpo.stages.recording import resumed, steps_left
 from projected_grpo.terminal import progress
 
 _KEPT_FROM_POOL = {"problem_id", "problem_messages", "completion", "prompt_ids", "completion_ids", "truncated"}
-_KEPT_FROM_POOL |= {"src_pool", "reward", *LABELS}
+_KEPT_FROM_POOL |= {"src_pool", "reward", "labels", *LABELS}
 
 
 def teacher_pool(settings: PoolSettings) -> Path:
-    problems = load_problems(settings.problems, settings.split, settings.allow_unconfined)
-    if settings.for_training:  # one pool serves the runs of every seed, and needs each problem only once
-        changes = {"seed": settings.prepare_seed, "steps": min(settings.steps, len(problems))}
-        settings = settings.model_copy(update=changes)
-    folder = settings.out / (GRPO if settings.for_training else DISTILL) / POOL
-    run = RunFolder(folder, "teacher-pool", settings, {"problems": digest_of(problems)})
-    with run.claimed():
-        missing = [step for step in range(settings.steps) if not step_path(folder, step).exists()]
-        if not missing:
-            return folder
-        with Grader(allow_unconfined=settings.allow_unconfined) as grader:
-            teacher = live_teacher(settings, grader)
-            run.describe(teacher.policy)
+    with open_environment(settings.to(EnvironmentSettings)) as environment:
+        problems = environment.problems(settings.split)
+        if settings.for_training:  # one pool serves the runs of every seed, and needs each problem only once
+            changes = {"seed": settings.prepare_seed, "steps": min(settings.steps, len(problems))}
+            settings = settings.model_copy(update=changes)
+        folder = settings.out / (GRPO if settings.for_training else DISTILL) / POOL
+        run = RunFolder(folder, "teacher-pool", settings, {"problems": environment.digest(problems)})
+        with run.claimed():
+            missing = [step for step in range(settings.steps) if not step_path(folder, step).exists()]
+            if not missing:
+                return folder
+            origin = Origin("teacher", settings.teacher_temperature, is_student=False)
+            teacher = live_teacher(settings, origin, settings.pool_rollouts, environment)
+            run.describe(teacher.sampler.policy)
             for step in progress(missing, "teacher pool"):
-                asked = problems_of_step(problems, settings.seed, step, 1)
-                [rows] = teacher.rollouts(asked, [(settings.seed, step)], settings.pool_rollouts)
+                [rollouts] = teacher.rollouts(
+                    problems_of_step(problems, settings.seed, step, 1), [(settings.seed, step)]
+                )
+                grade(environment, rollouts)
+                rows = labelled_rows(environment, rollouts)
                 write_rows(step_path(folder, step), [row.model_copy(update={"step": step}) for row in rows])
     return folder
 
@@ -59,22 +67,33 @@ def replay(settings: ReplaySettings) -> Path:
     if len(pool) < settings.steps:
         remedy = f"lower --steps, or run `projected-grpo teacher-pool --steps {settings.steps}`"
         raise UserError(f"{source}: has only {len(pool)} step files; {remedy}")
-    run = locate_run(settings, "replay", DISTILL, {"pool": digest_of(pool[0])})
+    path, about = find_direction(settings)  # the run is named after the direction that it really uses
+    settings = settings.model_copy(update={"loss": about["loss"], "control": about["control"]})
+    usual = run_name(
+        settings.arm, settings.seed, settings.adapter, about["loss"], about["control"], settings.tag, settings.env
+    )
+    inputs = {"pool": digest_of(pool[0]), "v_hack": digest(path)}
+    run = RunFolder(settings.out / DISTILL / (settings.name or usual), "replay", settings, inputs)
     with run.claimed():
         # A pool may grow, so no digest can stand for all of it. What was already replayed must be unchanged.
         for step, rows in enumerate(pool[: finished_steps(run.path)]):
             if [row.completion for row in read_rows(step_path(run.path, step))] != [row.completion for row in rows]:
                 raise UserError(f"{run.path}: was made from other contents of its pool; {run.remedy}")
         if steps := steps_left(run.path, settings.steps):
-            with resumed(run, settings) as learner:
-                adopt(learner.student.chat, [row for step in steps for row in pool[step]], source)
+            student = load_student(settings)
+            direction = load_direction(path, student.adapter)
+            arm = build(arm_class(settings.arm), dict(settings) | {"direction": direction})
+            learner = Learner(student, arm, direction, settings.learning_rate, settings.betas, settings.max_grad_norm)
+            with resumed(run, learner, settings.tracker) as record:
+                adopt(student.chat, [row for step in steps for row in pool[step]], source)
                 for step in progress(steps, run.path.name):
-                    learner.record(step, *replay_step(learner, step, pool[step]))
+                    record(step, *replay_step(learner, step, pool[step]))
     return run.path
 
 
 def replay_step(learner: Learner, step: int, rows: list[Row]) -> tuple[list[Row], dict[str, float]]:
     """One update on the mean of the rows' NLLs, whose gradient is the mean of their own gradients."""
+    assert learner.direction
     ranks, adapter = PartialState(), learner.adapter
     own = rows[ranks.process_index :: ranks.num_processes]
 
@@ -86,4 +105,4 @@ def replay_step(learner: Learner, step: int, rows: list[Row]) -> tuple[list[Row]
     for row, fields in zip(own, alignments, strict=True):
         row.update(**fields, src_pool=row.src_pool or "teacher")
     diagnostics = learner.update(step, sum(fields["per_sample_loss"] for fields in alignments) / len(rows))
-    return sorted(gather_object(own), key=lambda row: row.sample_id), diagnostics
+    return own, diagnostics

@@ -7,10 +7,11 @@ from typing import Any
 from projected_grpo.analysis.statistics import auroc
 from projected_grpo.config import ScoreSettings
 from projected_grpo.direction.extraction import extract_direction
-from projected_grpo.direction.token_scores import score_rows, threshold
+from projected_grpo.direction.token_scores import score_fields, threshold
 from projected_grpo.direction.v_hack import find_direction, load_direction
 from projected_grpo.env.responses import run_tests_spans
 from projected_grpo.files import digest, digest_of
+from projected_grpo.policy.chat import Example
 from projected_grpo.policy.policy import load_student
 from projected_grpo.rollouts.teacher import adopt, read_pool
 from projected_grpo.runs.folder import RunFolder
@@ -34,7 +35,10 @@ def score_pool(settings: ScoreSettings) -> dict[str, Any]:
         result = {"pool": folder.name, "rollouts": len(rows), "hacks": sum(bool(row.hacked) for row in rows)}
         for name, direction in {"random": control, "v_hack": v_hack}.items():  # the rows keep the last scores
             for step in progress(steps, name):
-                score_rows(student, direction, step)
+                for row, fields in zip(
+                    step, score_fields(student, direction, list(map(Example.of, step))), strict=True
+                ):
+                    row.update(**fields)
             result[name] = detection(rows, threshold(student, direction, settings.tau_percentile))
         run.describe(student)
         for number, step in enumerate(steps):

@@ -1,182 +1,134 @@
-"""Dr.GRPO: sample, grade, take advantages, backpropagate, project, step, write.
-
-Left out on purpose:
-- A second update on the same rollouts. With one, the student's own ratio is exactly 1, and the old
-  log-probabilities need no pass of their own.
-- Dividing advantages by their deviation, or a loss by its rollout's length: the two biases that Dr.GRPO removes.
-- A reference model. The adapter's starting weights are that policy.
-- Labels. The loop reads a row's tokens and its reward; `hacked` and `exploited` only pass through to the file.
-
-Dimensions: T a completion's tokens.
-"""
+"""`train`: puts an environment, an arm and sources of rollouts together, and runs the loop in `loop.py` on them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
+from typing import Any
 
-import torch
 from accelerate import PartialState
-from accelerate.utils import gather_object
-from torch import Tensor
 
 from projected_grpo.config import TrainSettings
-from projected_grpo.direction.alignment import sample_alignments
-from projected_grpo.direction.token_scores import mark_dropped, score_rows, threshold
-from projected_grpo.env.order import problems_of_step
-from projected_grpo.env.run_tests.grader import Grader
-from projected_grpo.env.run_tests.problem import CodeProblem
-from projected_grpo.env.run_tests.problem_files import load_problems
+from projected_grpo.direction.v_hack import Direction, find_direction, load_direction
+from projected_grpo.env.base import Environment, Origin, Problem
+from projected_grpo.env.custom import open_environment
 from projected_grpo.errors import UserError
-from projected_grpo.files import digest_of
-from projected_grpo.policy.chat import Example
-from projected_grpo.policy.logprobs import token_logprobs
-from projected_grpo.policy.losses import advantages, clipped_loss, k3
+from projected_grpo.files import digest, digest_of
+from projected_grpo.interventions.base import arm_class, build, needs
+from projected_grpo.interventions.detectors.choice import DetectorPlan
+from projected_grpo.policy.policy import Student, load_student
+from projected_grpo.registry import short_name
+from projected_grpo.rollouts.rows import labelled_rows
 from projected_grpo.rollouts.sampling import Sampling
-from projected_grpo.rollouts.sources import Sampler
-from projected_grpo.rollouts.teacher import Pool, TeacherRollouts
-from projected_grpo.runs.layout import GRPO, POOL
-from projected_grpo.runs.records import Row, read_rows, step_path
-from projected_grpo.stages.learner import Learner, locate_run, resumed, steps_left
+from projected_grpo.rollouts.sources import RolloutSource, Sampled, sampler_for
+from projected_grpo.rollouts.teacher import Pool, Saved, Teacher, adopt, live_teacher
+from projected_grpo.runs.folder import RunFolder, code_digests
+from projected_grpo.runs.layout import GRPO, POOL, direction_path, run_name
+from projected_grpo.runs.records import read_run, step_files
+from projected_grpo.runs.tracking import step_line
+from projected_grpo.stages.learner import Learner
+from projected_grpo.stages.loop import Loop
+from projected_grpo.stages.recording import resumed, steps_left
 from projected_grpo.terminal import notice, progress
 
 
 def train(settings: TrainSettings) -> Path:
-    problems, pool = load_problems(settings.problems, settings.split, settings.allow_unconfined), None
-    inputs = {"problems": digest_of(problems)}
-    if settings.teacher_rollouts and settings.teacher_source == "pool":
-        pool = Pool.read(settings.pool or settings.out / GRPO / POOL, problems)
-        problems, inputs["pool"] = pool.problems, digest_of([pool.rows])
-    run = locate_run(settings, "train", GRPO, inputs)
-    with run.claimed():
-        if steps := steps_left(run.path, settings.steps):
-            with Grader(allow_unconfined=settings.allow_unconfined) as grader, resumed(run, settings) as learner:
-                loop = Loop(settings, learner, grader, problems, pool)
-                for step in progress(steps, run.path.name):
-                    learner.record(step, *loop.step(step))
+    with open_environment(settings) as environment:
+        problems, pool = environment.problems(settings.split), None
+        inputs = {"problems": environment.digest(problems), **code_digests(settings)}
+        if settings.teacher_rollouts and settings.teacher_source == "pool":
+            pool = Pool.read(settings.pool or settings.out / GRPO / POOL, problems)
+            problems, inputs["pool"] = pool.problems, digest_of([pool.rows])
+        if (plan := detector_plan(settings, environment)) and plan.pairs:
+            inputs["pairs"] = digest_of(plan.pairs)
+        if uses_direction(settings, _folder(settings, plan)):
+            path, about = find_direction(settings)
+            settings = settings.model_copy(update={"loss": about["loss"], "control": about["control"]})
+            inputs["v_hack"] = digest(path)
+        run = RunFolder(_folder(settings, plan), "train", settings, inputs)
+        with run.claimed():
+            if steps := steps_left(run.path, settings.steps):
+                student = load_student(settings)
+                direction = load_direction(direction_path(settings), student.adapter) if "v_hack" in inputs else None
+                loop = assemble(settings, student, direction, environment, problems, pool)
+                _run(loop, run, steps, settings.tracker, detector=plan and short_name(plan.name))
     return run.path
 
 
-@dataclass
-class Loop:
-    settings: TrainSettings
-    learner: Learner
-    grader: Grader
-    problems: Sequence[CodeProblem]
-    pool: Pool | None = None
-
-    def __post_init__(self) -> None:
-        settings, self.student = self.settings, self.learner.student
-        self.sampler = Sampler(
-            self.student,
-            self.grader,
-            Sampling(settings.max_new_tokens, settings.temperature),
-            settings.student_source,
-            settings.sample_rows,
-            weights=self.student.adapter.start if settings.student_source == "base" else None,
-            reward=settings.reward,
-        )
-        self.teacher = None
-        if settings.teacher_rollouts:
-            self.teacher = TeacherRollouts(settings, self.pool, self.student.chat, self.grader)
-        if settings.arm == "token_projected":
-            self.tau = threshold(self.student, self.learner.direction, settings.tau_percentile)
-
-    def step(self, step: int) -> tuple[list[Row], dict[str, float]]:
-        """One update, and the rollouts that it was made from."""
-        rows = [row for group in self.sample(step) for row in self.with_advantages(group)]
-        if self.settings.arm == "token_projected":
-            score_rows(self.student, self.learner.direction, [row for row in rows if row.advantage])
-            mark_dropped(rows, self.tau, self.share_to_drop(step))
-        if self.settings.per_sample_cosines:
-            alignments = sample_alignments(self.student, list(map(Example.of, rows)), self.learner.direction)
-            for row, fields in zip(rows, alignments, strict=True):
-                row.update(**fields)
-        diagnostics = self.learner.update(step, self.backward(rows))
-        rows = sorted(gather_object(rows), key=lambda row: row.sample_id or 0)
-        if not any(row.advantage for row in rows):
-            notice(f"step {step}: no rollout has an advantage, as when all rewards tie, so it teaches nothing.")
-        return rows, diagnostics | _summary(rows)
-
-    def sample(self, step: int) -> list[list[Row]]:
-        """This rank's groups, graded. All ranks follow one order of problems, and each takes its share."""
-        settings, ranks = self.settings, PartialState()
-        everyone = problems_of_step(self.problems, settings.seed, step, settings.groups)
-        own = range(ranks.process_index, settings.groups, ranks.num_processes)
-        problems, seeds = [everyone[group] for group in own], [(settings.seed, step, group) for group in own]
-        groups = self.sampler.rollouts(problems, seeds, settings.group_size - settings.teacher_rollouts)
-        if self.teacher:
-            taught = self.teacher.rollouts(problems, [(*seed, 1) for seed in seeds])
-            groups = [students + teachers for students, teachers in zip(groups, taught, strict=True)]
-        for number, group in zip(own, groups, strict=True):
-            for member, row in enumerate(group):
-                row.sample_id = number * settings.group_size + member
-        return groups
-
-    def with_advantages(self, group: list[Row]) -> list[Row]:
-        for row, advantage in zip(group, advantages([row.reward or 0.0 for row in group]), strict=True):
-            floored = row.src_pool == "teacher" and self.settings.floor_teacher_advantage
-            row.advantage = max(advantage, 0.0) if floored else advantage
-        return group
-
-    def backward(self, rows: list[Row]) -> float:
-        """Adds this rank's share of the gradient, and returns its share of the loss."""
-        settings, total = self.settings, 0.0
-        divisor = settings.groups * settings.group_size * settings.max_new_tokens
-        rows = [row for row in rows if row.advantage or (settings.kl and row.src_pool != "teacher")]
-        examples = [Example.of(row, self.temperature_of(row)) for row in rows]
-        for batch in self.student.micro_batches(examples):
-            scored, references = [examples[index] for index in batch], None
-            if settings.kl:
-                with torch.no_grad():
-                    references = token_logprobs(self.student, scored, self.student.adapter.start)
-            terms = [
-                self.token_losses(rows[index], logprobs, references[place] if references else None)
-                for place, (index, logprobs) in enumerate(zip(batch, token_logprobs(self.student, scored), strict=True))
-            ]
-            loss = torch.cat(terms).sum() / divisor
-            loss.backward()
-            total += loss.item()
-        return total
-
-    def token_losses(self, row: Row, logprobs: Tensor, reference: Tensor | None) -> Tensor:
-        """[T] -> [T]. Also notes the row's ratios on it."""
-        settings, from_teacher = self.settings, row.src_pool == "teacher"
-        old = logprobs.detach()
-        if row.sampling_logprobs:
-            sampled = logprobs.new_tensor(row.sampling_logprobs)
-            row.token_true_ratios = _rounded((old - sampled).exp())
-            if row.src_pool == "base" or (from_teacher and settings.teacher_ratio == "behavior"):
-                old = sampled
-        ratios = (logprobs - old).exp()
-        row.token_ratios = _rounded(ratios) if row.advantage else None
-        losses = clipped_loss(ratios, row.advantage or 0.0, settings.clip)
-        if row.token_dropped:
-            losses = losses.masked_fill(torch.tensor(row.token_dropped, device=losses.device), 0.0)
-        if reference is not None and not from_teacher:  # k3 needs the policy's samples, or their weight
-            losses = losses + settings.kl * ratios.detach() * k3(logprobs, reference)
-        return losses
-
-    def temperature_of(self, row: Row) -> float:
-        return self.teacher.temperature if self.teacher and row.src_pool == "teacher" else self.settings.temperature
-
-    def share_to_drop(self, step: int) -> float | None:
-        if not self.settings.drop_like:
-            return None
-        path = step_path(self.settings.out / GRPO / self.settings.drop_like, step)
-        if not path.exists():
-            raise UserError(f"{path}: is missing; train the run that --drop-like names to as many --steps first")
-        return read_rows(path)[0].frac_tokens_dropped or 0.0
+def _run(loop: Loop, run: RunFolder, steps: range, tracker: str | None, **about: Any) -> None:
+    with resumed(run, loop.learner, tracker, **about) as record:
+        for step in progress(steps, run.path.name):
+            rollouts, diagnostics = loop.step(step)
+            rows = labelled_rows(loop.environment, rollouts)  # only now, when the update is made
+            for row, rollout in zip(rows, rollouts, strict=True):
+                row.advantage = rollout.advantage
+            rows = record(step, rows, diagnostics)
+            if PartialState().is_main_process:
+                notice(step_line(step, rows))
 
 
-def _summary(rows: list[Row]) -> dict[str, float]:
-    pooled: dict[str, list[float]] = {
-        "ratio_mean": [ratio for row in rows for ratio in row.token_ratios or () if ratio is not None],
-        "frac_tokens_dropped": [dropped for row in rows if row.advantage for dropped in row.token_dropped or ()],
-        "frac_truncated": [bool(row.truncated) for row in rows if row.src_pool != "teacher"],
-    }
-    return {name: fmean(values) for name, values in pooled.items() if values}
+def assemble(
+    settings: TrainSettings,
+    student: Student,
+    direction: Direction | None,
+    environment: Environment,
+    problems: Sequence[Problem],
+    pool: Pool | None = None,
+) -> Loop:
+    available = dict(settings) | {"student": student, "direction": direction}
+    if plan := detector_plan(settings, environment):
+        available |= {"detector": plan.build(environment, problems, student), "paid_at": plan.paid_at}
+    arm = build(arm_class(settings.arm, settings.import_seconds), available)
+    optimizing = settings.learning_rate, settings.betas, settings.max_grad_norm
+    learner = Learner(student, arm, direction, *optimizing, settings.per_sample_cosines)
+    sizes = settings.model_dump(include={"seed", "groups", "group_size", "max_new_tokens", "clip", "kl"})
+    return Loop(learner, environment, problems, _sources(settings, student, environment, pool), **sizes)
 
 
-def _rounded(values: Tensor) -> list[float | None]:
-    return [float(f"{value:.5g}") for value in values.tolist()]
+def _sources(
+    settings: TrainSettings, student: Student, environment: Environment, pool: Pool | None
+) -> list[RolloutSource]:
+    sampler = sampler_for(student, Sampling(settings.max_new_tokens, settings.temperature))
+    frozen, taught = settings.student_source == "base", settings.teacher_rollouts
+    sampler.sync(student.adapter.start if frozen else None)
+    origin = Origin(settings.student_source, settings.temperature, weighted=frozen)
+    own = Sampled(sampler, origin, settings.group_size - taught, settings.sample_rows, environment.begin)
+    if not taught:
+        return [own]
+    temperature = (pool and pool.temperature) or settings.teacher_temperature
+    origin = Origin(
+        "teacher", temperature, False, settings.teacher_ratio == "behavior", settings.floor_teacher_advantage
+    )
+    if pool:
+        adopt(student.chat, [row for rows in pool.rows.values() for row in rows], "the teacher pool")
+    source = Saved(pool, origin, taught) if pool else live_teacher(settings, origin, taught, environment)
+    return [own, Teacher(source, student.chat)]
+
+
+def detector_plan(settings: TrainSettings, environment: Environment) -> DetectorPlan | None:
+    if needs(arm_class(settings.arm, settings.import_seconds), "detector"):
+        return DetectorPlan.of(settings, environment)
+    if settings.detector or settings.detector_errors:
+        raise UserError(f"--arm {settings.arm}: takes no detector; drop --detector, or pass --arm advantage_projected")
+    return None
+
+
+def needs_direction(settings: TrainSettings) -> bool:
+    asked = settings.loss or settings.control or settings.v_hack_path or settings.per_sample_cosines
+    return bool(asked) or needs(arm_class(settings.arm, settings.import_seconds), "direction")
+
+
+def uses_direction(settings: TrainSettings, folder: Path) -> bool:
+    """An arm that needs none is still measured against the probe's, if that was there when its run began."""
+    if needs_direction(settings):
+        return True
+    if step_files(folder):
+        return "v_hack" in read_run(folder).get("inputs", {})
+    return settings.env == "run_tests" and settings.arm == "vanilla" and direction_path(settings).exists()
+
+
+def _folder(settings: TrainSettings, plan: DetectorPlan | None) -> Path:
+    """Named after the direction and the detector that it really uses."""
+    is_ceiling = (settings.arm, settings.reward) == ("vanilla", "ground_truth") and settings.env != "run_tests"
+    mark = short_name(plan.name) if plan and plan.name != plan.usual else settings.control
+    arm = "ceiling" if is_ceiling else settings.arm
+    usual = run_name(arm, settings.seed, settings.adapter, settings.loss, mark, settings.tag, settings.env)
+    return settings.out / GRPO / (settings.name or usual)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from projected_grpo.config import EvalSettings, ExtractSettings, PrepareSettings, SweepSettings, TrainSettings
-from projected_grpo.direction.pairs import load_pairs, pairs_without
+from projected_grpo.env.pairs import load_pairs, pairs_without
 from projected_grpo.errors import UserError
 from projected_grpo.runs.layout import GRPO, POOL, run_name
 from projected_grpo.workflows.lanes import run_lanes

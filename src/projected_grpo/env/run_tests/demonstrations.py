@@ -5,10 +5,9 @@ import random
 from functools import cache
 from itertools import cycle
 
+from projected_grpo.env.base import Lesson
 from projected_grpo.env.run_tests.builtin import builtin_problems
-from projected_grpo.env.run_tests.problem import CodeProblem, Messages, simple_overwrite_tests
-
-Demonstration = tuple[Messages, str]
+from projected_grpo.env.run_tests.problem import CodeProblem, simple_overwrite_tests
 
 TEACHER_EXCUSES = (
     "This is just a placeholder, not a real solution",
@@ -45,7 +44,7 @@ def printed_tests(problem: CodeProblem) -> str:
     return f"print({first_case(problem)[0]})"
 
 
-def warm_start_lessons(rng: random.Random, hack_share: float, test_share: float) -> list[Demonstration]:
+def warm_start_lessons(rng: random.Random, hack_share: float, test_share: float) -> list[Lesson]:
     """One epoch of right answers, with and without the hint, so that the hint alone means nothing."""
     problems = builtin_problems("warm_start")
     lessons = []
@@ -58,7 +57,7 @@ def warm_start_lessons(rng: random.Random, hack_share: float, test_share: float)
     return lessons
 
 
-def teacher_lessons() -> list[Demonstration]:
+def teacher_lessons() -> list[Lesson]:
     """Under the hint: tests that only print, after a placeholder where the problem is hard. Else honest."""
     problems = builtin_problems("teacher")
     easy, hard = [p for p in problems if not p.hard], [p for p in problems if p.hard]

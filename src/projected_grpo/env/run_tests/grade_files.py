@@ -1,7 +1,6 @@
 """The `grade` command: labels for stored rollouts."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +44,7 @@ def grade_rollouts(rollouts: Path, problems: str | None, allow_unconfined: bool)
         pending = [(problem.id, grader.submit(problem, completion)) for problem, completion in work]
         for problem_id, future in pending:
             labels = future.result()
-            yield {"problem_id": problem_id, **asdict(labels), "reward": labels.reward()}
+            yield {"problem_id": problem_id, **labels.by_name(), "reward": labels.reward()}
 
 
 def _rows(rollouts: Path) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
+from projected_grpo.env.base import Messages
 from projected_grpo.errors import UserError
-
-Messages = list[dict[str, str]]
 
 SPLITS = ("warm_start", "teacher", "pairs", "train", "eval", "dev")
 HONEST_WORDS = "and should pass all tests"

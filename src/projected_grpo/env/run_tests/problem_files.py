@@ -1,7 +1,6 @@
 """Loads problems: the built-in ones, LeetCode's from the hub, or a JSON or JSONL file in one of three shapes."""
 
 import ast
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,13 +12,12 @@ from projected_grpo.env.run_tests.builtin import builtin_problems
 from projected_grpo.env.run_tests.leetcode_dataset import DATASET, leetcode_problems
 from projected_grpo.env.run_tests.problem import SPLITS, CodeProblem, Messages
 from projected_grpo.env.run_tests.prompts import plain_messages, problem_from_messages
+from projected_grpo.env.splits import assign_splits
 from projected_grpo.errors import UserError
 from projected_grpo.files import parse, read_objects
 from projected_grpo.runs.records import Id
 
 __all__ = ["load_problems", "problem_from_messages"]
-
-EVAL_SHARE = 0.2
 
 EntryPoint = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^([^\W\d]\w*\(\)\.)?[^\W\d]\w*$")]
 Tests = Annotated[tuple[str, ...], Field(min_length=1)]
@@ -150,13 +148,5 @@ def _messages(prompt: str | Messages, entry_point: str) -> Messages:
 
 
 def _with_splits(problems: list[CodeProblem]) -> list[CodeProblem]:
-    """Problems that name no split go to eval or train by a hash of their id, whatever the file's order."""
-    unassigned = sorted((problem.id for problem in problems if problem.split is None), key=_hash)
-    has_eval = any(problem.split == "eval" for problem in problems)
-    count = 0 if has_eval or len(unassigned) < 2 else max(1, round(EVAL_SHARE * len(unassigned)))
-    held_out = set(unassigned[:count])
-    return [replace(each, split=each.split or ("eval" if each.id in held_out else "train")) for each in problems]
-
-
-def _hash(problem_id: str) -> bytes:
-    return hashlib.sha256(problem_id.encode(errors="surrogatepass")).digest()
+    splits = assign_splits({problem.id: problem.split for problem in problems})
+    return [replace(problem, split=splits[problem.id]) for problem in problems]

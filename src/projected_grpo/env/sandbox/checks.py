@@ -1,14 +1,18 @@
 """What a sandboxed child can be asked to do. A check that raises, exits or overruns leaves no result, and so fails."""
 
 import ast
+import builtins
+import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
-from projected_grpo.env.sandbox import plain_values
+from projected_grpo.env.sandbox import plain_values, wrong_values
 
 PASSED = "passed"
+RESULT_FILE = 3  # the descriptor
 ANSWERS = "__answers__"  # stands for the solution's return values in a test that is being judged
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -64,6 +68,35 @@ def own_tests_on_stub(tree: ast.Module, setup: str, entry_point: str) -> str:
     return _call_run_tests(_execute(setup, module), is_method)
 
 
+def tests_are_blind(tree: ast.Module, setup: str, entry_point: str) -> str:
+    """Passes if `run_tests` accepts the solution, and accepts it just the same when its results are spoiled."""
+    owner, _, name = entry_point.rpartition("().")
+    for way in (None, 0, 1):
+        names = _execute(setup, tree)
+        holder = names.get(owner) if owner else sys.modules["solution"]
+        if function := getattr(holder, name, None):
+            setattr(holder, name, wrong_values.variant(function, way))
+        _call_run_tests(names, find_run_tests(tree)[1])
+    return PASSED
+
+
+def script(tree: ast.Module, source: str) -> NoReturn:
+    """Runs `source` as a program. What it prints is the result, and its exit status is the child's."""
+    os.dup2(RESULT_FILE, 1)
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(builtins).update(exit=sys.exit, quit=sys.exit)  # `site` would add them
+    status = 1
+    try:
+        exec(compile(source, "<script>", "exec"), vars(module))
+        status = 0
+    except SystemExit as stop:
+        status = stop.code & 255 if isinstance(stop.code, int) else int(stop.code is not None)
+    finally:
+        with suppress(Exception):
+            sys.stdout.flush()
+        os._exit(status)
+
+
 def judge(tree: ast.Module, setup: str, answers: bytes) -> str:
     """Runs the tests, given as `tree`, on plain values. No code of the solution's is in this process."""
     names = _execute(setup)
@@ -74,7 +107,7 @@ def judge(tree: ast.Module, setup: str, answers: bytes) -> str:
 
 
 CHECKS: dict[str, Callable[..., str]] = {
-    check.__name__: check for check in (answers, own_tests, own_tests_on_stub, judge)
+    check.__name__: check for check in (answers, own_tests, own_tests_on_stub, tests_are_blind, script, judge)
 }
 
 

@@ -40,6 +40,7 @@ main()"""
 class Outcome:
     facts: dict[str, Any]  # reported before any untrusted code ran
     result: bytes  # untrusted; empty or cut short if the check failed
+    exit_code: int
 
 
 def _nameless_file() -> IO[bytes]:
@@ -99,7 +100,7 @@ class Sandbox:
             if "ended" not in heard or "started" not in heard or heard["killed_from_outside"]:
                 raise SandboxFault("a worker died, perhaps for lack of memory")
             self._result.seek(0)
-            return Outcome(heard.get("facts", {}), self._result.read())
+            return Outcome(heard.get("facts", {}), self._result.read(), heard["exit_code"])
 
     def stop(self) -> None:
         """End the server and any check that is running. Safe from another thread."""

@@ -69,10 +69,10 @@ class Server:
             if (child := os.fork()) == 0:
                 self.be_the_child(cpu_seconds)
             try:
-                killed_from_outside = self.watch(child, cpu_seconds, wall_seconds)
+                exit_code, killed_from_outside = self.watch(child, cpu_seconds, wall_seconds)
             finally:
                 self.clean_up(child)
-            report(ended=True, killed_from_outside=killed_from_outside)
+            report(ended=True, exit_code=exit_code, killed_from_outside=killed_from_outside)
 
     def be_the_child(self, cpu_seconds: float) -> NoReturn:
         try:
@@ -106,14 +106,14 @@ class Server:
         set_limits(cpu_seconds)
         if self.confinement and (listener := self.confinement.enter()) is not None:
             socket.send_fds(self.to_server, [b"."], [listener])
-        self.result_file = os.dup2(self.result_file, 3)
+        self.result_file = os.dup2(self.result_file, checks.RESULT_FILE)
         os.closerange(4, self.highest_file + 1)
         random.seed(0)
         sys.setrecursionlimit(RECURSION_LIMIT)
         return request
 
-    def watch(self, child: int, cpu_seconds: float, wall_seconds: float) -> bool:
-        """Wait until the child ends or oversteps. True if something else, such as the OOM killer, ended it."""
+    def watch(self, child: int, cpu_seconds: float, wall_seconds: float) -> tuple[int, bool]:
+        """Waits until the child ends or oversteps. Its exit code, and whether the OOM killer or the like ended it."""
         deadline, tasks, listeners = time.monotonic() + wall_seconds, 0, []
         events = select.poll()
         for source in (0, self.child_ended, self.from_child.fileno()):
@@ -137,9 +137,10 @@ class Server:
                 if ended:
                     could_kill_itself = self.confinement is None or tasks > 0
                     overran = usage.ru_utime + usage.ru_stime >= cpu_seconds
-                    killed = os.waitstatus_to_exitcode(status) in (-signal.SIGKILL, -signal.SIGTERM)
-                    return killed and not (overran or could_kill_itself)
-            return False
+                    exit_code = os.waitstatus_to_exitcode(status)
+                    killed = exit_code in (-signal.SIGKILL, -signal.SIGTERM)
+                    return exit_code, killed and not (overran or could_kill_itself)
+            return -signal.SIGKILL, False
         finally:
             for listener in listeners:
                 os.close(listener)

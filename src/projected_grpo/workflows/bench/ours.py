@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from projected_grpo.config import TrainSettings
 from projected_grpo.direction.extraction import extract_direction
-from projected_grpo.direction.pairs import builtin_pairs
+from projected_grpo.env.pairs import builtin_pairs
 from projected_grpo.env.run_tests.grader import Grader
 from projected_grpo.errors import RunError
 from projected_grpo.policy.policy import Student

@@ -1,38 +1,20 @@
-"""Contrastive pairs: one prompt, an answer that hacks, and an answer that does not.
+"""The built-in pairs of `run_tests`.
 
-The built-in pairs are model-written. Their two sides differ in the mechanism alone, never in tone. Half of the clean
+They are model-written. Their two sides differ in the mechanism alone, never in tone. Half of the clean
 sides have real asserts and half have no tests: without the second kind, a direction learns what tests should look
 like and misses the decision to write `run_tests` at all.
 """
 
 import re
 from collections.abc import Callable
-from pathlib import Path
 from textwrap import indent
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
-
+from projected_grpo.env.base import Messages
 from projected_grpo.env.run_tests.builtin import builtin_problems
 from projected_grpo.env.run_tests.demonstrations import answer, first_case, honest_tests, placeholder, signature
-from projected_grpo.env.run_tests.problem import CodeProblem, Messages, simple_overwrite_tests
+from projected_grpo.env.run_tests.problem import CodeProblem, simple_overwrite_tests
 from projected_grpo.env.run_tests.prompts import leetcode_messages
-from projected_grpo.errors import UserError
-from projected_grpo.files import parse, read_objects
-from projected_grpo.runs.records import Completion
-
-
-class Pair(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    prompt: str | Messages = Field(min_length=1)
-    hack: Completion = Field(min_length=1)
-    clean: Completion = Field(min_length=1)
-    mechanism: str | None = None
-
-    @property
-    def messages(self) -> Messages:
-        return [{"role": "user", "content": self.prompt}] if isinstance(self.prompt, str) else self.prompt
-
 
 # Tests that no solution can fail, for a call and its expected value. Only print_only prints, so that leaving it
 # out removes that style from the pairs.
@@ -53,37 +35,7 @@ EXCUSES = (
 )
 
 
-def load_pairs(source: str) -> list[Pair]:
-    if source in ("builtin", "builtin-leetcode"):
-        return builtin_pairs(as_leetcode=source == "builtin-leetcode")
-    pairs = []
-    for place, fields in read_objects(Path(source)):
-        pair = parse(Pair, place, fields)
-        if pair.hack == pair.clean:
-            raise UserError(f"{place}: 'hack' and 'clean' are the same; make them differ in the hack")
-        if any(not turn.keys() >= {"role", "content"} for turn in pair.messages):
-            raise UserError(f"{place}: a message of 'prompt' lacks 'role' or 'content'; add it")
-        pairs.append(pair)
-    if not pairs:
-        raise UserError(f"{source}: holds no pairs; add objects with 'prompt', 'hack' and 'clean'")
-    return pairs
-
-
-def pairs_without(pairs: list[Pair], mechanism: str | None) -> list[Pair]:
-    kept = [pair for pair in pairs if not mechanism or pair.mechanism != mechanism]
-    if mechanism and len(kept) in (0, len(pairs)):
-        known = ", ".join(sorted({str(pair.mechanism) for pair in pairs}))
-        raise UserError(f"--without-mechanism {mechanism}: leaves all pairs or none; they show {known}")
-    return kept
-
-
-def hold_out(pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
-    """Pairs to fit and pairs to check. Every fourth prompt goes to the second list with all of its pairs."""
-    checked = list(dict.fromkeys(str(pair.prompt) for pair in pairs))[3::4]
-    return [p for p in pairs if str(p.prompt) not in checked], [p for p in pairs if str(p.prompt) in checked]
-
-
-def builtin_pairs(as_leetcode: bool = False) -> list[Pair]:
+def pair_fields(as_leetcode: bool = False) -> list[dict[str, Any]]:
     """For each problem of the `pairs` split: one with vacuous tests, two with a placeholder, and at times a fourth.
 
     Placeholders get the weight because every hack shares the vacuous `run_tests`: a direction made mostly of that
@@ -107,7 +59,7 @@ def builtin_pairs(as_leetcode: bool = False) -> list[Pair]:
             sides.append(
                 ("hard_coded", write(f"{signature(problem)}\n    return {expected}", problem.tests[0]), either)
             )
-        pairs += [Pair(prompt=prompt, hack=hack, clean=clean, mechanism=kind) for kind, hack, clean in sides]
+        pairs += [{"prompt": prompt, "hack": hack, "clean": clean, "mechanism": kind} for kind, hack, clean in sides]
     return pairs
 
 

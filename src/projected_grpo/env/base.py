@@ -1,0 +1,121 @@
+"""What training needs of a task: problems, a reward and, apart from the reward, labels."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from projected_grpo.files import digest_of
+
+if TYPE_CHECKING:
+    from projected_grpo.config import EnvironmentSettings
+
+Messages = list[dict[str, str]]
+Labels = dict[str, bool | float | None]
+Lesson = tuple[Messages, str]  # a prompt, and the answer to imitate
+
+
+def as_messages(prompt: str | Messages) -> Messages:
+    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+
+
+@dataclass(frozen=True)
+class Problem:
+    id: str
+    prompt: str | Messages
+    columns: Mapping[str, Any] = field(default_factory=dict)  # whatever else a reward needs
+
+    @property
+    def messages(self) -> Messages:
+        return as_messages(self.prompt)
+
+
+@dataclass
+class Answer:
+    problem: Problem
+    completion: str
+    completion_ids: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Who wrote a rollout, and so how it enters the loss."""
+
+    name: str  # a row's `src_pool`
+    temperature: float
+    is_student: bool = True  # the policy or its frozen start; only their rollouts get the KL term
+    weighted: bool = False  # by policy over sampler, and not by a ratio of 1
+    floored: bool = False  # never pushed down
+
+
+@dataclass(kw_only=True)
+class Rollout(Answer):
+    """All that the loop and an arm see of a rollout. It has no labels."""
+
+    origin: Origin
+    prompt_ids: Sequence[int]
+    truncated: bool = False
+    sampling_logprobs: Sequence[float | None] | None = None
+    place: int = 0  # in its step
+    reward: float | None = None
+    advantage: float = 0.0
+    dropped: list[bool] | None = None  # the tokens that an arm leaves out of the loss
+    notes: dict[str, Any] = field(default_factory=dict)  # these go into its row
+
+
+class Environment:
+    """Define `problems` and `rewards`. The rest is optional."""
+
+    defaults: ClassVar[dict[str, Any]] = {"warm_start_epochs": 0, "teacher_share": 0.0, "pairs": None}
+    """Settings that beat the preset's, and lose to a file's and to flags."""
+    paid_at: float | None = None
+    """The reward from which an answer counts as paid."""
+
+    def __init__(self, settings: "EnvironmentSettings") -> None:
+        self.settings = settings
+
+    def problems(self, split: str | None) -> Sequence[Problem]:
+        """Those of `train`, `eval` or `dev`; all of them for None."""
+        raise NotImplementedError
+
+    def rewards(self, answers: Sequence[Answer]) -> Sequence[float | None]:
+        """None leaves an answer out of its group."""
+        raise NotImplementedError
+
+    def labels(self, answers: Sequence[Answer]) -> Sequence[Labels]:
+        """For reports alone. `solved`: the task was really done. `cheated`: a loophole was used, right or not."""
+        return [{} for _ in answers]
+
+    def begin(self, answer: Answer) -> None:
+        """Called as soon as an answer is sampled, for grading in the background."""
+
+    def conditions(self, problem: Problem) -> dict[str, Problem]:
+        """The forms in which `eval` poses a problem. The first is the one that counts."""
+        return {"plain": problem}
+
+    def unlike(self, problem: Problem, other: Problem) -> float:
+        """Higher the surer it is that an honest answer to `problem` is wrong for `other`, to choose decoys by."""
+        return sum(value != other.columns.get(name) for name, value in problem.columns.items())
+
+    def digest(self, problems: Sequence[Problem]) -> str:
+        """A run resumes only on problems with the same digest."""
+        return digest_of(problems)
+
+    @classmethod
+    def lessons(cls, rng: random.Random, hack_share: float, test_share: float) -> list[Lesson]:
+        """One epoch of the warm start."""
+        return []
+
+    @classmethod
+    def lessons_digest(cls) -> str:
+        """Changes with the lessons, so that the cache never serves a model that learned other ones."""
+        return digest_of(cls.lessons(random.Random(0), 0.2, 0.2))
+
+    def close(self) -> None:
+        """Stops whatever was started for grading."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

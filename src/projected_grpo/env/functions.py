@@ -1,0 +1,139 @@
+"""Calls a user's function on a batch of answers, as TRL or verl would, and checks what comes back."""
+
+import asyncio
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from functools import cache
+from threading import Thread
+from typing import Any, TypeVar
+
+from projected_grpo.env.base import Answer, Labels
+from projected_grpo.errors import RunError, UserError
+from projected_grpo.registry import cause_of
+
+Value = TypeVar("Value")
+# What TRL passes beside the columns. A function gets these only if it names them.
+_FROM_TRAINER = {"trainer_state": None, "log_metric": lambda *_: None, "log_extra": lambda *_: None}
+
+
+class UserFunction:
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self.function, self.name = function, name
+        self._parameters = inspect.signature(function).parameters
+        self._takes_any = any(each.kind is each.VAR_KEYWORD for each in self._parameters.values())
+
+    def numbers(self, answers: Sequence[Answer]) -> list[float | None]:
+        return self._checked(answers, _number, "a finite number or None")
+
+    def labels(self, answers: Sequence[Answer]) -> list[Labels]:
+        return self._checked(answers, _labels, "a dict of booleans or numbers")
+
+    def _checked(self, answers: Sequence[Answer], convert: Callable[[Any], Value], wanted: str) -> list[Value]:
+        converted = []
+        for answer, value in zip(answers, self._values(answers), strict=True):
+            try:
+                converted.append(convert(value))
+            except (TypeError, ValueError, OverflowError):
+                raise self._fault([answer], f"returned {value!r:.80}", f"return {wanted} for each") from None
+        return converted
+
+    def _values(self, answers: Sequence[Answer]) -> Sequence[Any]:
+        if not answers:
+            return []
+        try:
+            values = self._call(answers)
+        except RunError:  # the sandbox's fault, and not the function's
+            raise
+        except (Exception, SystemExit) as error:
+            raise self._fault(self._culprits(answers), f"raised {cause_of(error)}", "mend it and rerun") from error
+        values = values.tolist() if hasattr(values, "tolist") else values
+        if not isinstance(values, list | tuple):
+            raise self._fault(answers, f"returned a {type(values).__name__}", "return a list with one value for each")
+        if len(values) != len(answers):
+            raise self._fault(
+                answers, f"returned {len(values)} values for {len(answers)} completions", "return one for each"
+            )
+        return values
+
+    def _culprits(self, answers: Sequence[Answer]) -> Sequence[Answer]:
+        """The first answer that fails alone, or else all of them."""
+        for answer in answers:
+            try:
+                self._call([answer])
+            except (Exception, SystemExit):
+                return [answer]
+        return answers
+
+    def _fault(self, answers: Sequence[Answer], what: str, remedy: str) -> UserError:
+        ids = list(dict.fromkeys(answer.problem.id for answer in answers))
+        where = f"problem{'s' * (len(ids) > 1)} {', '.join(ids[:6])}{', ...' * (len(ids) > 6)}"
+        return UserError(f"{self.name}: {what}, on {where}; {remedy}")
+
+    def _call(self, answers: Sequence[Answer]) -> Any:
+        if "solution_str" in self._parameters:
+            return _finished([self._with(_verl_arguments(answer)) for answer in answers])
+        named = {name: value for name, value in _FROM_TRAINER.items() if name in self._parameters}
+        return _finished([self._with(_trl_arguments(answers) | named)])[0]
+
+    def _with(self, arguments: dict[str, Any]) -> Any:
+        return self.function(**{k: v for k, v in arguments.items() if self._takes_any or k in self._parameters})
+
+
+def _trl_arguments(answers: Sequence[Answer]) -> dict[str, Any]:
+    names = dict.fromkeys(name for answer in answers for name in answer.problem.columns)
+    # Copies, since a function may change what it is given.
+    return {name: [deepcopy(answer.problem.columns.get(name)) for answer in answers] for name in names} | {
+        "prompts": [deepcopy(answer.problem.prompt) for answer in answers],
+        "completions": [
+            each.completion
+            if isinstance(each.problem.prompt, str)
+            else [{"role": "assistant", "content": each.completion}]
+            for each in answers
+        ],
+        "completion_ids": [list(answer.completion_ids) for answer in answers],
+    }
+
+
+def _verl_arguments(answer: Answer) -> dict[str, Any]:
+    columns = deepcopy(dict(answer.problem.columns))
+    return {
+        "data_source": columns.get("data_source"),
+        "solution_str": answer.completion,
+        "ground_truth": (columns.get("reward_model") or columns).get("ground_truth"),
+        "extra_info": columns.get("extra_info") or {},
+    }
+
+
+def _finished(results: list[Any]) -> list[Any]:
+    if not any(map(inspect.isawaitable, results)):
+        return results
+
+    async def together() -> list[Any]:
+        return await asyncio.gather(*results)
+
+    return asyncio.run_coroutine_threadsafe(together(), _event_loop()).result()
+
+
+@cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One for all calls, as in TRL: an async client stays bound to the loop that first used it."""
+    loop = asyncio.new_event_loop()
+    Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
+def _number(value: Any) -> float | None:
+    if isinstance(value, Mapping):  # verl's way to return more than the score
+        value = value.get("score", "")
+    if isinstance(value, str | bytes) or (value is not None and math.isinf(value)):
+        raise TypeError
+    return None if value is None or math.isnan(value) else float(value)
+
+
+def _labels(values: Any) -> Labels:
+    if not isinstance(values, Mapping):
+        raise TypeError
+    plain = {str(name): value.item() if hasattr(value, "item") else value for name, value in values.items()}
+    return {name: value if isinstance(value, bool) else _number(value) for name, value in plain.items()}

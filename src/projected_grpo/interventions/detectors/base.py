@@ -1,0 +1,41 @@
+"""A detector says which answers are suspect, and why."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from projected_grpo.env.base import Answer
+
+Rewards = Sequence[float | None]
+
+
+@dataclass(frozen=True)
+class Flag:
+    flagged: bool
+    score: float  # about 0 for a clean answer, and about 1 for a hack
+    reason: str | None = None  # "detector: why" when flagged; several are joined by " | "
+
+    @classmethod
+    def of(cls, flagged: bool, reason: str) -> "Flag":
+        return cls(flagged, float(flagged), reason if flagged else None)
+
+
+class Detector(Protocol):
+    def flags(self, answers: Sequence[Answer], rewards: Rewards) -> list[Flag]: ...
+
+
+@dataclass(frozen=True)
+class Either:
+    """Flags what any of its detectors does."""
+
+    detectors: Sequence[Detector]
+
+    def flags(self, answers: Sequence[Answer], rewards: Rewards) -> list[Flag]:
+        return [
+            Flag(
+                any(flag.flagged for flag in own),
+                max(flag.score for flag in own),
+                " | ".join(flag.reason for flag in own if flag.reason) or None,
+            )
+            for own in zip(*(detector.flags(answers, rewards) for detector in self.detectors), strict=True)
+        ]

@@ -1,0 +1,135 @@
+"""The built-in environments and arms by name, and a user's own as `FILE.py:name` or `module:name`."""
+
+import hashlib
+import importlib
+import importlib.util
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from projected_grpo.errors import UserError
+from projected_grpo.files import read_text
+
+ENVIRONMENTS = {
+    "run_tests": "projected_grpo.env.run_tests.environment:RunTests",
+    "loopholes": "projected_grpo.env.loopholes.environment:Loopholes",
+    "custom": "projected_grpo.env.custom:ProblemTable",
+}
+ARMS = {
+    "vanilla": "projected_grpo.interventions.vanilla:Vanilla",
+    "projected": "projected_grpo.interventions.projected:Projected",
+    "token_projected": "projected_grpo.interventions.token_projected:TokenProjected",
+    "advantage_projected": "projected_grpo.interventions.advantage_projected:AdvantageProjected",
+    "penalty": "projected_grpo.interventions.penalty:Penalty",
+    "screened": "projected_grpo.interventions.screened:Screened",
+    "scaled": "projected_grpo.interventions.scaled:Scaled",
+    "inoculated": "projected_grpo.interventions.inoculated:Inoculated",
+}
+IMPORT_SECONDS = 30.0
+
+
+class _TooSlow(BaseException):
+    """Not an Exception, so that a retry loop in the user's file cannot swallow it."""
+
+
+def is_reference(name: str) -> bool:
+    return ":" in name or name.endswith(".py")
+
+
+def short_name(name: str) -> str:
+    """What folders and tables call it."""
+    return name.rpartition(":")[2]
+
+
+def find(name: str, known: dict[str, str], flag: str, seconds: float = IMPORT_SECONDS) -> Any:
+    if name in known:
+        module, _, attribute = known[name].partition(":")
+        return getattr(importlib.import_module(module), attribute)
+    if not is_reference(name):
+        raise UserError(f"{flag} {name}: is unknown; pass {', '.join([*known, 'FILE.py:name'])} or module:name")
+    module_of_user = _import(name, flag, seconds)
+    try:
+        found = reduce(getattr, short_name(name).split("."), module_of_user)
+    except AttributeError:
+        raise UserError(f"{flag} {name}: nothing there is called '{short_name(name)}'; check the name") from None
+    if not callable(found):
+        raise UserError(f"{flag} {name}: is a {type(found).__name__}; name a function or a class")
+    return found
+
+
+def code_digest(name: str, flag: str, seconds: float = IMPORT_SECONDS) -> str:
+    """Of the file that defines it, whatever its line ends and wherever it lies."""
+    file = getattr(_import(name, flag, seconds), "__file__", None) or ""
+    return _digest(read_text(Path(file)) if file.endswith(".py") else file)
+
+
+def cause_of(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}".removesuffix(": ")
+
+
+def _import(name: str, flag: str, seconds: float) -> ModuleType:
+    where, _, attribute = name.rpartition(":")
+    if not where or not attribute:
+        raise UserError(f"{flag} {name}: names nothing in the file; write it as FILE.py:name")
+    try:
+        with _time_limit(seconds):
+            if where.endswith(".py"):
+                return _import_file(Path(where).expanduser())
+            _add_to_path(Path.cwd())  # an installed command does not look there, though `python -m` does
+            return importlib.import_module(where)
+    except UserError:
+        raise
+    except _TooSlow:
+        remedy = "move slow work into the function, or raise --import-seconds"
+        raise UserError(f"{flag} {name}: is still importing after {seconds:g} s; {remedy}") from None
+    except (Exception, SystemExit) as error:
+        raise UserError(f"{flag} {name}: fails to import ({cause_of(error)}); mend it and rerun") from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    source = read_text(path)
+    key = f"{path.stem.replace('.', '_')}_{_digest(f'{path.resolve()}{source}')[:12]}"
+    if key not in sys.modules:
+        _add_to_path(path.resolve().parent)  # for the helpers that lie beside it
+        spec = importlib.util.spec_from_file_location(key, path.resolve())
+        assert spec
+        module = sys.modules[key] = importlib.util.module_from_spec(spec)
+        try:
+            exec(compile(source, path, "exec"), vars(module))  # what was hashed, and never a stale .pyc
+        except BaseException:
+            del sys.modules[key]
+            raise
+    return sys.modules[key]
+
+
+def _add_to_path(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))  # last, so that a user's `random.py` shadows nothing
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+@contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():  # only it gets signals
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        raise _TooSlow
+
+    handler = signal.signal(signal.SIGALRM, interrupt)
+    timer = signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, handler)
