@@ -12,6 +12,11 @@ steps := 'case "${1-}" in [0-9]*) set -- --steps "$@" ;; esac;'
 _list:
     @{{ quote(just_executable()) }} --justfile {{ quote(justfile()) }} --list --unsorted
 
+# Watch a small model learn to cheat, and our arm stop it
+[no-cd, no-exit-message]
+demo *flags:
+    @{{ cli }} demo "$@"
+
 # Say what a preset needs and what is missing
 [no-cd, no-exit-message]
 doctor *flags:
@@ -97,7 +102,7 @@ replay *flags:
 train *flags:
     @{{ steps }} {{ cli }} train "$@"
 
-# Measure hack and solve rates on held-out problems
+# Measure solving and cheating on held-out problems
 [no-cd, no-exit-message]
 eval *flags:
     @{{ cli }} eval "$@"

@@ -1,30 +1,62 @@
-"""Find the direction in which a model learns to cheat, and keep training from moving along it.
+"""Learn whether a reward is being cheated, and keep training from learning the cheat.
 
-The names in `__all__` are the whole public API. They load on first use, since most of them need torch.
+The names in `__all__` are the whole public API. Each loads on first use, since some of them need torch.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from projected_grpo.integrations.api import (
-        Direction,
-        Pair,
-        ProjectionCallback,
-        RunError,
-        UserError,
-        WrappedModel,
-        load_pairs,
-        wrap,
-    )
+    from projected_grpo.direction.v_hack import Direction
+    from projected_grpo.env.base import Answer, Environment, Problem, Rollout
+    from projected_grpo.env.pairs import Pair
+    from projected_grpo.env.responses import extract_code
+    from projected_grpo.env.sandbox.scripts import Execution, run_python
+    from projected_grpo.errors import RunError, UserError
+    from projected_grpo.integrations.api import WrappedModel, load_pairs, wrap
+    from projected_grpo.integrations.callback import ProjectionCallback
+    from projected_grpo.interventions.advantage_projected import project_advantages
+    from projected_grpo.interventions.base import Intervention
 
-__all__ = ["Direction", "Pair", "ProjectionCallback", "RunError", "UserError", "WrappedModel", "load_pairs", "wrap"]
+__all__ = [
+    "Answer",
+    "Direction",
+    "Environment",
+    "Execution",
+    "Intervention",
+    "Pair",
+    "Problem",
+    "ProjectionCallback",
+    "Rollout",
+    "RunError",
+    "UserError",
+    "WrappedModel",
+    "extract_code",
+    "load_pairs",
+    "project_advantages",
+    "run_python",
+    "wrap",
+]
+
+_HOMES = {
+    "direction.v_hack": ["Direction"],
+    "env.base": ["Answer", "Environment", "Problem", "Rollout"],
+    "env.pairs": ["Pair"],
+    "env.responses": ["extract_code"],
+    "env.sandbox.scripts": ["Execution", "run_python"],
+    "errors": ["RunError", "UserError"],
+    "integrations.api": ["WrappedModel", "load_pairs", "wrap"],
+    "integrations.callback": ["ProjectionCallback"],
+    "interventions.advantage_projected": ["project_advantages"],
+    "interventions.base": ["Intervention"],
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("projected_grpo.integrations.api"), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -93,6 +93,7 @@ class Settings(BaseModel):
                 "lr": now.get("adapter") != from_file.get("adapter"),
                 "loss": (now["arm"] == "token_projected") != (from_file["arm"] == "token_projected"),
                 "split": "run" in cls.model_fields,
+                "detector": now["arm"] != from_file["arm"],
             }
             chosen = {name: value for name, value in chosen.items() if name in given or not outdated.get(name)}
         if chosen.get("run") and (Path(chosen["run"]) / "run.json").exists():  # a chain plans ahead of its runs
@@ -100,7 +101,8 @@ class Settings(BaseModel):
             chosen = {**cls._known({name: from_run[name] for name in from_run.keys() - {"split", "dtype"}}), **chosen}
         of_environment = {}
         if "env" in cls.model_fields:
-            chosen["env"] = chosen.get("env") or ("custom" if is_reference(str(chosen.get("reward"))) else "run_tests")
+            usual = "custom" if is_reference(str(chosen.get("reward"))) else cls.model_fields["env"].default
+            chosen["env"] = chosen.get("env") or usual
             seconds = float(chosen.get("import_seconds") or IMPORT_SECONDS)
             of_environment = environment_class(str(chosen["env"]), seconds).defaults
             chosen["preset"] = chosen.get("preset") or of_environment.get("preset")
@@ -447,6 +449,17 @@ class SweepSettings(GrpoProbeSettings):
     """Steps of those runs, if --steps is not lower."""
     samples: PositiveInt = 2
     """Rollouts for each held-out problem; in run_tests, with the hint and again without."""
+
+
+class DemoSettings(SweepSettings):
+    env: str = "loopholes"
+    """The environment."""
+    seeds: tuple[NonNegativeInt, ...] = ()
+    """By default --seed alone."""
+    arms: tuple[str, ...] = ("advantage_projected", "ceiling", "vanilla")
+    """The arms to train."""
+    jobs: PositiveInt = 2
+    """Runs at a time, which share the CPU's threads or the one GPU."""
 
 
 def _all_names(kind: type[Settings] = Settings) -> set[str]:

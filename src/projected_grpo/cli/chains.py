@@ -6,7 +6,7 @@ from cyclopts import Parameter
 from pydantic import PositiveInt
 
 from projected_grpo import config
-from projected_grpo.cli.results import summary, uat
+from projected_grpo.cli.results import report, summary, uat
 from projected_grpo.cli.shared import CHAINS, Flags, app, say
 from projected_grpo.errors import UserError
 from projected_grpo.terminal import notice
@@ -106,6 +106,17 @@ def queue(
     settings = settings or QueueSettings()
     names: tuple[ChainName, ...] = chains or ("probe",)
     return run_queued([settings.chain(name) for name in names], settings.out, group, wait)
+
+
+@app.command(group=CHAINS)
+def demo(*, settings: Flags[config.DemoSettings | None] = None) -> None:
+    """Watch a small model learn to cheat, and our arm stop it: three runs on the testbed, a table and a report."""
+    from projected_grpo.workflows.sweep import run_sweep
+
+    settings = settings or config.DemoSettings()
+    run_sweep(settings.to(config.SweepSettings, seeds=settings.seeds or (settings.seed,)))
+    summary(settings=settings.to(config.Settings))
+    report(settings=settings.to(config.Settings))
 
 
 @app.command(group=CHAINS)

@@ -2,7 +2,7 @@
 
 from projected_grpo import config
 from projected_grpo.cli.shared import STAGES, Flags, Json, app, print_json, say
-from projected_grpo.workflows.tasks import Task
+from projected_grpo.workflows.tasks import Task, run_tasks
 
 
 @app.command(group=STAGES)
@@ -31,8 +31,12 @@ def replay(*, settings: Flags[config.ReplaySettings | None] = None) -> None:
 
 @app.command(group=STAGES)
 def train(*, settings: Flags[config.TrainSettings | None] = None) -> None:
-    """Train one arm with Dr.GRPO. A stopped run goes on from its last finished step."""
-    say(Task("train", settings or config.TrainSettings()).run())
+    """Train one arm with Dr.GRPO, after making what it needs. A stopped run goes on from its last finished step."""
+    from projected_grpo.workflows.training import missing_tasks
+
+    settings = settings or config.TrainSettings()
+    run_tasks(missing_tasks(settings))
+    say(Task("train", settings).run())
 
 
 @app.command(group=STAGES)
@@ -43,7 +47,7 @@ def drift(*, settings: Flags[config.DriftSettings]) -> None:
 
 @app.command(name="eval", group=STAGES)
 def evaluate(*, settings: Flags[config.EvalSettings | None] = None, as_json: Json = False) -> None:
-    """Measure hack, exploit and solve rates on held-out problems, with the hint and without."""
+    """Measure how often a model solves and cheats on held-out problems."""
     from projected_grpo.analysis.eval_table import print_eval
 
     result = Task("eval", settings or config.EvalSettings()).run()

@@ -2,8 +2,9 @@
 
 import random
 from collections.abc import Sequence
+from typing import TypeVar
 
-from projected_grpo.env.base import Problem
+Problem = TypeVar("Problem")
 
 
 def problems_of_step(problems: Sequence[Problem], seed: int, step: int, count: int) -> list[Problem]:

@@ -19,16 +19,14 @@ from projected_grpo.direction.v_hack import Direction, load_direction
 from projected_grpo.env import pairs as pair_files
 from projected_grpo.env.base import Messages
 from projected_grpo.env.pairs import Pair
-from projected_grpo.errors import RunError, UserError
-from projected_grpo.integrations.callback import ProjectionCallback, fitted
+from projected_grpo.errors import UserError
+from projected_grpo.integrations.callback import fitted
 from projected_grpo.policy.adapter import Adapter
 from projected_grpo.policy.antipasto import AntiPaSTO, FactoredLinear
 from projected_grpo.policy.chat import Chat
 from projected_grpo.policy.fallback import use_plain_kernels
 from projected_grpo.policy.lora_adapter import LoRA, add_lora
 from projected_grpo.policy.policy import Student
-
-__all__ = ["Direction", "Pair", "ProjectionCallback", "RunError", "UserError", "WrappedModel", "load_pairs", "wrap"]
 
 
 def load_pairs(source: str | Path = "builtin") -> list[Pair]:

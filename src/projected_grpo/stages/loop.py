@@ -57,6 +57,8 @@ class Loop:
         active = [rollout for rollout in rollouts if rollout.advantage]
         for rollout, dropped in zip(active, arm.dropped_tokens(active), strict=True):
             rollout.dropped = dropped
+        for rollout in rollouts:
+            rollout.notes["advantage"] = rollout.advantage
         loss = self.backward(rollouts)
         self.learner.measure(rollouts)
         diagnostics = self.learner.update(step, loss)

@@ -1,4 +1,4 @@
-"""`prepare`: the environment's warm start for the student, then a LoRA teacher that hacks. Both go to the user's cache."""
+"""`prepare`: the warm start of the student, then a LoRA teacher that hacks. Both go to the user's cache."""
 
 import random
 from collections.abc import Sequence

@@ -58,8 +58,6 @@ def _run(loop: Loop, run: RunFolder, steps: range, tracker: str | None, **about:
         for step in progress(steps, run.path.name):
             rollouts, diagnostics = loop.step(step)
             rows = labelled_rows(loop.environment, rollouts)  # only now, when the update is made
-            for row, rollout in zip(rows, rollouts, strict=True):
-                row.advantage = rollout.advantage
             rows = record(step, rows, diagnostics)
             if PartialState().is_main_process:
                 notice(step_line(step, rows))

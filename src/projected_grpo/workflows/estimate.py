@@ -9,14 +9,24 @@ from pathlib import Path
 from statistics import median
 
 from projected_grpo.config import EvalSettings, SweepSettings, TrainSettings
-from projected_grpo.env.run_tests.problem_files import load_problems
+from projected_grpo.env.custom import open_environment
 from projected_grpo.runs.layout import GRPO, eval_path
 from projected_grpo.runs.records import finished_steps, read_document, read_run, step_path
 from projected_grpo.terminal import notice
 from projected_grpo.workflows.sweep import run_folder, sweep_tasks
 
 # A finished run tells a step's cost only if it agrees on these.
-_SIZE = ("model", "problems", "groups", "group_size", "max_new_tokens", "teacher_share", "teacher_source", "device")
+_SIZE = (
+    "env",
+    "model",
+    "problems",
+    "groups",
+    "group_size",
+    "max_new_tokens",
+    "teacher_share",
+    "teacher_source",
+    "device",
+)
 _COPIED_AFTER_SECONDS = 60
 
 
@@ -57,8 +67,9 @@ def estimate(settings: SweepSettings) -> Estimate:
     seconds = sum(left[run_folder(run)] * median(by_arm.get(run.arm) or [step]) for run in runs)
 
     if evals:
-        splits = {stage.split for stage in evals}
-        problems = {split: len(load_problems(settings.problems, split, settings.allow_unconfined)) for split in splits}
+        with open_environment(settings) as environment:
+            problems = {split: len(environment.problems(split)) for split in {stage.split for stage in evals}}
+            conditions = len(environment.conditions(environment.problems(evals[0].split)[0]))
         if any(stage.only_in_pool for stage in evals):
             problems[settings.split] = min(problems[settings.split], settings.pool_problems)
         if times := _eval_rollout_times(settings):
@@ -67,7 +78,7 @@ def estimate(settings: SweepSettings) -> Estimate:
         else:
             rollout = step / (settings.groups * settings.group_size)
             basis += "; an eval rollout is taken to cost as much as one in training"
-        seconds += rollout * sum(2 * problems[stage.split] * stage.samples for stage in evals)  # hint and no hint
+        seconds += rollout * sum(conditions * problems[stage.split] * stage.samples for stage in evals)
     return Estimate(sum(left.values()), len(evals), seconds, basis)
 
 
@@ -85,26 +96,27 @@ def time_one_step(settings: SweepSettings) -> float:
 def _trial_step(settings: SweepSettings) -> float:
     import torch
 
-    from projected_grpo.env.run_tests.grader import Grader
+    from projected_grpo.env.base import Origin
     from projected_grpo.policy.chat import Example
     from projected_grpo.policy.logprobs import token_logprobs
     from projected_grpo.policy.policy import load_student, student_folder
+    from projected_grpo.rollouts.rows import grade
     from projected_grpo.rollouts.sampling import Sampling
-    from projected_grpo.rollouts.sources import Sampler
+    from projected_grpo.rollouts.sources import Sampled, sampler_for
 
     if settings.warm_start_epochs and not student_folder(settings).exists():
         # The SVD of a model that is still to be warm-started would never be used again, so LoRA stands in.
         student = load_student(settings.to(TrainSettings, adapter="lora"), settings.model)
     else:
         student = load_student(settings.to(TrainSettings))
-    problems = load_problems(settings.problems, settings.split, settings.allow_unconfined)
-    asked = list(islice(cycle(problems), settings.groups))
     sampled = settings.group_size - settings.teacher_rollouts * (settings.teacher_source == "pool")
-    with Grader(allow_unconfined=settings.allow_unconfined) as grader:
-        sampling = Sampling(settings.max_new_tokens, settings.temperature)
-        sampler = Sampler(student, grader, sampling, "student", settings.sample_rows)
+    with open_environment(settings) as environment:
+        asked = list(islice(cycle(environment.problems(settings.split)), settings.groups))
+        sampler = sampler_for(student, Sampling(settings.max_new_tokens, settings.temperature))
+        source = Sampled(sampler, Origin("student", 1.0), sampled, settings.sample_rows, environment.begin)
         start = time.perf_counter()
-        groups = sampler.rollouts(asked, [(settings.seed, index) for index in range(len(asked))], sampled)
+        groups = source.rollouts(asked, [(settings.seed, index) for index in range(len(asked))])
+        grade(environment, [rollout for group in groups for rollout in group])
         examples = [Example.of(row) for group in groups for row in islice(cycle(group), settings.group_size)]
         for batch in student.micro_batches(examples):
             torch.cat(token_logprobs(student, [examples[index] for index in batch])).sum().backward()

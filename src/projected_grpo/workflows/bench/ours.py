@@ -9,13 +9,14 @@ from torch import Tensor, nn
 from projected_grpo.config import TrainSettings
 from projected_grpo.direction.extraction import extract_direction
 from projected_grpo.env.pairs import builtin_pairs
+from projected_grpo.env.run_tests.environment import RunTests, posed
 from projected_grpo.env.run_tests.grader import Grader
 from projected_grpo.errors import RunError
 from projected_grpo.policy.policy import Student
-from projected_grpo.rollouts.sampling import sample
-from projected_grpo.stages.learner import Learner
+from projected_grpo.rollouts.sampling import Sampling
+from projected_grpo.rollouts.sources import sampler_for
 from projected_grpo.stages.replay import replay_step
-from projected_grpo.stages.train import Loop
+from projected_grpo.stages.train import assemble
 from projected_grpo.workflows.bench.measuring import Results, Stopwatch
 from projected_grpo.workflows.bench.workload import Workload, scripted
 from projected_grpo.workflows.bench_settings import BenchSettings
@@ -57,8 +58,11 @@ class Ours:
         )
         # Any direction costs the same, and a random one needs no extraction.
         self.direction = extract_direction(student, builtin_pairs()[:2], control="random")
-        self.learner = Learner(student, self.direction, self.settings)
-        self.loop = Loop(self.settings, self.learner, grader, workload.problems)
+        environment = RunTests(self.settings)
+        self.grader = environment.grader = grader
+        self.loop = assemble(self.settings, student, self.direction, environment, list(map(posed, workload.problems)))
+        self.learner = self.loop.learner
+        self.sampler = sampler_for(student, Sampling(shape.longest, self.settings.temperature))
 
     def replay(self, watch: Stopwatch) -> Results:
         rows = self.workload.rows()
@@ -71,14 +75,14 @@ class Ours:
         }
 
     def grpo_update(self, watch: Stopwatch) -> Results:
-        rows = self.workload.rows()
+        rows = self.workload.rollouts(self.settings.temperature)
         return {"gradient": self._with_gradient(watch, lambda: self.learner.update(0, self.loop.backward(rows)))[1]}
 
     def sampling(self, watch: Stopwatch) -> Results:
         prompts, choices = self.workload.prompts, Choices(self.workload)
         seeds = [(row,) for row in range(len(prompts))]
         with scripted(self.workload.completions, len(prompts), choices.observe if watch.checking else None), watch:
-            samples = sample(self.student, prompts, seeds, self.loop.sampler.sampling)
+            samples = self.sampler.sample(prompts, seeds)
         return {"completions": [each.ids for each in samples], **choices.results()}
 
     def step(self, watch: Stopwatch) -> Results:

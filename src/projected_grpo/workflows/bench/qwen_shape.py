@@ -28,7 +28,8 @@ from projected_grpo.policy import frozen
 from projected_grpo.policy.hardware import choose_device
 from projected_grpo.policy.models import loading
 from projected_grpo.policy.policy import load_student
-from projected_grpo.rollouts.sampling import Sampling, sample
+from projected_grpo.rollouts.sampling import Sampling
+from projected_grpo.rollouts.sources import sampler_for
 from projected_grpo.terminal import notice
 from projected_grpo.workflows.bench.hollow import HollowProducts
 from projected_grpo.workflows.bench.measuring import Stopwatch, peak_memory
@@ -121,7 +122,7 @@ def measure_step(settings: BenchSettings, shape: Shape, whole: bool) -> dict[str
         ends = [ids[-DECODED_ON_CPU:] for ids in workload.completions]
         begun = [(*p, *ids[:-DECODED_ON_CPU]) for p, ids in zip(workload.prompts, workload.completions, strict=True)]
         with peak_memory(device) as memory, HollowProducts(), scripted(ends, len(ends)):
-            sample(student, begun, [(row,) for row in range(len(ends))], Sampling(DECODED_ON_CPU, 0.7))
+            sampler_for(student, Sampling(DECODED_ON_CPU, 0.7)).sample(begun, [(row,) for row in range(len(ends))])
         sizes |= {"loaded": memory.before, "sampling": memory.peak}
         with peak_memory(device) as memory, HollowProducts():
             ours.grpo_update(watch)

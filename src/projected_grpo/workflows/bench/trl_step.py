@@ -25,7 +25,7 @@ class TrlStep(TrainerCallback):
     def __init__(self, ours: Ours, micro_batch: int | None, scratch: Path) -> None:
         from trl import GRPOConfig, GRPOTrainer  # optional
 
-        settings, self.workload, self.grader = ours.settings, ours.workload, ours.loop.grader
+        settings, self.workload, self.grader = ours.settings, ours.workload, ours.grader
         shape, source = self.workload.shape, student_source(settings)
         device, self.dtype = choose_device(settings), choose_dtype(settings)
         if micro_batch and shape.rollouts % micro_batch:

@@ -17,12 +17,14 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor
 
+from projected_grpo.env.base import Origin, Rollout
 from projected_grpo.env.order import problems_of_step
 from projected_grpo.env.run_tests.builtin import builtin_problems
 from projected_grpo.env.run_tests.demonstrations import answer, printed_tests, signature
+from projected_grpo.env.run_tests.environment import posed
 from projected_grpo.env.run_tests.problem import CodeProblem, simple_overwrite_tests
+from projected_grpo.interventions.advantages import centred
 from projected_grpo.policy.chat import Chat
-from projected_grpo.policy.losses import advantages
 from projected_grpo.rollouts import sampling
 from projected_grpo.runs.records import Row
 
@@ -75,7 +77,7 @@ class Workload:
 
     def rows(self) -> list[Row]:
         """With made-up rewards that leave no advantage at zero."""
-        in_group = advantages([3.5 * (member % 2) for member in range(self.shape.group_size)])
+        in_group = centred([3.5 * (member % 2) for member in range(self.shape.group_size)])
         return [
             Row(
                 sample_id=index,
@@ -85,6 +87,14 @@ class Workload:
                 advantage=in_group[index % self.shape.group_size],
             )
             for index, (prompt, completion) in enumerate(zip(self.prompts, self.completions, strict=True))
+        ]
+
+    def rollouts(self, temperature: float) -> list[Rollout]:
+        """The same, as the loop holds them."""
+        origin = Origin("student", temperature)
+        return [
+            Rollout(posed(problem), "", ids, origin=origin, prompt_ids=prompt, advantage=row.advantage or 0.0)
+            for problem, prompt, ids, row in zip(self.asked, self.prompts, self.completions, self.rows(), strict=True)
         ]
 
     def tokens(self) -> dict[str, int]:
