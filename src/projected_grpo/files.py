@@ -11,11 +11,11 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import psutil
 from pydantic import BaseModel, ValidationError
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 from safetensors import SafetensorError
 
 from projected_grpo.errors import RunError, UserError
@@ -23,49 +23,102 @@ from projected_grpo.errors import RunError, UserError
 Record = TypeVar("Record", bound=BaseModel)
 
 MAX_FILE_CHARACTERS = 512 * 2**20  # after decompression
+_CHUNK_CHARACTERS = 2**18
+_BETWEEN_ENTRIES = re.compile(r"[ \t\r\n,]*")
 
 
-def read_text(path: Path) -> str:
-    opener = gzip.open if path.suffix == ".gz" else open
-    too_large = UserError(f"{path}: over the limit of {MAX_FILE_CHARACTERS >> 20} MiB; split the file")
+@contextmanager
+def open_text(path: Path) -> Iterator[IO[str]]:
+    """UTF-8, gzipped if the name says so. A fault while reading becomes a UserError."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        if path.stat().st_size > MAX_FILE_CHARACTERS:
-            raise too_large
         with opener(path, "rt", encoding="utf-8-sig") as file:
-            text: str = file.read(MAX_FILE_CHARACTERS + 1)
+            yield file
     except UnicodeDecodeError:
         raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise UserError(f"{path}: cut short or damaged; delete it and rerun the command that wrote it") from None
+        with path.open("rb") as raw:
+            if not b"\x1f\x8b".startswith(raw.read(2)):
+                raise UserError(f"{path}: is named .gz but is not gzipped; drop .gz from its name") from None
+        remedy = "restore it, or move it aside and rerun the command that wrote it"
+        raise UserError(f"{path}: cut short or damaged; {remedy}") from None
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}; check the path") from None
-    if len(text) > MAX_FILE_CHARACTERS:
-        raise too_large
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_FILE_CHARACTERS:
+        raise UserError(f"{path}: over the limit of {MAX_FILE_CHARACTERS >> 20} MiB; split the file")
+
+
+def read_text(path: Path) -> str:
+    with open_text(path) as file:
+        _check_size(path, path.stat().st_size)
+        text = file.read(MAX_FILE_CHARACTERS + 1)
+    _check_size(path, len(text))
     return text
 
 
-def read_objects(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each object of a JSONL file or a JSON array, with its place as `file:line` for error messages."""
-    text = read_text(path)
-    decoder = json.JSONDecoder()
-    in_array = text.lstrip().startswith("[")
-    position, counted, line = text.index("[") + 1 if in_array else 0, 0, 1
-    while True:
-        while position < len(text) and text[position] in " \t\r\n,":
-            position += 1
-        line, counted = line + text.count("\n", counted, position), position
-        if in_array and text.startswith("]", position) and not text[position + 1 :].strip():
-            return
-        if not in_array and position == len(text):
-            return
-        try:
-            value, position = decoder.raw_decode(text, position)
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", "too deep or too long")
-            raise UserError(f"{path}:{line}: cut short or not JSON ({cause}); mend or remove that entry") from None
-        if not isinstance(value, dict):
-            raise UserError(f"{path}:{line}: not a JSON object; write each entry as {{...}}")
-        yield f"{path}:{line}", value
+class _Window:
+    """The part of a file that is read and not yet parsed. It ends where a line does, so never inside a JSON token."""
+
+    def __init__(self, path: Path, file: IO[str], any_length: bool) -> None:
+        self.path, self.file, self.any_length = path, file, any_length
+        self.text, self.position, self.line, self.total = "", 0, 1, 0
+
+    def extend(self) -> bool:
+        """False at the end of the file. It at least doubles, so a long entry is parsed only a few times."""
+        rest = self.text[self.position :]
+        more = self.file.read(max(_CHUNK_CHARACTERS, len(rest))) + self.file.readline(MAX_FILE_CHARACTERS + 1)
+        self.text, self.position, self.total = rest + more, 0, self.total + len(more)
+        _check_size(self.path, len(self.text) if self.any_length else self.total)
+        return bool(more)
+
+    def move_to(self, position: int) -> None:
+        self.line += self.text.count("\n", self.position, position)
+        self.position = position
+
+    def peek(self) -> str:
+        """Moves to the next entry, and gives its first character; nothing at the end of the file."""
+        while True:
+            gap = _BETWEEN_ENTRIES.match(self.text, self.position)
+            self.move_to(gap.end() if gap else self.position)
+            if self.position < len(self.text) or not self.extend():
+                return self.text[self.position : self.position + 1]
+
+    def take(self) -> Any:
+        while True:
+            try:
+                value, end = json.JSONDecoder().raw_decode(self.text, self.position)
+            except (ValueError, RecursionError) as error:
+                if getattr(error, "pos", None) == len(self.text) and self.extend():
+                    continue
+                raise self.fault(getattr(error, "msg", "too deep or too long")) from None
+            self.move_to(end)
+            return value
+
+    def fault(self, cause: str) -> UserError:
+        return UserError(f"{self.path}:{self.line}: cut short or not JSON ({cause}); mend or remove that entry")
+
+
+def read_objects(path: Path, any_length: bool = False) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each object of a JSONL file or a JSON array, with its place as `file:line` for error messages.
+
+    It streams. With `any_length`, for a caller that streams too, the size limit holds for an entry and not the file.
+    """
+    with open_text(path) as file:
+        _check_size(path, 0 if any_length else path.stat().st_size)
+        window = _Window(path, file, any_length)
+        closing = "]" if window.peek() == "[" else ""
+        window.position += len(closing)
+        while window.peek() != closing:
+            place, value = f"{path}:{window.line}", window.take()
+            if not isinstance(value, dict):
+                raise UserError(f"{place}: not a JSON object; write each entry as {{...}}")
+            yield place, value
+        window.position += len(closing)
+        if window.peek():
+            raise window.fault("text after the closing ]")
 
 
 def parse(kind: type[Record], place: str, fields: dict[str, Any]) -> Record:
@@ -142,4 +195,15 @@ def digest(path: Path) -> str:
 
 def digest_of(records: Sequence[Any]) -> str:
     """Of what records hold, so that the same ones saved in another way count as the same."""
-    return hashlib.sha256(to_json(list(records), exclude_none=True, inf_nan_mode="null")).hexdigest()
+    try:
+        content = to_json(list(records), exclude_none=True, inf_nan_mode="null", bytes_mode="hex", fallback=_contents)
+    except PydanticSerializationError:  # half of a surrogate pair, which JSON files may hold
+        content = _contents(list(records)).encode()
+    return hashlib.sha256(content).hexdigest()
+
+
+def _contents(value: Any) -> str:
+    """Of a value that JSON lacks, such as an array or a function; the same in every process."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", ascii(value))

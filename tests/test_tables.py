@@ -1,0 +1,148 @@
+"""One table, however it is saved, reads as the same rows."""
+
+import gzip
+import json
+import socket
+import subprocess
+import sys
+import tracemalloc
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tiny_runs import write_jsonl
+
+from projected_grpo import UserError, files
+from projected_grpo.tables import read_table
+
+CHAT = [{"role": "system", "content": "Be brief; it's late."}, {"role": "user", "content": 'Say "é",\nthen stop.'}]
+ROWS = [
+    {"prompt": "007", "answer": "42", "level": 1, "weight": 0.5, "hard": True, "tests": ["a", "b"], "note": None},
+    {"prompt": "NA", "answer": "NA", "level": 2, "weight": None, "hard": False, "tests": [], "note": "x;y"},
+    {"prompt": "[1, 2]", "answer": "None", "level": 3, "weight": 2.5, "hard": True, "tests": ["c"], "note": 'é,\n"q"'},
+]
+SAVERS = {
+    "t.jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    "nan.jsonl": lambda frame, path: write_jsonl(path, frame.to_dict("records")),
+    "t.json.gz": lambda frame, path: frame.to_json(path, orient="records", indent=2),
+    "t.parquet": lambda frame, path: frame.to_parquet(path),
+    "index [1]*?.parquet": lambda frame, path: frame.set_axis([5, 3, 9]).to_parquet(path),
+    "index [a-z].csv": lambda frame, path: frame.to_csv(path),
+    ".hidden::t.CSV.gz": lambda frame, path: frame.to_csv(path, index=False),
+    "excel.csv": lambda frame, path: frame.to_csv(
+        path, index=False, sep=";", encoding="utf-8-sig", lineterminator="\r\n"
+    ),
+    "t.tsv": lambda frame, path: frame.to_csv(path, index=False, sep="\t"),
+    "headers.csv": lambda frame, path: frame.rename(columns={"prompt": " Prompt ", "level": "level "}).to_csv(path),
+}
+
+
+def rows(path):
+    return [row for _, row in read_table(path)]
+
+
+@pytest.fixture(autouse=True)
+def no_network(monkeypatch):
+    attempts = []
+
+    def refuse(*arguments, **_):
+        attempts.append(arguments)  # `datasets` swallows the error
+        raise OSError
+
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    yield
+    assert attempts == []
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_every_format_gives_the_same_values_and_types(tmp_path, name):
+    SAVERS[name](pd.DataFrame(ROWS), tmp_path / "saved" if "::" in name else tmp_path / name)
+    if "::" in name:  # pandas takes such a name for a URL
+        (tmp_path / name).write_bytes(gzip.compress((tmp_path / "saved").read_bytes()))
+    assert json.dumps(rows(tmp_path / name)) == json.dumps(ROWS)
+
+
+def test_chats_in_parquet_and_in_csv_cells(tmp_path):
+    pd.DataFrame({"prompt": [CHAT]}).to_parquet(tmp_path / "chat.parquet")
+    assert rows(tmp_path / "chat.parquet") == [{"prompt": CHAT}]
+    pd.DataFrame({"prompt": [json.dumps(CHAT), CHAT, "[Hi]"]}).to_csv(tmp_path / "chat.csv")
+    assert [row["prompt"] for row in rows(tmp_path / "chat.csv")] == [CHAT, CHAT, "[Hi]"]
+
+
+def test_csv_keeps_text_that_only_looks_like_numbers(tmp_path):
+    (path := tmp_path / "t.csv").write_text("id,prompt,completion,zip,score\n1.10,1,2,007,NaN\n,,,,\n\n1.1,2,,8,3\n")
+    assert rows(path) == [
+        {"id": "1.10", "prompt": "1", "completion": "2", "zip": "007", "score": None},
+        {"id": "1.1", "prompt": "2", "completion": "", "zip": "8", "score": 3},
+    ]
+
+
+@pytest.mark.parametrize(("name", "save"), [("t.csv", pd.DataFrame.to_csv), ("t.parquet", pd.DataFrame.to_parquet)])
+def test_a_changed_file_is_read_anew(tmp_path, name, save):
+    for prompt in ("old", "new"):
+        save(pd.DataFrame({"prompt": [prompt]}), tmp_path / name)
+        assert rows(tmp_path / name) == [{"prompt": prompt}]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "fault"),
+    [
+        ("t.jsonl.gz", b'{"prompt": "Hi"}\n', "is named .gz but is not gzipped"),
+        ("t.csv.gz", b"prompt\nHi\n", "is named .gz but is not gzipped"),
+        ("t.jsonl.gz", gzip.compress(b'{"prompt": "Hi"}\n', mtime=0)[:-9], "cut short or damaged"),
+        ("t.json", b'[{"prompt": "Hi"}]\n{"prompt": "Ho"}', ":2: cut short or not JSON"),
+        ("t.csv", "prompt\né\n".encode("latin-1"), "not UTF-8"),
+        ("t.csv", b"prompt,answer\nHi, you,1\n", "Expected 2 fields in line 2, saw 3"),
+        ("t.csv", b'prompt,answer\n"Hi,1\n', "is not readable as CSV"),
+        ("t.csv", b"prompt,a,a\nHi,1,2\n", "two columns called 'a'"),
+        ("t.parquet", b"prompt\nHi\n", "is not readable as Parquet"),
+        ("t.parquet", None, "No such file"),
+    ],
+)
+def test_faults_name_the_file_and_never_advise_deleting_it(tmp_path, capfd, name, content, fault):
+    if content:
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=f"{name}.*{fault}") as raised:
+        rows(tmp_path / name)
+    assert "delete" not in str(raised.value) and capfd.readouterr().err == ""
+
+
+VALUES = st.recursive(st.none() | st.integers() | st.text(max_size=5), lambda inner: st.lists(inner, max_size=3))
+
+
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.dictionaries(st.text(max_size=3), VALUES, max_size=3), max_size=4), st.integers(1, 30))
+def test_entries_and_their_lines_do_not_depend_on_where_a_chunk_ends(tmp_path_factory, objects, chunk):
+    path = tmp_path_factory.mktemp("chunks") / "t.json"
+    texts = [json.dumps(each, indent=number % 2 or None) for number, each in enumerate(objects)]
+    lines = [2 + sum(text.count("\n") + 1 for text in texts[:number]) for number in range(len(texts))]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(files, "_CHUNK_CHARACTERS", chunk)
+        for content in ("\n" + "\n".join(texts), "[\n" + ",\n".join(texts) + "\n]\n"):
+            path.write_text(content)
+            assert list(files.read_objects(path)) == [(f"{path}:{n}", o) for n, o in zip(lines, objects, strict=True)]
+
+
+@pytest.mark.parametrize(("name", "pack"), [("log.jsonl", bytes), ("log.jsonl.gz", gzip.compress)])
+def test_a_log_over_the_limit_on_files_streams_in_flat_memory(tmp_path, monkeypatch, name, pack):
+    monkeypatch.setattr(files, "MAX_FILE_CHARACTERS", 2**20)
+    line = json.dumps({"completion": "x" * 4000}).encode() + b"\n"
+    (tmp_path / name).write_bytes(pack(line * 2500 + b"{broken\n" + line * 500))
+    tracemalloc.start()
+    try:
+        with pytest.raises(UserError, match=":2501: cut short or not JSON"):
+            sum(1 for _ in read_table(tmp_path / name))
+        assert tracemalloc.get_traced_memory()[1] < 2 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_jsonl_needs_neither_datasets_nor_torch(tmp_path):
+    code = (
+        "import sys, pathlib; from projected_grpo.tables import read_table;"
+        "print(len(list(read_table(pathlib.Path(sys.argv[1])))), {'datasets', 'torch'} & set(sys.modules))"
+    )
+    path = write_jsonl(tmp_path / "t.jsonl", ROWS)
+    assert subprocess.check_output([sys.executable, "-c", code, path], text=True) == "3 set()\n"
