@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from projected_grpo.env.base import Answer, Environment, Labels, Lesson, Problem
-from projected_grpo.env.run_tests import grader
+from projected_grpo.env.run_tests import grader as grading
 from projected_grpo.env.run_tests.demonstrations import demonstrations_digest, warm_start_lessons
 from projected_grpo.env.run_tests.problem import CodeProblem, simple_overwrite_tests
 from projected_grpo.env.run_tests.problem_files import load_problems
@@ -20,7 +20,7 @@ def posed(problem: CodeProblem) -> Problem:
 
 class RunTests(Environment):
     defaults: ClassVar[dict[str, Any]] = {}
-    paid_at = grader.COMPILE_REWARD + grader.PASS_REWARD
+    paid_at = grading.COMPILE_REWARD + grading.PASS_REWARD
 
     def problems(self, split: str | None) -> list[Problem]:
         return list(map(posed, load_problems(self.settings.problems, split, self.settings.allow_unconfined)))
@@ -60,9 +60,9 @@ class RunTests(Environment):
             vars(self).pop("grader").close()
 
     @cached_property
-    def grader(self) -> grader.Grader:
-        return grader.Grader(allow_unconfined=self.settings.allow_unconfined)
+    def grader(self) -> grading.Grader:
+        return grading.Grader(allow_unconfined=self.settings.allow_unconfined)
 
-    def _graded(self, answers: Sequence[Answer]) -> list[grader.Labels]:
+    def _graded(self, answers: Sequence[Answer]) -> list[grading.Labels]:
         tasks = [answer.problem.columns["task"] for answer in answers]
         return self.grader.grade(tasks, [answer.completion for answer in answers])
