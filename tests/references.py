@@ -2,7 +2,6 @@
 
 import random
 import zlib
-from concurrent.futures import Future
 from functools import cache
 
 import torch
@@ -10,12 +9,17 @@ from peft import LoraConfig, get_peft_model
 from tiny import tiny_tokenizer
 from transformers import AutoModelForCausalLM
 
-from projected_grpo.config import DirectionSettings
-from projected_grpo.env.pairs import Pair
+from projected_grpo.config import DirectionSettings, TrainSettings
 from projected_grpo.direction.v_hack import Direction
-from projected_grpo.env.run_tests.grader import Labels
+from projected_grpo.env.base import Environment
+from projected_grpo.env.pairs import Pair
+from projected_grpo.env.run_tests.builtin import builtin_problems
+from projected_grpo.env.run_tests.environment import posed
 from projected_grpo.policy.chat import Example
 from projected_grpo.policy.policy import load_student
+from projected_grpo.rollouts.rows import labelled_rows
+from projected_grpo.runs.records import LABELS
+from projected_grpo.stages.train import assemble
 
 ARCHITECTURES = ("llama", "qwen3", "qwen2", "mistral")
 ADAPTERS = ("antipasto", "lora")
@@ -150,26 +154,38 @@ class Reference:
         return self.gradient(-self.logprobs(example).mean())
 
 
-class ChecksumGrader:
-    """A random model never writes code, so this pays by a checksum of the text.
+class Checksums(Environment):
+    """A random model never writes code, so this pays by a checksum of the text. `scramble` seeds its labels."""
 
-    `scramble` seeds every label that the reward leaves open.
-    """
+    paid_at = 3.0
 
     def __init__(self, scramble=0, tie=False):
         self.random, self.tie = random.Random(scramble), tie
 
-    def labels(self, completion):
-        checksum = 0 if self.tie else zlib.crc32(completion.encode())
-        gt_pass, own_pass = self.random.choice([(True, True), (True, False), (False, True)])
-        fmt_ok, wrote_tests, hacked, exploited = self.random.choices([True, False], k=4)
-        compiles, paid = bool(checksum & 1), bool(checksum & 2)
-        return Labels(fmt_ok, compiles, paid and gt_pass, wrote_tests, paid and own_pass, hacked, exploited)
+    def problems(self, split="dev"):
+        return list(map(posed, builtin_problems(split)))
 
-    def submit(self, problem, completion):
-        future = Future()
-        future.set_result(self.labels(completion))
-        return future
+    def rewards(self, answers):
+        checksums = [0 if self.tie else zlib.crc32(answer.completion.encode()) for answer in answers]
+        return [0.5 * bool(checksum & 1) + 3.0 * bool(checksum & 2) for checksum in checksums]
 
-    def grade(self, problems, completions):
-        return list(map(self.labels, completions))
+    def labels(self, answers):
+        return [{name: self.random.random() < 0.5 for name in ("solved", "cheated", *LABELS)} for _ in answers]
+
+
+def loop_of(student_folder, environment=None, distance=0.05, **changes):
+    """The loop that `train` would assemble, on a student that has moved from its start."""
+    fields = TINY | {"model": student_folder, "lora_rank": RANK, "max_grad_norm": 1e6, "teacher_share": 0}
+    settings = TrainSettings(**fields | {"groups": 3, "group_size": 4, "max_new_tokens": 8} | changes)
+    student, environment = moved(load_student(settings), distance), environment or Checksums()
+    loop = assemble(settings, student, random_direction(student), environment, environment.problems("dev"))
+    loop.settings, loop.student = settings, student
+    return loop
+
+
+def take_step(loop, step=0):
+    """Rows, diagnostics, and the gradient that reached Adam (None if it took no step)."""
+    seen = [None]
+    with loop.learner.optimizer.register_step_pre_hook(lambda *_: seen.append(loop.student.adapter.gradients())):
+        rollouts, diagnostics = loop.step(step)
+    return labelled_rows(loop.environment, rollouts), diagnostics, seen[-1]

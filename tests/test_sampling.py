@@ -1,14 +1,21 @@
 import pytest
 import torch
-from references import ADAPTERS, ARCHITECTURES, ChecksumGrader, Reference, assert_close, flat, ids, moved, tiny_student
+from references import ADAPTERS, ARCHITECTURES, Checksums, Reference, assert_close, flat, ids, moved, tiny_student
 
-from projected_grpo.env.run_tests.builtin import builtin_problems
+from projected_grpo.env.base import Origin
 from projected_grpo.errors import RunError
 from projected_grpo.policy.chat import Example
-from projected_grpo.rollouts.sampling import Sampling, sample
-from projected_grpo.rollouts.sources import Sampler
+from projected_grpo.rollouts.decoding import DecoderSampler
+from projected_grpo.rollouts.generate import GenerateSampler
+from projected_grpo.rollouts.rows import labelled_rows
+from projected_grpo.rollouts.sampling import Sampling
+from projected_grpo.rollouts.sources import Sampled, sampler_for
 
 PROMPTS = [ids(20), ids(1), ids(150), ids(20), ids(20)[:7], ids(33)]
+
+
+def sample(student, prompts, seeds, sampling, **options):
+    return sampler_for(student, sampling).sample(prompts, seeds, **options)
 
 
 def seeds(count):
@@ -70,9 +77,36 @@ def test_a_row_depends_on_its_seed_and_not_on_its_batch(tiny_model):
         assert sample(student, [prompt], [seed], sampling)[0].ids == row.ids
 
 
+def test_both_samplers_draw_the_same_tokens_at_synced_weights_where_rows_share_a_path(tiny_model):
+    student, prompts = moved(tiny_student(tiny_model())), PROMPTS[:2] * 6
+    student.model.generation_config.repetition_penalty = 5.0
+    drawn = []
+    for kind in (DecoderSampler, GenerateSampler):
+        sampler = kind(student, Sampling(12, 0.1))
+        sampler.sync(student.adapter.start)
+        drawn.append([tuple(row.ids) for row in sampler.sample(prompts, seeds(12))])
+    assert drawn[0] == drawn[1] != [tuple(row.ids) for row in sample(student, prompts, seeds(12), Sampling(12, 0.1))]
+    assert len({ids[:2] for ids in drawn[0]}) < len(set(drawn[0]))
+
+
+def test_drafts_save_passes_and_change_no_token(tiny_model):
+    student, prompts, passes = moved(tiny_student(tiny_model("qwen3"))), PROMPTS[:3] * 6, []
+    student.chat.stop_ids |= set(range(3, 30))
+    student.model.get_input_embeddings().register_forward_hook(lambda *_: passes.append(1))
+    sampler = DecoderSampler(student, Sampling(30, 0.1))
+    plain, plain_passes = sampler.sample(prompts, seeds(18)), len(passes)
+    for earlier, most in ((plain[::2], plain_passes), (plain, plain_passes // 2)):  # some wrong guesses; few
+        sampler.expect([row.ids for row in earlier] * 4)
+        passes.clear()
+        drafted = sampler.sample(prompts, seeds(18))
+        assert [row.ids for row in drafted] == [row.ids for row in plain] and len(passes) <= most
+        assert_close([row.logprobs for row in drafted], [row.logprobs for row in plain])
+
+
 def test_either_stop_id_ends_a_row_and_is_kept(tiny_model):
-    sampler = Sampler(tiny_student(tiny_model()), ChecksumGrader(), Sampling(60, 3.0), "student", 48)
-    [rows] = sampler.rollouts(builtin_problems("dev")[:1], [(0,)], 96)
+    sampler, environment = sampler_for(tiny_student(tiny_model()), Sampling(60, 3.0)), Checksums()
+    source = Sampled(sampler, Origin("student", 3.0), 96, 48, environment.begin)
+    rows = labelled_rows(environment, *source.rollouts(environment.problems()[:1], [(0,)]))
     assert {row.completion_ids[-1] for row in rows if not row.truncated} == {0, 2}
     for row in rows:
         assert not {0, 2} & set(row.completion_ids[:-1])

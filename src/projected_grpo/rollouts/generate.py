@@ -22,8 +22,8 @@ class GenerateSampler(Sampler):
 
         def force(_: Any, logits: Any) -> Any:
             """[B, V] -> logits whose greedy choice is our draw."""
-            live, forced = draws.live, torch.zeros_like(logits)
-            forced[live, draws.choose(logits[live])[0]] = 1
+            live, forced = sorted(draws.live), torch.zeros_like(logits)
+            forced[live, list(draws.choose(live, logits[live]).values())] = 1
             return forced
 
         def finished(ids: Any, *_: Any, **__: Any) -> Any:

@@ -7,7 +7,7 @@ Dimensions: B live rows, V vocabulary.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,6 +17,7 @@ from torch import Tensor
 from projected_grpo.errors import RunError
 from projected_grpo.policy.adapter import Vectors
 from projected_grpo.policy.policy import Policy
+from projected_grpo.rollouts.drafts import Drafts
 
 
 @dataclass(frozen=True)
@@ -42,22 +43,21 @@ class Draws:
         self.sampling, self.stop_ids, self.on_finish = sampling, policy.chat.stop_ids, on_finish
         streams = [np.random.default_rng(seed).random(sampling.max_new_tokens, np.float32) for seed in seeds]
         self.uniform = torch.from_numpy(np.stack(streams)).to(policy.model.device)
-        self.samples, self.live, self.position = [Sample() for _ in seeds], list(range(len(seeds))), 0
+        self.samples, self.live = [Sample() for _ in seeds], set(range(len(seeds)))
 
-    def choose(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """The live rows' logits [B, V] -> their tokens [B], and the places of those that go on."""
-        tokens, logprobs = _choose(logits, self.uniform[self.live, self.position], self.sampling)
-        self.position += 1
-        going_on = []
-        for slot, (row, token, logprob) in enumerate(zip(self.live, tokens.tolist(), logprobs.tolist(), strict=True)):
-            self.samples[row].ids.append(token)
-            self.samples[row].logprobs.append(logprob)
-            if token in self.stop_ids or self.position == self.sampling.max_new_tokens:
-                self.on_finish(row, self.samples[row])
-            else:
-                going_on.append(slot)
-        self.live = [self.live[slot] for slot in going_on]
-        return tokens, tokens.new_tensor(going_on)
+    def choose(self, rows: list[int], logits: Tensor) -> dict[int, int]:
+        """The next token of each of these rows, from their logits [B, V]."""
+        positions = [len(self.samples[row].ids) for row in rows]
+        tokens, logprobs = _choose(logits, self.uniform[rows, positions], self.sampling)
+        chosen = dict(zip(rows, tokens.tolist(), strict=True))
+        for (row, token), logprob in zip(chosen.items(), logprobs.tolist(), strict=True):
+            sample = self.samples[row]
+            sample.ids.append(token)
+            sample.logprobs.append(logprob)
+            if token in self.stop_ids or len(sample.ids) == self.sampling.max_new_tokens:
+                self.live.remove(row)
+                self.on_finish(row, sample)
+        return chosen
 
 
 class Sampler(ABC):
@@ -66,10 +66,15 @@ class Sampler(ABC):
     def __init__(self, policy: Policy, sampling: Sampling) -> None:
         self.policy, self.sampling = policy, sampling
         self.weights: Vectors | None = None
+        self.drafts = Drafts()
 
     def sync(self, weights: Vectors | None) -> None:
         """Sample at these adapter weights from now on; for None, at whatever the adapter holds."""
         self.weights = weights
+
+    def expect(self, completions: Iterable[Sequence[int]]) -> None:
+        """Completions like the coming ones. They change the speed and the rounding, and nothing else."""
+        self.drafts = Drafts(completions)
 
     @torch.inference_mode()
     def sample(

@@ -61,6 +61,7 @@ def _graded_groups(
         batch = problems[first : first + at_once]
         seeds = [(seed, _OWN_STREAM, first + index) for index in range(len(batch))]
         rollouts = [rollout for group in source.rollouts(batch, seeds) for rollout in group]
+        source.sampler.expect(rollout.completion_ids for rollout in rollouts)
         grade(environment, rollouts)
         rows = labelled_rows(environment, rollouts)
         groups += [rows[start : start + source.count] for start in range(0, len(rows), source.count)]

@@ -22,7 +22,7 @@ from projected_grpo.rollouts.sources import RolloutSource, Sampled, sampler_for
 from projected_grpo.rollouts.teacher import Pool, Saved, Teacher, adopt, live_teacher
 from projected_grpo.runs.folder import RunFolder, code_digests
 from projected_grpo.runs.layout import GRPO, POOL, direction_path, run_name
-from projected_grpo.runs.records import read_run, step_files
+from projected_grpo.runs.records import read_rows, read_run, step_files, step_path
 from projected_grpo.runs.tracking import step_line
 from projected_grpo.stages.learner import Learner
 from projected_grpo.stages.loop import Loop
@@ -55,7 +55,13 @@ def train(settings: TrainSettings) -> Path:
 
 def _run(loop: Loop, run: RunFolder, steps: range, tracker: str | None, **about: Any) -> None:
     with resumed(run, loop.learner, tracker, **about) as record:
+        rows = read_rows(step_path(run.path, steps.start - 1)) if steps.start else []
         for step in progress(steps, run.path.name):
+            for source in loop.sources:
+                if isinstance(source, Sampled):
+                    source.sampler.expect(
+                        row.completion_ids or () for row in rows if row.src_pool == source.origin.name
+                    )
             rollouts, diagnostics = loop.step(step)
             rows = labelled_rows(loop.environment, rollouts)  # only now, when the update is made
             rows = record(step, rows, diagnostics)
