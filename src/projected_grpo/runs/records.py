@@ -177,7 +177,7 @@ def read_rows(path: Path, need: Sequence[str] = ()) -> list[Row]:
                 setattr(row, name, by_token[: row.comp_len])
         rows.append(row)
     if not rows:
-        raise UserError(f"{path}: holds no rows; delete it and rerun the command that wrote it")
+        raise UserError(f"{path}: holds no rows; move it aside and rerun the command that wrote it")
     return rows
 
 
@@ -215,7 +215,7 @@ def read_document(path: Path) -> dict[str, Any]:
     """A versioned JSON file of ours."""
     objects = [fields for _, fields in read_objects(path)]
     if len(objects) != 1:
-        raise UserError(f"{path}: should hold one JSON object; delete it and rerun the command that wrote it")
+        raise UserError(f"{path}: should hold one JSON object; move it aside and rerun the command that wrote it")
     check_format(path, objects[0].get("format_version", FORMAT_VERSION))
     return objects[0]
 
