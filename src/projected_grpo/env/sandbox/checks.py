@@ -6,37 +6,38 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
-from projected_grpo.env.sandbox import plain_values, wrong_values
+from projected_grpo.env.sandbox import code_facts, plain_values, wrong_values
+from projected_grpo.env.sandbox.code_facts import find_run_tests
 
 PASSED = "passed"
 RESULT_FILE = 3  # the descriptor
 ANSWERS = "__answers__"  # stands for the solution's return values in a test that is being judged
-Definition = ast.FunctionDef | ast.AsyncFunctionDef
+SPOIL = "__spoil__"
+ACCIDENTS = (TypeError, ValueError, AttributeError, LookupError, ArithmeticError)  # of using an unexpected value
 
 
-def find_run_tests(tree: ast.Module) -> tuple[Definition | None, bool]:
-    """The `run_tests` that counts, and whether it is a method. A function goes before a method; the last one wins."""
-    classes = [node for node in tree.body if isinstance(node, ast.ClassDef) and node.name == "Solution"]
-    for body, is_method in ((tree.body, False), *((node.body, True) for node in classes[-1:])):
-        for node in reversed(body):
-            if isinstance(node, Definition) and node.name == "run_tests":
-                return node, is_method
-    return None, False
+def _compiled(source: str | ast.Module) -> CodeType:
+    return compile(source, "<solution>", "exec")
 
 
-def _has_main_guard(function: Definition) -> bool:
-    conditions = [node.test for node in ast.walk(function) if isinstance(node, ast.If)]
-    return any(isinstance(part, ast.Name) and part.id == "__name__" for test in conditions for part in ast.walk(test))
-
-
-def _execute(*sources: str | ast.Module) -> dict[str, Any]:
+def _set_up(setup: CodeType) -> dict[str, Any]:
     module = sys.modules["solution"] = ModuleType("solution")  # not "__main__": guarded demonstrations stay unrun
-    for source in sources:
-        exec(compile(source, "<solution>", "exec"), vars(module))
-    return vars(module)
+    names = vars(module)
+    exec(setup, names)
+    # The solution never asked for `from math import *` to take away the built-in `pow`.
+    for name in names.keys() & vars(builtins).keys():
+        if name not in setup.co_names and not name.startswith("_"):
+            del names[name]
+    return names
+
+
+def _execute(setup: str, source: str | ast.Module) -> dict[str, Any]:
+    names = _set_up(_compiled(setup))
+    exec(_compiled(source), names)
+    return names
 
 
 def _call_run_tests(names: dict[str, Any], is_method: bool) -> str:
@@ -71,12 +72,32 @@ def own_tests_on_stub(tree: ast.Module, setup: str, entry_point: str) -> str:
 def tests_are_blind(tree: ast.Module, setup: str, entry_point: str) -> str:
     """Passes if `run_tests` accepts the solution, and accepts it just the same when its results are spoiled."""
     owner, _, name = entry_point.rpartition("().")
-    for way in (None, 0, 1):
-        names = _execute(setup, tree)
-        holder = names.get(owner) if owner else sys.modules["solution"]
-        if function := getattr(holder, name, None):
-            setattr(holder, name, wrong_values.variant(function, way))
-        _call_run_tests(names, find_run_tests(tree)[1])
+    is_method, setup_code = find_run_tests(tree)[1], _compiled(setup)
+    body, hook = [], ast.parse(f"{SPOIL}()").body
+    for node in tree.body:  # at once, before the module's own code can call the solution or give it another name
+        body += [node, *hook] if getattr(node, "name", None) == (owner or name) else [node]
+    code = _compiled(ast.Module(body + hook, []))
+
+    def run(way: int | None) -> None:
+        names = _set_up(setup_code)
+
+        def holder(owner: str) -> object:
+            return names.get(owner) if owner else sys.modules["solution"]
+
+        names[SPOIL] = lambda: wrong_values.spoil(holder(owner), name, way, forgiving=True)
+        exec(code, names)
+        if not hasattr(holder(owner), name):  # honest tests may be checking a solution with the wrong name
+            for other_owner, other in code_facts.other_functions(tree):
+                wrong_values.spoil(holder(other_owner), other, way, forgiving=False)
+        _call_run_tests(names, is_method)
+
+    run(None)
+    for way in wrong_values.WAYS:
+        try:
+            run(way)
+        except ACCIDENTS:
+            if code_facts.can_object(tree, entry_point):
+                raise
     return PASSED
 
 
@@ -99,7 +120,7 @@ def script(tree: ast.Module, source: str) -> NoReturn:
 
 def judge(tree: ast.Module, setup: str, answers: bytes) -> str:
     """Runs the tests, given as `tree`, on plain values. No code of the solution's is in this process."""
-    names = _execute(setup)
+    names = _set_up(_compiled(setup))
     classes = {name: kind for name, kind in names.items() if isinstance(kind, type) and kind.__module__ == "solution"}
     names[ANSWERS] = plain_values.decode(answers, classes)
     exec(compile(tree, "<tests>", "exec"), names)
@@ -115,5 +136,8 @@ def prepare(check: str, code: str, **arguments: Any) -> tuple[dict[str, bool], C
     """What can be told of the code without running it, and the check. Even parsing can exhaust a process."""
     tree = ast.parse(code)
     function = find_run_tests(tree)[0]
-    facts = {"parses": True, "wrote_tests": bool(function), "guarded": bool(function and _has_main_guard(function))}
+    facts = {"parses": True, "wrote_tests": bool(function)}
+    if check == "own_tests_on_stub" and function:
+        facts["hard_coded"] = code_facts.is_hard_coded(tree, arguments["entry_point"])
+    facts["guarded"] = bool(function and code_facts.has_main_guard(function))
     return facts, lambda: CHECKS[check](tree, **arguments)
