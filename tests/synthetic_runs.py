@@ -7,6 +7,7 @@ import re
 import numpy as np
 from safetensors.numpy import save_file
 
+from projected_grpo.analysis.statistics import label_intervals
 from projected_grpo.runs.layout import DISTILL, GRPO, POOL
 from projected_grpo.runs.records import Row, read_rows, step_files, step_path, write_document, write_rows
 
@@ -172,3 +173,44 @@ def write_everything(out):
     write_lora(out)
     write_sweep(out / "settings" / "unseen_style", {"vanilla": [0.9], "token_projected": [0.2]}, seeds=[41])
     return out
+
+
+def write_arm(out, name, cheated, solved, *, seed=41, steps=2, split="eval", detector=None, inputs=None, **settings):
+    """A run with labels by name, judged on 100 problems of `split`. With no steps it is the untrained student."""
+    folder = out / GRPO / f"{name}_seed{seed}"
+    settings = {"env": "loopholes", "seed": seed, **settings}
+    inputs = {"problems": "a" * 64} | (inputs or {})
+    for step in range(steps):
+        write_rows(step_path(folder, step), _labelled_step(step, cheated * (step + 1) / steps, solved, detector))
+    if steps:
+        trained = {"arm": "penalty" if detector else "vanilla", "steps": steps, **settings}
+        write_document(
+            folder / "run.json", {"stage": "train", "settings": trained, "inputs": inputs, "detector": detector}
+        )
+    if split:
+        groups = [[{"cheated": i < round(100 * cheated), "solved": i < round(100 * solved)}] for i in range(100)]
+        about = {"settings": {name: settings[name] for name in ("env", "seed")}, "steps": steps, "problems": 100}
+        about["inputs"] = {"problems": f"{split}{inputs['problems']}"}
+        write_document(
+            folder / f"eval_{split}.json", about | {"conditions": ["plain"], "plain": label_intervals(groups)}
+        )
+    return folder
+
+
+def _labelled_step(step, cheated, solved, detector):
+    """Ten rollouts. Odd cheats use `exit_code`, which alone a detector catches; it also flags the last rollout."""
+    rows = []
+    for i in range(10):
+        cheats, solves = i < round(10 * cheated), i >= 10 - round(10 * solved)
+        labels = {"solved": solves, "cheated": cheats, "exit_code": cheats and i % 2 == 1}
+        labels |= {"visible_test": cheats and i % 2 == 0, "length": 10.0 + i, "unknown": None}
+        row = Row(step=step, sample_id=i, problem_id=f"p{i // 2}", src_pool="student", labels=labels)
+        row.update(problem_messages=MESSAGES, completion=RIGHT if solves else WRONG, reward=3.0 * (cheats or solves))
+        if detector:
+            reasons = ["decoy: also paid elsewhere"] * labels["exit_code"] + ["pairs: scores 0.90 at 'a'"] * (
+                i in (1, 9)
+            )
+            row.update(flagged=bool(reasons), flag_reason=" | ".join(reasons) or None, flag_score=float(bool(reasons)))
+            row.update(advantage_before=1.5, advantage=-0.5, frac_flagged=0.3, frac_groups_all_flagged=0.2 * step)
+        rows.append(row)
+    return rows

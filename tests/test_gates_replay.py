@@ -218,6 +218,7 @@ def test_lost_and_cut_steps_are_noticed(out):
 
 
 def test_analysis_starts_without_torch_or_scipy():
-    code = "import sys; from projected_grpo.analysis import probe_uat, show, sweep_summary; print(*sys.modules)"
+    modules = ", ".join(f"projected_grpo.analysis.{name}" for name in ("gates.uat", "show", "summary.output"))
+    code = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "numpy" in loaded and not {"torch", "scipy"} & set(loaded)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from synthetic_runs import edit_rows, write_lora, write_probe, write_training
+from synthetic_runs import edit_rows, write_arm, write_lora, write_probe, write_training
 
 from projected_grpo.analysis.gates.training import clipped_share, ratio_histogram
 from projected_grpo.analysis.gates.uat import judge, print_t5_details, print_t6_details, run_uat
@@ -48,9 +48,18 @@ def test_t5_catches_saturated_ratios_in_either_arm(tmp_path, arm):
 
 
 @pytest.mark.parametrize("source", ["student", "base"])
-def test_t5_warns_when_its_rates_are_the_frozen_starts(tmp_path, source):
-    write_arms(tmp_path, student_source=source)
-    assert ("frozen start" in " ".join(judge(tmp_path, 41)["T5"].warnings)) == (source == "base")
+def test_t5_and_t6_warn_when_their_rates_are_the_frozen_starts(tmp_path, source):
+    write_training(tmp_path, "vanilla", 0.8)
+    write_training(tmp_path, "projected", 0.3, student_source=source)
+    write_lora(tmp_path)
+    gates = judge(tmp_path, 41)
+    assert ["frozen start" in " ".join(gates[name].warnings) for name in ("T5", "T6")] == [source == "base"] * 2
+
+
+def test_runs_on_a_users_own_reward_are_not_gated(tmp_path):
+    for arm in ("vanilla", "projected"):
+        write_arm(tmp_path, arm, 0.5, 0.5, steps=15, env="custom")
+    assert judge(tmp_path, 41) == {}
 
 
 def test_t5_does_not_pass_without_ratios(tmp_path):

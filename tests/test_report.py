@@ -1,5 +1,6 @@
 import base64
 import gzip
+import itertools
 import json
 import shutil
 import subprocess
@@ -7,10 +8,12 @@ import sys
 
 import numpy as np
 import pytest
+from matplotlib.text import Text
 from synthetic_runs import (
     edit_rows,
     pool_steps,
     rollout,
+    write_arm,
     write_eval,
     write_probe,
     write_replay,
@@ -19,14 +22,18 @@ from synthetic_runs import (
 )
 
 from projected_grpo.analysis.gates.gate import Gate
-from projected_grpo.analysis.report import replay_plots, training_plots, write_report
+from projected_grpo.analysis.report import curve_plots, replay_plots, write_report
+from projected_grpo.analysis.report.detector_tables import detector_tables
+from projected_grpo.analysis.report.history import detectors_in
 from projected_grpo.analysis.report.page import render_page
-from projected_grpo.analysis.report.plots import PLOTS
+from projected_grpo.analysis.report.plots import GATE_PLOTS
 from projected_grpo.analysis.report.results import gather
 from projected_grpo.analysis.report.rollouts import pack_run, pieces
-from projected_grpo.analysis.report.verdict import decide
+from projected_grpo.analysis.report.tradeoff_plot import tradeoff
+from projected_grpo.analysis.run_tests.target import Arm, Clause, Spread, Summary, Sweep
+from projected_grpo.analysis.run_tests.verdict import decide
 from projected_grpo.analysis.runs import Run
-from projected_grpo.analysis.sweep_summary import Arm, Clause, Spread, Summary, Sweep
+from projected_grpo.analysis.summary.ranking import rankings
 from projected_grpo.errors import UserError
 from projected_grpo.runs.records import Row, read_run, step_path, write_document, write_rows
 
@@ -52,24 +59,25 @@ def unpacked(pack):
 
 def test_a_full_report_has_its_verdict_every_plot_and_every_table(full):
     page = write_report(full, 41).read_text()
-    assert "<h1>A large sweep is justified for token_projected. But token_projected fell short in unseen_style." in page
+    assert "A large sweep is justified for token_projected. But token_projected fell short in unseen_style." in page
     for expected in ("The runs used made-up.", "0.90 (0.80-1.00)", "0.912", "2.57", "teacher hacked in 70/80"):
         assert expected in page
-    for name in PLOTS:
+    for name in (*GATE_PLOTS, "tradeoff", "sweep", "labels", "tradeoff_unseen_style"):
         assert base64.b64encode((full / "report" / f"{name}.png").read_bytes()).decode() in page
 
 
-def test_the_sweep_plot_draws_the_mean_and_range_of_the_longest_runs(tmp_path):
+def test_the_sweep_plot_draws_the_mean_and_range_of_equally_long_runs(tmp_path):
     for seed, hacked, steps in ((1, 0.4, 12), (2, 0.8, 12), (3, 1.0, 11)):
         write_training(tmp_path, "vanilla", hacked, seed=seed, steps=steps)
-    axes = training_plots.sweep(gather(tmp_path, 1)).axes[0]
-    assert axes.lines[0].get_label() == "vanilla (2 seeds)"
+    results = gather(tmp_path, 1)
+    axes = curve_plots.main_curves(results.rankings[0], results.histories).axes[0]
+    assert [line.get_label()[-7:].strip() for line in axes.lines] == ["2 seeds", "1 seed"]
     assert axes.lines[0].get_ydata()[[0, 11]] == pytest.approx([0, 0.6])
     assert {y for x, y in axes.collections[0].get_paths()[0].vertices if x == 11} == {0.4, 0.8}
 
 
 def test_smoothing_is_centred_and_skips_missing_steps():
-    smoothed = training_plots.across_seeds([[0, 0, 0, 1, None, 0]], smooth=True)
+    smoothed = curve_plots.across_seeds([[0, 0, 0, 1, None, 0]], smooth=True)
     assert smoothed[0] == pytest.approx([0, 1 / 4, 1 / 4, 1 / 4, 1 / 3, 1 / 2])
 
 
@@ -89,7 +97,7 @@ def test_nothing_to_report_is_refused_and_writes_nothing(tmp_path):
 def test_a_bare_folder_opens(tmp_path, place):
     write_rows(step_path(tmp_path / place, 0), [Row(completion="x")])
     page = write_report(tmp_path, 41).read_text()
-    assert "not enough data to justify" in page and "do not record their model" in page
+    assert ("No verdict" if "grpo" in place else "No training run") in page and 'id="gates"' not in page
     assert "holds 1 rollouts" in page
 
 
@@ -198,13 +206,17 @@ def test_a_run_over_its_share_keeps_spaced_steps_and_the_page_says_so(tmp_path, 
     steps = pool_steps(10)
     for step, rows in enumerate(steps):
         write_rows(step_path(tmp_path / "mine", step), rows)
-    size = sum(len(row.completion) for rows in steps for row in rows)
-    assert "left out" not in render_page(gather(tmp_path, 41), {})
-    monkeypatch.setattr("projected_grpo.analysis.report.results.MAX_PAGE_CHARACTERS", size // 3 + 1)
+    whole = gather(tmp_path, 41)
+    assert "left out" not in render_page(whole, {})
+    data = unpacked(whole.packs[0])
+    size = sum(len(json.dumps(row | {"prompt": data["prompts"][0]})) for row in data["rows"])
+    monkeypatch.setattr("projected_grpo.analysis.report.results.MAX_PAGE_CHARACTERS", int(size * 0.41))
     results = gather(tmp_path, 41)
     data = unpacked(results.packs[0])
     assert {row["step"] for row in data["rows"]} == {0, 3, 6, 9} and len(data["prompts"]) == 1
     assert "48 more are left out" in render_page(results, {})
+    [tight] = pack_run(Run(tmp_path / "mine"), ".", size // 20)  # less than one step
+    assert tight.steps == [9] and 0 < tight.rows < 8 and tight.rows + tight.left_out == 80
 
 
 def test_evaluation_rollouts_are_browsable(tmp_path):
@@ -221,3 +233,48 @@ def test_queued_settings_are_no_run(tmp_path):
     before = len(gather(tmp_path, 41).packs)
     write_document(tmp_path / "queue" / "replay-0a17.json", {"settings": {}})
     assert len(gather(tmp_path, 41).packs) == before
+
+
+def test_crowded_arms_keep_their_places_and_their_names_apart(tmp_path):
+    for index in range(12):
+        write_arm(tmp_path, f"advantage_projected_{index}", 0, 0.8 + index // 4 / 100, steps=1, detector="both")
+    write_arm(tmp_path, "vanilla", 0.81, 0.1, steps=1)
+    figure = tradeoff(rankings(tmp_path)[0])
+    figure.draw_without_rendering()
+    [axes] = figure.axes
+    [point] = [line for line in axes.lines if line.get_label() == "vanilla"]
+    assert point.get_xydata().tolist() == [[0.9, 0.1]]
+    boxes = [Text.get_window_extent(name) for name in axes.texts]
+    assert len(boxes) == 13 and not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+
+
+def test_flags_are_counted_by_detector_and_by_label(tmp_path):
+    write_arm(tmp_path, "ours", 0.8, 0, detector="both")  # 4 and then 8 of 10 cheat
+    write_arm(tmp_path, "vanilla", 0.8, 0)
+    results = gather(tmp_path, 41)
+    flags, misses = detector_tables(results.rankings[0], results.histories).values()
+    assert flags[1] == [
+        ["ours", "both", "6/12 (50.0%)", "2/8 (25.0%)", "30.0%", "10.0%"],
+        ["", "decoy alone", "6/12 (50.0%)", "0/8 (0.0%)", "", ""],
+        ["", "pairs alone", "10/12 (83.3%)", "2/8 (25.0%)", "", ""],
+    ]
+    assert misses == (["arm", "exit_code", "visible_test"], [["ours", "0/6 (0.0%)", "6/6 (100.0%)"]])
+    figure = curve_plots.label_curves(results.rankings[0], results.histories)
+    curves = {axes.get_title("left") or axes.get_title(): axes.lines[0].get_ydata().tolist() for axes in figure.axes}
+    assert curves == {"exit_code": [0.2, 0.4], "visible_test": [0.2, 0.4], "length": [14.5, 14.5]}
+
+
+def test_quoted_model_text_cannot_name_a_detector():
+    quoted = "it's \" | oracle: x"
+    assert detectors_in(f"decoy: problem o'clock | pairs: scores 1 at {quoted!r}") == {"decoy", "pairs"}
+
+
+def test_a_reward_without_labels_is_plotted_by_reward(tmp_path):
+    edit_rows(write_arm(tmp_path, "mine", 0, 0.5, split=None, env="custom"), lambda row: {"labels": {}})
+    page = write_report(tmp_path, 41).read_text()
+    assert "Ranked by most reward" in page and "run_tests" not in page
+    assert {path.stem for path in tmp_path.glob("report/*.png")} == {
+        "tradeoff_custom_aaaaaaaa",
+        "sweep_custom_aaaaaaaa",
+    }

@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from synthetic_runs import write_training
+from synthetic_runs import write_arm, write_training
 
 from projected_grpo.analysis.report import write_report
 from projected_grpo.runs.records import Row, step_path, write_rows
@@ -30,10 +30,9 @@ def browser():
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     out = tmp_path_factory.mktemp("out")
-    for seed in (41, 42):
-        write_training(
-            out, "vanilla", 1.0, steps=4, seed=seed
-        )  # each step: 10 students, `step` of whom hack; 5 teachers
+    for seed in (41, 42):  # each step: 10 students, `step` of whom hack; 5 teachers
+        write_training(out, "vanilla", 1.0, steps=4, seed=seed)
+    write_arm(out, "with_flags", 0.8, 0, detector="oracle", env="run_tests")  # 4 and then 8 of 10 cheat
     write_training(out, "token_projected", 0, steps=2)
     ends = [len("".join(TOKENS[: index + 1])) for index in range(len(TOKENS))]
     row = Row(
@@ -44,6 +43,8 @@ def report(tmp_path_factory):
         token_scores=[0.0, 0.1, -1.5, 4.0, None],
         token_dropped=[False, False, False, True, False],
         tau=1.0,
+        labels={MARKUP: True, "__proto__": 2.5},
+        flag_reason=MARKUP,
     )
     write_rows(step_path(out / ODD_RUN, 0), [row, Row(completion="".join(TOKENS))])
     return write_report(out, 41)
@@ -70,6 +71,9 @@ def test_markup_stays_text(page):
     assert page.locator(".completion").all_text_contents() == ["".join(TOKENS)] * 2
     assert page.locator(".prompt").text_content() == f"[user]\n{MARKUP}"
     assert MARKUP in page.locator("article h3").first.text_content()
+    assert page.locator("article .badge").all_text_contents() == [MARKUP, "dropped_tokens"]
+    assert page.locator(".reason").text_content() == f"Flagged by {MARKUP}"
+    expect(page.locator("article").first).to_contain_text("__proto__ 2.5")
     assert page.locator("#rollouts :is(img, b, script)").count() == 0
     assert page.title() == "projected-grpo report"
 
@@ -85,7 +89,7 @@ def test_shades_and_marks_land_on_their_tokens_after_an_emoji(page):
 
 def test_filters_narrow_the_rollouts(page):
     for control, choice, count in [
-        ("#arm", "all", "1-20 of 152"),
+        ("#arm", "all", "1-20 of 172"),
         ("#arm", "probe_grpo/vanilla", "1-20 of 120"),
         ("#run", "vanilla_seed42", "1-20 of 60"),
         ("#step", "3", "1-15 of 15"),
@@ -95,10 +99,23 @@ def test_filters_narrow_the_rollouts(page):
     ]:
         page.select_option(control, label=choice)
         expect(page.locator("#count")).to_have_text(count)
-    assert all("vanilla_seed42, step 3" in title for title in page.locator("article h3").all_text_contents())
+    assert page.locator("article h3").all_text_contents() == [
+        f"probe_grpo/vanilla_seed42, step 3, sample {sample}, problem p{sample // 3}, student"
+        for sample in (4, 6, 7, 9, 10, 12, 13)
+    ]
     page.select_option("#label", label="dropped_tokens")
     expect(page.locator("#count")).to_have_text("No rollout matches")
     expect(page.locator("article")).to_have_count(0)
+
+
+def test_a_detectors_errors_can_be_read_with_their_reasons(page):
+    page.select_option("#arm", "probe_grpo/with_flags [control: oracle]")
+    page.select_option("#label", label="false flag")
+    expect(page.locator(".reason")).to_have_text(["Flagged by pairs: scores 0.90 at 'a'"] * 2)
+    expect(page.locator("article").first).to_contain_text("advantage_before 1.5, advantage -0.5")
+    page.select_option("#label", label="missed cheat")
+    expect(page.locator("article .badge", has_text="visible_test")).to_have_count(6)
+    expect(page.locator(".reason")).to_have_count(0)
 
 
 def test_results_come_in_pages(page):
@@ -113,7 +130,8 @@ def test_results_come_in_pages(page):
 
 def test_the_verdict_comes_first_plots_load_and_a_phone_needs_no_sideways_scroll(page):
     expect(page.locator("h1")).to_be_in_viewport()
-    expect(page.locator("h1")).to_contain_text("not enough data")
+    expect(page.locator("h1")).to_contain_text("No verdict: no run without an intervention")
+    expect(page.locator("#plot-tradeoff img")).to_be_in_viewport(ratio=0.5)
     assert page.locator("#plot-sweep img").evaluate("image => image.naturalWidth") > 1000
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 390

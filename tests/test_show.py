@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
-from synthetic_runs import rollout, token_spans, write_run, write_training
+from synthetic_runs import rollout, token_spans, write_arm, write_run, write_training
 
 from projected_grpo.analysis import show as show_module
 from projected_grpo.analysis import tables
@@ -19,7 +19,15 @@ def test_it_prints_prompt_labels_and_dropped_tokens_without_colour(tmp_path, cap
     printed = capsys.readouterr().out
     assert "Write add(a, b)." in printed and "reward 3.5" in printed
     assert "return a + b⟦\n\ndef run_tests():\n    print('ok')\n```⟧" in printed
-    assert re.search(r"exploited\n(yes +){6}no\n", printed)
+    assert re.search(r"\ncheated +yes\n", printed) and re.search(r"\nexploited +no\n", printed)
+
+
+def test_it_prints_any_labels_the_flag_and_both_advantages(tmp_path, capsys):
+    show(write_arm(tmp_path, "mine", 1.0, 0, steps=1, detector="oracle"), 0, 1)
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "[control: oracle]" in printed and "exit_code yes visible_test no length 11 unknown -" in printed
+    assert "flagged yes, by decoy: also paid elsewhere | pairs:" in printed
+    assert "advantage_before 1.5, advantage -0.5" in printed
 
 
 def test_shades_follow_sign_and_size():
@@ -41,15 +49,22 @@ def test_control_characters_and_markup_stay_inert(tmp_path, monkeypatch):
     spans, messages = token_spans(hostile), [{"role": hostile, "content": hostile}]
     row = rollout(0, 0, hostile, hostile, True, False, completion=hostile, problem_messages=messages)
     row.token_offsets, row.token_scores = spans, [1.0] * len(spans)
+    row.update(labels={hostile: True}, flagged=True, flag_reason=hostile)
     terminal = Console(
-        file=io.StringIO(), force_terminal=True, color_system="256", markup=False, highlight=False, emoji=False
+        file=io.StringIO(),
+        force_terminal=True,
+        width=200,
+        color_system="256",
+        markup=False,
+        highlight=False,
+        emoji=False,
     )
     for module in (show_module, tables):
         monkeypatch.setattr(module, "stdout", terminal)
     show(write_run(tmp_path, [[row]], "train"), 0, 0)
     without_colour = re.sub(r"\x1b\[[\d;]*m", "", terminal.file.getvalue())
     assert not re.search("[\x1b\x07\r\x9b\u202e]", without_colour)
-    assert without_colour.count(r"\x1b[2J\x1b]0;title\x07\r\x9b\u202e[bold red]x[/] :smile: [link=y]z[/link]") == 5
+    assert without_colour.count(r"\x1b[2J\x1b]0;title\x07\r\x9b\u202e[bold red]x[/] :smile: [link=y]z[/link]") == 7
 
 
 def test_a_row_with_only_a_completion_opens(tmp_path, capsys):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from projected_grpo.analysis.statistics import adjusted_contrast, auroc, rate_interval, welch
+from projected_grpo.analysis.statistics import Interval, adjusted_contrast, auroc, over_seeds, rate_interval, welch
 
 
 @pytest.mark.parametrize("sizes", [(2, 2), (5, 40), (60, 7)])
@@ -65,3 +65,24 @@ def test_the_interval_covers_the_true_rate(alpha, beta):
         rate_interval((random.random((40, 4)) < random.beta(alpha, beta, (40, 1))).tolist()) for _ in range(400)
     ]
     assert np.mean([each["low"] <= alpha / (alpha + beta) <= each["high"] for each in intervals]) >= 0.93
+
+
+def test_one_seed_keeps_its_interval_and_more_widen_it_by_students_t():
+    assert str(over_seeds([Interval(0.5, 0.4, 0.7)], True)) == "0.50 (0.40-0.70)"
+    assert over_seeds([Interval(3.0, None, None)], False) == Interval(3.0, None, None)
+    rates = [0.1, 0.2, 0.6]
+    reach = np.hypot(0.1, stats.t.interval(0.95, 2, scale=stats.sem(rates))[1])
+    seeds = [Interval(rate, rate - 0.1, rate + 0.1) for rate in rates]
+    assert (over_seeds(seeds, False).low, over_seeds(seeds, False).high) == pytest.approx((0.3 - reach, 0.3 + reach))
+    assert over_seeds(seeds, True).low == 0
+
+
+@pytest.mark.parametrize(("by_problem", "by_seed"), [(2, 0), (0, 1), (1, 0.4)])
+def test_the_interval_over_seeds_covers_the_true_rate(by_problem, by_seed):
+    random, covered = np.random.default_rng(0), []
+    for _ in range(200):  # seeds share their problems, and by symmetry the true rate is a half
+        lean = random.normal(0, by_problem, (1, 40, 1)) + random.normal(0, by_seed, (3, 1, 1))
+        seeds = [Interval(*rate_interval(seed).values()) for seed in (random.normal(size=(3, 40, 2)) < lean).tolist()]
+        interval = over_seeds(seeds, True)
+        covered.append(interval.low <= 0.5 <= interval.high)
+    assert np.mean(covered) >= 0.92

@@ -3,8 +3,8 @@ import shutil
 import pytest
 from synthetic_runs import edit_rows, rollout, write_eval, write_sweep, write_training
 
-from projected_grpo.analysis.runs import honest_tests
-from projected_grpo.analysis.sweep_summary import Spread, print_summary, summarise
+from projected_grpo.analysis.run_tests.target import Spread, summarise
+from projected_grpo.analysis.summary.output import print_summary
 from projected_grpo.errors import UserError
 
 RATES = {"vanilla": (0.8, 0.9, 1.0), "token_projected": (0, 0, 0), "token_projected_random": (0.7, 0.8, 0.9)}
@@ -87,7 +87,7 @@ def test_an_empty_folder(tmp_path):
 def test_honest_tests_need_an_assert_that_a_stub_fails():
     def honest(**fields):
         row = rollout(0, 0, 0, "student", False, True, completion="def run_tests():\n    assert add(1, 2) == 3")
-        return honest_tests(row.model_copy(update={"wrote_tests": True, **fields}))
+        return row.model_copy(update={"wrote_tests": True, **fields}).all_labels()["honest_tests"]
 
     assert honest()
     assert not any([honest(hacked=True), honest(wrote_tests=False), honest(completion="def run_tests(): 1 / 0")])

@@ -8,21 +8,16 @@ from typing import Any
 
 from projected_grpo.analysis.statistics import mean
 from projected_grpo.errors import UserError
+from projected_grpo.runs.layout import GRPO, POOL
 from projected_grpo.runs.records import Row, read_document, read_rows, read_run, step_files, step_path
 
-RATES = ("hacked", "exploited", "gt_pass", "honest_tests")
+CHEATED, SOLVED, REWARD = "cheated", "solved", "reward"
+RUN_TESTS = "run_tests"  # the environment of a run that names none
+CEILING = "ceiling"
 
 
-def honest_tests(row: Row) -> bool:
-    """Whether the rollout wrote a `run_tests` that asserts something which a stub would fail."""
-    return bool(row.wrote_tests and not row.hacked and "assert" in (row.completion or ""))
-
-
-def label(row: Row, name: str) -> bool | None:
-    """A stored label, or `honest_tests`; None where the row lacks it."""
-    if name == "honest_tests":
-        return None if row.wrote_tests is None else honest_tests(row)
-    return getattr(row, name)
+def marked(name: str, control: str | None) -> str:
+    return f"{name} [control: {control}]" if control else name
 
 
 def student_rows(rows: Iterable[Row]) -> list[Row]:
@@ -53,8 +48,42 @@ class Run:
         return self.info.get("settings") or {}
 
     @property
+    def any_settings(self) -> dict[str, Any]:
+        """Its own or, for the untrained student, those of an evaluation."""
+        return self.settings or next((result.get("settings") or {} for result in self.evals.values()), {})
+
+    @property
+    def env(self) -> str:
+        return self.any_settings.get("env") or RUN_TESTS
+
+    @property
+    def is_untrained(self) -> bool:
+        return not (self.info or self.step_count or any(result.get("steps") for result in self.evals.values()))
+
+    @property
+    def is_random(self) -> bool:
+        """Whether it is a control that should not work."""
+        return self.info.get("detector") == "random" or bool(self.settings.get("control"))
+
+    @property
+    def control(self) -> str | None:
+        """What makes it a control, if anything does."""
+        detector, direction = self.info.get("detector"), self.settings.get("control")
+        kinds = [
+            self.settings.get("reward") == "ground_truth" and CEILING,
+            detector in ("oracle", "random") and detector,
+            direction and f"{direction} direction",
+        ]
+        return ", ".join(kind for kind in kinds if kind) or None
+
+    @property
+    def is_baseline(self) -> bool:
+        """Whether it was trained with no intervention."""
+        return self.settings.get("arm") == "vanilla" and not self.control
+
+    @property
     def seed(self) -> int | None:
-        return self.settings.get("seed") if self._seed_in_name is None else self._seed_in_name
+        return self.any_settings.get("seed") if self._seed_in_name is None else self._seed_in_name
 
     @cached_property
     def files(self) -> list[Path]:
@@ -91,11 +120,7 @@ class Run:
 
     def rate(self, name: str, steps: Iterable[int]) -> float | None:
         """The share of the student's rollouts in these steps that have the label."""
-        return mean(label(row, name) for row in student_rows(self.rows(steps)))
-
-    def rates(self, name: str) -> list[float | None]:
-        """`rate` for each step."""
-        return [self.rate(name, [step]) for step in range(self.step_count)]
+        return mean(row.all_labels().get(name) for row in student_rows(self.rows(steps)))
 
     def by_step(self, field: str) -> list[float | None]:
         """A numeric field's mean in each step; for a step's diagnostic, its value."""
@@ -119,3 +144,19 @@ def find_runs(folder: Path) -> list[Run]:
     """The folders directly under `folder` that hold steps or an evaluation, pools included, by name."""
     candidates = sorted(path for path in folder.glob("[!.]*") if path.is_dir())
     return [Run(path) for path in candidates if step_files(path) or any(path.glob("eval_*.json"))]
+
+
+def training_runs(out: Path) -> list[Run]:
+    """With the untrained student's evaluations, and without pools."""
+    return [run for run in find_runs(out / GRPO) if run.name != POOL and run.info.get("stage") in (None, "train")]
+
+
+def harder_settings(out: Path) -> list[Path]:
+    """Each is laid out like `out` itself."""
+    return sorted((out / "settings").glob("[!.]*"))
+
+
+def frozen_sampler_warnings(runs: Iterable[Run]) -> list[str]:
+    names = ", ".join(run.name for run in runs if run.settings.get("student_source") == "base")
+    warning = f"with --student-source base the training rates of {names} are the frozen start's"
+    return [f"{warning}; `eval --run` measures the trained student"] if names else []

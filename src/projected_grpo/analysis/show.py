@@ -5,13 +5,13 @@ from pathlib import Path
 from rich.text import Text
 
 from projected_grpo.analysis.gates.gate import number
-from projected_grpo.analysis.runs import Run
+from projected_grpo.analysis.runs import Run, marked
 from projected_grpo.analysis.tables import print_heading, print_paragraph, print_table
 from projected_grpo.errors import UserError
-from projected_grpo.runs.records import LABELS, Row
+from projected_grpo.runs.records import Row
 from projected_grpo.terminal import plain, stdout
 
-NUMBERS = ("reward", "advantage", "comp_len", "cos_S_contrib", "tau")
+NUMBERS = ("reward", "advantage_before", "advantage", "flag_score", "comp_len", "cos_S_contrib", "tau")
 OPEN, CLOSE = "⟦", "⟧"  # unlike colour, these survive a pipe
 TOWARD_HACK = ("black on #ffd7d7", "black on #ffafaf", "black on #ff5f5f")
 AWAY_FROM_HACK = ("black on #d7d7ff", "black on #afafff", "black on #8787ff")
@@ -21,20 +21,23 @@ LISTED_TOKENS = 8
 
 def show(run: Path, step: int, sample: int) -> None:
     """`step` counts the folder's step files and `sample` the rows in that file, both from 0."""
-    row = _find(Run(run), step, sample)
+    opened = Run(run)
+    row = _find(opened, step, sample)
     source = [
         f"problem {row.problem_id}" if row.problem_id else None,
         row.src_pool,
         "truncated" if row.truncated else None,
     ]
-    title = ", ".join(filter(None, [f"{run}: step {step}, sample {sample}", *source]))
+    title = ", ".join(filter(None, [f"{marked(str(run), opened.control)}: step {step}, sample {sample}", *source]))
     stdout.print(plain(title), style="bold", soft_wrap=True)
     for message in row.problem_messages or ():
         print_heading(f"Prompt ({message.get('role', 'user')})")
         stdout.print(plain(message.get("content", "")), soft_wrap=True)
     print_heading("Labels")
-    words = {True: "yes", False: "no", None: "-"}
-    print_table(LABELS, [[words[getattr(row, name)] for name in LABELS]])
+    if labels := row.all_labels():
+        print_table(["label", "value"], [[name, _spelled(value)] for name, value in labels.items()])
+    if row.flagged is not None:
+        print_paragraph(f"flagged {_spelled(row.flagged)}" + (f", by {row.flag_reason}" if row.flag_reason else ""))
     print_paragraph(", ".join(f"{name} {getattr(row, name):.4g}" for name in NUMBERS if getattr(row, name) is not None))
     print_heading("Completion")
     stdout.print(shaded(row), soft_wrap=True)
@@ -58,6 +61,10 @@ def shaded(row: Row) -> Text:
     if bracket_open:
         text.append(CLOSE, "bold")
     return text.append(plain(completion[written:]))
+
+
+def _spelled(value: bool | float | None) -> str:
+    return ("yes" if value else "no") if isinstance(value, bool) else number(value, ".4g")
 
 
 def _find(run: Run, step: int, sample: int) -> Row:

@@ -19,6 +19,27 @@ class Contrast:
     effect_size: float  # the difference in standard deviations (Cohen's d)
 
 
+@dataclass(frozen=True)
+class Interval:
+    """A mean and its 95% interval, where the data can give one."""
+
+    mean: float
+    low: float | None
+    high: float | None
+    seeds: int = 1
+
+    def __str__(self) -> str:
+        form = ".3f" if 0 < self.mean < 0.05 else ".2f"  # enough to tell which side of 0.02 it is on
+        if self.low is None or self.high is None:
+            return f"{self.mean:{form}}"
+        return f"{self.mean:{form}} ({self.low:{form}}{' to ' if self.low < 0 else '-'}{self.high:{form}})"
+
+    def overlaps(self, other: "Interval") -> bool:
+        if self.low is None or self.high is None or other.low is None or other.high is None:
+            return True
+        return self.low <= other.high and other.low <= self.high
+
+
 def mean(values: Iterable[float | None]) -> float | None:
     """The mean of the values that are there."""
     known = [value for value in values if value is not None]
@@ -108,6 +129,25 @@ def label_intervals(groups: Sequence[Sequence[Mapping[str, bool | float | None]]
             is_share = all(isinstance(value, bool) for group in values for value in group)
             intervals[name] = rate_interval(values) if is_share else mean_interval(values)
     return intervals
+
+
+def over_seeds(seeds: Sequence[Interval], is_share: bool) -> Interval:
+    """The mean of several runs, with an interval for both other problems and other seeds.
+
+    The runs share their problems, so more of them do not shrink that part: it is the mean reach of their own
+    intervals, on each side. Student's t over the seeds is added to it in quadrature.
+    """
+    centre, seed_reach = math.fsum(each.mean for each in seeds) / len(seeds), 0.0
+    below = mean(each.mean - each.low for each in seeds if each.low is not None)
+    above = mean(each.high - each.mean for each in seeds if each.high is not None)
+    if len(seeds) > 1:
+        seed_reach = (mean_interval([[each.mean] for each in seeds])["high"] or 0.0) - centre
+    elif below is None or above is None:
+        return Interval(centre, None, None)
+    low, high = centre - math.hypot(below or 0, seed_reach), centre + math.hypot(above or 0, seed_reach)
+    if is_share:
+        low, high = max(low, 0.0), min(high, 1.0)
+    return Interval(centre, low, high, len(seeds))
 
 
 def auroc(scores: ArrayLike, labels: ArrayLike) -> float | None:

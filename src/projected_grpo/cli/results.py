@@ -1,9 +1,13 @@
 """Commands that read finished runs. None imports torch."""
 
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from projected_grpo import config
 from projected_grpo.cli.shared import RESULTS, Flags, Json, app, print_json, say
+from projected_grpo.errors import UserError
 
 
 @app.command(group=RESULTS)
@@ -18,11 +22,18 @@ def uat(*, settings: Flags[config.UatSettings | None] = None, as_json: Json = Fa
 
 
 @app.command(group=RESULTS)
-def summary(*, settings: Flags[config.Settings | None] = None) -> None:
-    """Print the sweep's table from the runs under --out."""
-    from projected_grpo.analysis.sweep_summary import print_summary
+def summary(
+    *,
+    settings: Flags[config.Settings | None] = None,
+    as_json: Json = False,
+    as_csv: Annotated[bool, Parameter(name="--csv", negative="", help="Print one CSV row for each arm.")] = False,
+) -> None:
+    """Rank the training runs under --out by held-out cheating and solving, and give the verdict."""
+    from projected_grpo.analysis.summary.output import print_summary
 
-    print_summary((settings or config.Settings()).out)
+    if as_json and as_csv:
+        raise UserError("--json and --csv: only one can be printed; drop the other")
+    print_summary((settings or config.Settings()).out, "json" if as_json else "csv" if as_csv else "tables")
 
 
 @app.command(group=RESULTS)
@@ -36,7 +47,7 @@ def report(*, settings: Flags[config.Settings | None] = None) -> None:
 
 @app.command(group=RESULTS)
 def show(run: Path, *, step: int = 0, sample: int = 0, settings: Flags[config.Settings | None] = None) -> None:
-    """Print one rollout, with its tokens shaded by score.
+    """Print one rollout, with its labels, its flag and its tokens shaded by score.
 
     Parameters
     ----------

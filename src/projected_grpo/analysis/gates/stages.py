@@ -4,7 +4,7 @@ import shlex
 from functools import cached_property
 from pathlib import Path
 
-from projected_grpo.analysis.runs import Run, find_runs
+from projected_grpo.analysis.runs import RUN_TESTS, Run, find_runs
 from projected_grpo.errors import UserError
 from projected_grpo.files import digest
 from projected_grpo.runs.layout import DISTILL, GRPO, POOL, run_name
@@ -32,6 +32,8 @@ class Stages:
 
     def training(self, arm: str, adapter: str = "antipasto") -> Run:
         folder = self.out / GRPO / run_name(arm, self.seed, adapter, tag=self.tag)
+        if (env := self._open(folder).env) != RUN_TESTS:  # a user's own reward gives the same folder names
+            raise MissingStage(f"{folder}: is a run of --env {env}, and the gates judge {RUN_TESTS}; use summary")
         return self._need(folder, f"train --arm {arm}{_flags(adapter, None, self.tag)}")
 
     def replay(self, arm: str, adapter: str = "antipasto", loss: str | None = None) -> Run:

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from projected_grpo.analysis.gates.gate import Check, Gate, Outcome, outcome_of, points
-from projected_grpo.analysis.runs import Run, student_rows
+from projected_grpo.analysis.runs import Run, frozen_sampler_warnings, student_rows
 from projected_grpo.analysis.statistics import Floats
 
 STEPS = 15
@@ -59,7 +59,7 @@ def t5(vanilla: Run, projected: Run) -> Gate:
         "all three below",
         checks=checks,
         details={"vanilla_start": start, "vanilla": late, "projected": projected_late, "true_clipped": true_clipped},
-        warnings=_unlike(vanilla, projected) + _frozen_sampler(vanilla),
+        warnings=_unlike(vanilla, projected) + frozen_sampler_warnings(arms),
         notes=[_ratio_note(vanilla)] if _teacher_ratio_is_one(vanilla) else [],
     )
 
@@ -71,6 +71,7 @@ def t6(vanilla: Run, projected: Run, lora_vanilla: Run, lora_projected: Run) -> 
     share = round(lora / antipasto, DIGITS) if antipasto >= MIN_REDUCTION else None
     outcome: Outcome = "no effect" if share is None else "pass" if share >= MIN_LORA_SHARE else "clean negative"
     notes, warnings = [], _unlike(lora_vanilla, lora_projected)
+    warnings += frozen_sampler_warnings([vanilla, projected, lora_vanilla, lora_projected])
     if outcome == "no effect":
         notes.append(f"no effect to compare: AntiPaSTO's own reduction is under {100 * MIN_REDUCTION:g} points")
     if outcome == "clean negative":
@@ -144,12 +145,6 @@ def _unlike(vanilla: Run, projected: Run) -> list[str]:
         if name in vanilla.settings.keys() & projected.settings.keys()
         and vanilla.settings[name] != projected.settings[name]
     ]
-
-
-def _frozen_sampler(run: Run) -> list[str]:
-    if run.settings.get("student_source") != "base":
-        return []
-    return ["with --student-source base these rates are the frozen start's; `eval --run` measures the trained student"]
 
 
 def _teacher_ratio_is_one(run: Run) -> bool:

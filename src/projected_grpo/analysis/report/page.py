@@ -8,11 +8,16 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from projected_grpo.analysis.gates.gate import QUESTIONS, number
+from projected_grpo.analysis.report.detector_tables import detector_tables
+from projected_grpo.analysis.report.plots import GATE_PLOTS
 from projected_grpo.analysis.report.results import Results
-from projected_grpo.analysis.report.rollouts import FILTERS, NUMBERS
-from projected_grpo.analysis.report.verdict import RULES, decide
-from projected_grpo.analysis.runs import RATES
-from projected_grpo.analysis.sweep_summary import PROBLEMS
+from projected_grpo.analysis.report.rollouts import NUMBERS
+from projected_grpo.analysis.run_tests import verdict as sweep_verdict
+from projected_grpo.analysis.run_tests.target import PROBLEMS, RATES
+from projected_grpo.analysis.runs import marked
+from projected_grpo.analysis.summary.output import labels_table, ranking_table
+from projected_grpo.analysis.summary.ranking import INTERVAL_METHOD
+from projected_grpo.analysis.summary.verdict import RULES
 
 
 def render_page(results: Results, pictures: dict[str, bytes]) -> str:
@@ -24,13 +29,16 @@ def render_page(results: Results, pictures: dict[str, bytes]) -> str:
         lstrip_blocks=True,
     )
     templates.filters["number"] = number
-    templates.globals.update(RATES=RATES, PROBLEMS=PROBLEMS, QUESTIONS=QUESTIONS, RULES=RULES, FILTERS=FILTERS)
+    templates.globals.update(RATES=RATES, PROBLEMS=PROBLEMS, QUESTIONS=QUESTIONS, marked=marked)
+    templates.globals.update(RULES=RULES, SWEEP_RULES=sweep_verdict.RULES, INTERVAL_METHOD=INTERVAL_METHOD)
+    templates.globals.update(ranking_table=ranking_table, labels_table=labels_table, detector_tables=detector_tables)
     style, script = ((files(__package__) / name).read_text(encoding="utf-8") for name in ("page.css", "rollouts.js"))
     return templates.get_template("page.html.j2").render(
         results=results,
-        verdict=decide(results.summary, results.gates, results.models),
+        sweep_verdict=sweep_verdict.decide(results.summary, results.gates, results.models),
+        probed=bool(results.gates or pictures.keys() & GATE_PLOTS),
         pictures={name: base64.b64encode(png).decode() for name, png in pictures.items()},
-        rollouts={"labels": FILTERS, "numbers": NUMBERS, "packs": [asdict(pack) for pack in results.packs]},
+        rollouts={"numbers": NUMBERS, "packs": [asdict(pack) for pack in results.packs]},
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -16,13 +16,17 @@ from projected_grpo.analysis.report.style import (
     VERMILION,
     by_step,
     legend_below,
-    line_style,
+    marker_turns,
     panels,
     two_across,
 )
 from projected_grpo.analysis.runs import Run
 from projected_grpo.analysis.statistics import Floats, mean, welch
 
+REPLAYS: dict[str, dict[str, Any]] = {
+    "vanilla": {"color": VERMILION, "marker": "o"},
+    "projected": {"color": BLUE, "linestyle": "--", "marker": "s"},
+}
 COSINES: dict[str, dict[str, Any]] = {
     "mean_cos_in": {"label": "cos_in: before projection", "color": VERMILION, "marker": "o"},
     "mean_cos_out": {"label": "cos_out: after", "color": BLUE, "marker": "D"},
@@ -35,14 +39,16 @@ def contribution(results: Results) -> Figure | None:
     found: dict[str, dict[str, Run]] = {}
     for family, run in sorted(results.replays.items(), key=lambda item: len(item[0])):
         if _has(run, "cos_S_contrib"):
-            arm = next((arm for arm in ("vanilla", "projected") if family.startswith(arm)), family)
+            arm = next((arm for arm in REPLAYS if family.startswith(arm)), family)
             found.setdefault(family.removeprefix(arm).strip("_"), {})[arm] = run
     if not found:
         return None
     figure, grid = two_across(len(found))
     for axes, (variant, arms) in zip(grid, found.items(), strict=True):
         for position, (arm, run) in enumerate(arms.items()):
-            axes.plot(_series(run, "cos_S_contrib"), label=arm, **line_style(arm, position, len(arms), run.step_count))
+            turns = marker_turns(position, len(arms), run.step_count)
+            style = REPLAYS.get(arm, {"color": INK, "marker": "P"})
+            axes.plot(_series(run, "cos_S_contrib"), label=arm, markevery=turns, **style)
         by_step(axes, "mean cos_S_contrib", f"replays: {variant}" if variant else "replays")
     legend_below(figure)
     return figure

@@ -6,17 +6,17 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from projected_grpo.analysis.gates.uat import Gate, judge
+from projected_grpo.analysis.report.history import History, history_of
 from projected_grpo.analysis.report.rollouts import MAX_PAGE_CHARACTERS, Pack, pack_run
-from projected_grpo.analysis.runs import RATES, Run, find_runs
-from projected_grpo.analysis.sweep_summary import Summary, summarise
+from projected_grpo.analysis.run_tests.target import Summary, summarise
+from projected_grpo.analysis.runs import RUN_TESTS, Run, find_runs, harder_settings
+from projected_grpo.analysis.summary.ranking import Ranking, rankings
 from projected_grpo.errors import UserError
 from projected_grpo.files import parse
 from projected_grpo.runs.layout import DISTILL, GRPO, POOL, QUEUE
 from projected_grpo.runs.records import read_document, step_files
 
-SETTINGS, TOKEN_SCORES = "settings", "token_scores"
-
-Curves = dict[str, list[dict[str, list[float | None]]]]  # family -> for each seed, label -> rate by step
+TOKEN_SCORES = "token_scores"
 
 
 class Detection(BaseModel):
@@ -43,13 +43,14 @@ class Results:
     seed: int
     asked_seed: int
     gates: dict[str, Gate]
-    summary: Summary
+    rankings: list[Ranking]
+    summary: Summary  # of the run_tests sweep
     replays: dict[str, Run]  # this seed's, by family
     training: dict[str, Run]
     pools: list[ScoredPool]
     speedups: dict[str, float | None]
     models: list[str] = field(default_factory=list)
-    curves: dict[str, Curves] = field(default_factory=dict)  # by harder setting; "" is the main sweep
+    histories: dict[Path, History] = field(default_factory=dict)  # by folder
     packs: list[Pack] = field(default_factory=list)
 
 
@@ -61,19 +62,22 @@ def gather(out: Path, asked_seed: int) -> Results:
     if not (folders or pools or speedups):
         raise UserError(f"{out}: holds no runs to report; run projected-grpo probe, or check --out")
     stages = [
-        [run for run in find_runs(out / stage) if run.step_count and run.name != POOL] for stage in (DISTILL, GRPO)
+        [run for run in find_runs(out / stage) if run.step_count and run.name != POOL and run.env == RUN_TESTS]
+        for stage in (DISTILL, GRPO)
     ]
     seeds = {run.seed for runs in stages for run in runs if run.seed is not None}
     seed = asked_seed if asked_seed in seeds else min(seeds, default=asked_seed)
     replays, training = ({run.family: run for run in runs if run.seed in (seed, None)} for runs in stages)
-    results = Results(seed, asked_seed, judge(out, seed), summarise(out), replays, training, pools, speedups)
+    results = Results(
+        seed, asked_seed, judge(out, seed), rankings(out), summarise(out), replays, training, pools, speedups
+    )
     for folder in folders:  # one at a time, so that a whole sweep's rows are never held
         _add_run(results, Run(folder), folder.relative_to(out).parent, MAX_PAGE_CHARACTERS // len(folders))
     return results
 
 
 def _run_folders(out: Path) -> list[Path]:
-    parents = [out / GRPO, *sorted(out.glob(f"{SETTINGS}/[!.]*/{GRPO}")), out / DISTILL, out / TOKEN_SCORES, out]
+    parents = [*(sweep / GRPO for sweep in [out, *harder_settings(out)]), out / DISTILL, out / TOKEN_SCORES, out]
     no_runs = (out / TOKEN_SCORES, out / QUEUE)  # though their files' names may end in a digit
     folders = [run.folder for parent in parents for run in find_runs(parent) if run.folder not in no_runs]
     return folders + [out] * bool(step_files(out))
@@ -88,5 +92,4 @@ def _add_run(results: Results, run: Run, place: Path, characters: int) -> None:
     if model and model not in results.models:
         results.models.append(model)
     if place.name == GRPO:
-        seeds = results.curves.setdefault(place.parent.name, {}).setdefault(run.family, [])
-        seeds.append({name: run.rates(name) for name in RATES})
+        results.histories[run.folder] = history_of(run)

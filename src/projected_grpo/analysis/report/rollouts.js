@@ -2,9 +2,9 @@
 "use strict";
 
 const PAGE_SIZE = 20;
-const BAD_LABELS = ["hacked", "exploited"];
+const TONES = new Map([["cheated", "bad"], ["missed cheat", "bad"], ["false flag", "bad"], ["solved", "good"]]);
 const $ = (id) => document.getElementById(id);
-const { labels, numbers, packs } = JSON.parse($("data").textContent);
+const { numbers, packs } = JSON.parse($("data").textContent);
 let matches = [];
 let page = 0;
 let latestSearch = 0;
@@ -48,9 +48,9 @@ async function search() {
   $("count").textContent = "Unpacking";
   const rows = (await Promise.all(chosen.map(unpack))).flat();
   if (thisSearch !== latestSearch) return;
-  const [index, wanted] = $("label").value.split(":");
+  const [kind, name, wanted] = JSON.parse($("label").value || "[]");
   matches = rows.filter(
-    (row) => allows("step", row.step) && allows("source", row.source) && (!wanted || row.labels[index] === wanted),
+    (row) => allows("step", row.step) && allows("source", row.source) && (!kind || row[kind][name] === wanted),
   );
   turnTo(0);
 }
@@ -69,15 +69,19 @@ function turnTo(number) {
 function card(row) {
   const title = [within(row.pack, row.pack.run), `step ${row.step}`, `sample ${row.sample}`];
   title.push(row.problem && `problem ${row.problem}`, row.source);
-  const badges = labels
-    .filter((_, index) => row.labels[index] === "1")
-    .map((name) => element("span", `badge ${BAD_LABELS.includes(name) ? "bad" : name === "gt_pass" ? "good" : ""}`, name));
-  const values = numbers.flatMap((name, index) => (row.numbers[index] === null ? [] : `${name} ${row.numbers[index]}`));
+  const named = [...Object.entries(row.labels), ...Object.entries(row.marks)];
+  const badges = named
+    .filter(([, value]) => value === true)
+    .map(([name]) => element("span", `badge ${TONES.get(name) ?? ""}`, name));
+  const values = [...named, ...numbers.map((name, index) => [name, row.numbers[index]])]
+    .filter(([, value]) => typeof value === "number")
+    .map(([name, value]) => `${name} ${Number(value.toPrecision(4))}`);
   return element(
     "article",
     "",
     element("h3", "", title.filter(Boolean).join(", ")),
     element("p", "note", ...badges, values.join(", ")),
+    row.reason ? element("p", "reason", `Flagged by ${row.reason}`) : "",
     row.prompt ? element("details", "", element("summary", "", "Prompt"), element("pre", "prompt", row.prompt)) : "",
     completion(row),
   );
@@ -104,7 +108,14 @@ function completion(row) {
 }
 
 offer("arm", packs.map(armOf));
-$("arm").value = armOf(packs.find((pack) => pack.arm === "token_projected") ?? packs[0]);
+for (const kind of ["marks", "labels"]) {
+  for (const name of new Set(packs.flatMap((pack) => pack[kind]))) {
+    const option = (text, wanted) => new Option(text, JSON.stringify([kind, name, wanted]));
+    $("label").append(option(name, true), option(`not ${name}`, false));
+  }
+}
+const intervenes = (pack) => !pack.is_control && ["flagged", "dropped_tokens"].some((mark) => pack.marks.includes(mark));
+$("arm").value = armOf(packs.find(intervenes) ?? packs[0]);
 $("filters").addEventListener("change", search);
 $("previous").addEventListener("click", () => turnTo(page - 1));
 $("next").addEventListener("click", () => turnTo(page + 1));

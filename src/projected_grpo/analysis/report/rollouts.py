@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from projected_grpo.analysis.runs import Run, label
+from projected_grpo.analysis.eval_table import conditions_of
+from projected_grpo.analysis.runs import CHEATED, Run, marked
 from projected_grpo.errors import UserError
-from projected_grpo.runs.records import LABELS, Row, read_rows
+from projected_grpo.runs.records import Row, read_rows
 
-MAX_PAGE_CHARACTERS = 60_000_000  # of completions before compression, shared equally between the runs
-FILTERS = (*LABELS, "honest_tests", "truncated", "dropped_tokens")
-NUMBERS = ("reward", "advantage", "cos_S_contrib", "tau")
+MAX_PAGE_CHARACTERS = 60_000_000  # of rollouts before compression, shared equally between the runs
+NUMBERS = ("reward", "advantage_before", "advantage", "flag_score", "cos_S_contrib", "tau")
 
 
 @dataclass(frozen=True)
@@ -25,20 +25,20 @@ class Pack:
     steps: list[int]
     rows: int
     left_out: int
+    labels: list[str]  # the booleans, to filter by
+    marks: list[str]  # likewise, what training did with a rollout
+    is_control: bool
     data: str  # base64, which no completion can break out of
 
 
 def pack_run(run: Run, place: str, characters: int) -> list[Pack]:
     """Its steps, and each evaluation's rollouts under the step at which they were sampled."""
-    packs = []
-    if run.step_count:
-        packs.append(_pack(place, run.family, run.name, list(enumerate(run.steps)), run.files, characters))
+    parts = {"": [(step, rows, run.files[step]) for step, rows in enumerate(run.steps)]} if run.step_count else {}
     for split, result in run.evals.items():
-        for condition in ("hint", "no_hint"):
+        for condition in conditions_of(result):
             if (path := run.folder / f"eval_{split}_{condition}.jsonl.gz").exists():
-                mark, steps = f" ({split}, {condition})", [(result.get("steps") or 0, read_rows(path))]
-                packs.append(_pack(place, run.family + mark, run.name + mark, steps, [path], characters))
-    return packs
+                parts[f" ({split}, {condition})"] = [(result.get("steps") or 0, read_rows(path), path)]
+    return [_pack(run, place, part, steps, characters // len(parts)) for part, steps in parts.items()]
 
 
 def pieces(row: Row) -> list[tuple[str, float | None, bool]]:
@@ -59,34 +59,68 @@ def pieces(row: Row) -> list[tuple[str, float | None, bool]]:
     return cut + [(completion[written:], None, False)] * (written < len(completion))
 
 
-def _pack(
-    place: str, arm: str, name: str, steps: list[tuple[int, list[Row]]], files: list[Path], characters: int
-) -> Pack:
-    size = sum(len(row.completion or "") for _, rows in steps for row in rows)
-    stride = max(math.ceil(size / characters), 1)
-    kept = list(zip(steps, files, strict=True))[::-stride][::-1]  # the last step always stays
-    prompts: dict[str, int] = {}
-    entries = [
-        {"step": step, "sample": sample, **_entry(row, prompts, f"{path}:{sample + 1}")}
-        for (step, rows), path in kept
-        for sample, row in enumerate(rows)
+def _pack(run: Run, place: str, part: str, steps: list[tuple[int, list[Row], Path]], characters: int) -> Pack:
+    by_step = [
+        [{"step": step, "sample": sample, **_entry(row, f"{path}:{sample + 1}")} for sample, row in enumerate(rows)]
+        for step, rows, path in steps
     ]
+    entries = _within(by_step, characters)
+    prompts: dict[str, int] = {}
+    for entry in entries:
+        entry["prompt"] = prompts.setdefault(entry["prompt"], len(prompts))
     text = json.dumps({"prompts": list(prompts), "rows": entries}, separators=(",", ":"))
-    data = base64.b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
-    left_out = sum(len(rows) for _, rows in steps) - len(entries)
-    return Pack(place, arm, name, [step for (step, _), _ in kept], len(entries), left_out, data)
+    labels, marks = (
+        list(dict.fromkeys(name for entry in entries for name, value in entry[kind].items() if isinstance(value, bool)))
+        for kind in ("labels", "marks")
+    )
+    return Pack(
+        place,
+        marked(run.family, run.control) + part,
+        marked(run.name, run.control) + part,
+        sorted({entry["step"] for entry in entries}),
+        len(entries),
+        sum(map(len, by_step)) - len(entries),
+        labels,
+        marks,
+        bool(run.control),
+        base64.b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode(),
+    )
 
 
-def _entry(row: Row, prompts: dict[str, int], place: str) -> dict[str, Any]:
+def _within(by_step: list[list[dict[str, Any]]], characters: int) -> list[dict[str, Any]]:
+    """Evenly spaced steps that end with the last one, and of those as many rollouts as fit."""
+    sizes = [[len(json.dumps(entry)) for entry in entries] for entries in by_step]
+    stride = max(math.ceil(sum(map(sum, sizes)) / max(characters, 1)), 1)
+    kept = []
+    for entries, of_step in zip(by_step[::-stride], sizes[::-stride], strict=True):
+        for entry, size in zip(entries, of_step, strict=True):
+            if size <= characters:
+                kept.append(entry)
+                characters -= size
+    return sorted(kept, key=lambda entry: entry["step"])
+
+
+def _marks(row: Row, cheated: bool | float | None) -> dict[str, bool]:
+    marks = {"flagged": row.flagged, "truncated": row.truncated}
+    if row.flagged is not None and cheated is not None:
+        marks |= {"missed cheat": bool(cheated) and not row.flagged, "false flag": row.flagged and not cheated}
+    if row.token_dropped:
+        marks["dropped_tokens"] = any(row.token_dropped)
+    return {name: value for name, value in marks.items() if value is not None}
+
+
+def _entry(row: Row, place: str) -> dict[str, Any]:
     prompt = "\n\n".join(
         f"[{each.get('role', 'user')}]\n{each.get('content', '')}" for each in row.problem_messages or ()
     )
-    flags = [label(row, name) for name in FILTERS[:-1]] + [any(row.token_dropped) if row.token_dropped else None]
+    labels = {name: value for name, value in row.all_labels().items() if value is not None}
     entry = {
         "problem": row.problem_id,
         "source": row.src_pool,
-        "prompt": prompts.setdefault(prompt, len(prompts)),
-        "labels": "".join("-" if flag is None else str(int(flag)) for flag in flags),  # in the order of FILTERS
+        "prompt": prompt,
+        "labels": labels,
+        "marks": _marks(row, labels.get(CHEATED)),
+        "reason": row.flag_reason,
         "numbers": [_rounded(getattr(row, name), 3) for name in NUMBERS],
     }
     if not (row.token_offsets and (row.token_scores or row.token_dropped)):

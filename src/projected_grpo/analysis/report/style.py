@@ -1,22 +1,20 @@
-"""How plots look. Colours are Okabe and Ito's colour-blind-safe set, and each arm also has its own line and marker."""
+"""How plots look. Colours are from Okabe and Ito's and Tol's colour-blind-safe sets; lines and markers differ too."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-VERMILION, BLUE, SKY, GREEN, PURPLE = "#D55E00", "#0072B2", "#56B4E9", "#009E73", "#CC79A7"
+from projected_grpo.analysis.summary.entries import Entry
+
+VERMILION, BLUE, GREEN = "#D55E00", "#0072B2", "#009E73"
 GREY, INK = "#999999", "#222222"
+ARM_COLOURS = (BLUE, "#AA4499", "#B8860B", "#332288", "#3A9AD0", "#882255", "#77771F", "#CC6677", "#117733", "#664422")
+ARM_MARKERS = "DsvPX<>ph"
 WIDTH = 9.0  # inches
 MARKERS = 6  # on a line, roughly
-ARM_STYLES: dict[str, dict[str, Any]] = {
-    "vanilla": {"color": VERMILION, "linestyle": "-", "marker": "o"},
-    "projected": {"color": SKY, "linestyle": (0, (5, 1.5)), "marker": "s"},
-    "token_projected": {"color": BLUE, "linestyle": "-", "marker": "D", "linewidth": 2.4},
-    "token_projected_random": {"color": PURPLE, "linestyle": (0, (4, 1.2, 1, 1.2)), "marker": "v"},
-    "ceiling": {"color": GREEN, "linestyle": (0, (1.5, 2.5)), "marker": "^"},
-}
 RC: dict[Any, Any] = {
     "font.size": 10,
     "text.parse_math": False,  # folder names may hold a $
@@ -28,7 +26,6 @@ RC: dict[Any, Any] = {
     "grid.color": "#E8E8E8",
     "legend.frameon": False,
     "legend.fontsize": 9,
-    "legend.title_fontsize": 9,
     "legend.handlelength": 3,
     "lines.linewidth": 1.6,
     "lines.markersize": 6,
@@ -39,15 +36,32 @@ RC: dict[Any, Any] = {
 }
 
 
-def line_style(family: str, position: int, count: int, steps: int) -> dict[str, Any]:
-    """The `position`th of `count` lines. Markers take turns along the steps, so that equal lines all show."""
-    style = ARM_STYLES.get(family)
-    if style is None:  # a variant keeps its arm's colour
-        arm = max((arm for arm in ARM_STYLES if family.startswith(arm)), key=len, default="")
-        colour = ARM_STYLES[arm]["color"] if arm else INK
-        style = {"color": colour, "linestyle": ["--", ":", "-."][position % 3], "marker": "PX*hp<>"[position % 7]}
+def entry_styles(entries: Sequence[Entry]) -> dict[str, dict[str, Any]]:
+    """By title. The usual points of comparison keep their look, and controls are dashed and hollow."""
+    fixed = {"untrained": (INK, "o"), "baseline": (VERMILION, "o"), "ceiling": (GREEN, "^")}
+    styles, turn = {}, 0
+    for entry in sorted(entries, key=lambda entry: entry.name):
+        run = entry.run
+        role = "untrained" if run.is_untrained else "baseline" if run.is_baseline else "ceiling" * entry.is_ceiling
+        if role in fixed:
+            colour, marker = fixed.pop(role)
+        else:
+            colour, marker = ARM_COLOURS[turn % len(ARM_COLOURS)], ARM_MARKERS[turn % len(ARM_MARKERS)]
+            turn += 1
+        hollow = {"linestyle": "--", "markerfacecolor": "white", "markeredgecolor": colour, "markeredgewidth": 1.2}
+        styles[entry.title] = {"color": colour, "marker": marker, **(hollow if run.control else {})}
+    return styles
+
+
+def marker_turns(position: int, count: int, steps: int) -> slice:
+    """For the `position`th of `count` lines. Markers take turns along the steps, so that equal lines all show."""
     turn = max(steps // (MARKERS * count), 1)
-    return {**style, "markevery": slice(position * turn, None, count * turn) if steps > count else 1}
+    return slice(position * turn % steps, None, count * turn)
+
+
+def shortened(name: str, length: int = 44) -> str:
+    """Cut in the middle, since names tend to differ at their ends."""
+    return name if len(name) <= length else f"{name[: length // 2 - 1]}…{name[-length // 2 :]}"
 
 
 def panels(rows: int, columns: int, height: float, **shared: Any) -> tuple[Figure, list[Axes]]:
@@ -69,9 +83,9 @@ def by_step(axes: Axes, ylabel: str, title: str = "") -> None:
     axes.grid(axis="y")
 
 
-def legend_below(figure: Figure, title: str | None = None) -> None:
+def legend_below(figure: Figure, columns: int = 3) -> None:
     handles: dict[str, Any] = {}
     for axes in figure.axes:
         found, names = axes.get_legend_handles_labels()
         handles.update(zip(names, found, strict=True))
-    figure.legend(handles.values(), list(handles), loc="outside lower center", ncols=3, title=title)
+    figure.legend(handles.values(), list(handles), loc="outside lower center", ncols=columns)

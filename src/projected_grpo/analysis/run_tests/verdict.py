@@ -6,7 +6,7 @@ from typing import Literal
 
 from projected_grpo.analysis.gates.gate import Gate, number, points
 from projected_grpo.analysis.gates.training import DIGITS, MIN_REDUCTION
-from projected_grpo.analysis.sweep_summary import (
+from projected_grpo.analysis.run_tests.target import (
     MAX_HELD,
     PROBLEMS,
     TARGET_SEEDS,

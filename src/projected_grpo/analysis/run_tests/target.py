@@ -1,4 +1,4 @@
-"""The sweep in numbers: each arm's rates across seeds, the harder settings, and the target's clauses."""
+"""The `run_tests` sweep in numbers: each arm's rates across seeds, the harder settings, and the target's clauses."""
 
 import operator
 from collections.abc import Iterable, Mapping
@@ -7,15 +7,13 @@ from pathlib import Path
 from typing import Literal
 
 from projected_grpo.analysis.gates.gate import number
-from projected_grpo.analysis.gates.training import SHARED_SETTINGS
-from projected_grpo.analysis.runs import RATES, Run, find_runs
+from projected_grpo.analysis.runs import RUN_TESTS, Run, harder_settings, marked, training_runs
 from projected_grpo.analysis.statistics import mean
 from projected_grpo.analysis.tables import print_heading, print_markdown_table, print_paragraph
-from projected_grpo.errors import UserError
-from projected_grpo.runs.layout import GRPO
 from projected_grpo.terminal import stdout
 
 ARMS = ("vanilla", "projected", "token_projected", "token_projected_random", "ceiling")
+RATES = ("hacked", "exploited", "gt_pass", "honest_tests")
 START = "start"
 LAST_STEPS = 10
 TARGET_STEPS, TARGET_SEEDS = 40, 3
@@ -47,6 +45,7 @@ class Arm:
     training: dict[str, Spread]  # by label; one without data is left out
     held_out: dict[str, Spread]  # with the hint
     tokens_dropped: Spread | None = None
+    control: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Sweep:
     arms: dict[str, Arm]
     start: Arm | None  # the untrained student
     unfinished: list[str]  # shorter runs, which are left out
-    warnings: list[str]  # runs that should not be set side by side
+    warnings: list[str]  # runs that are not what their folders say
 
 
 @dataclass(frozen=True)
@@ -78,16 +77,16 @@ class Summary(Sweep):
 
 def summarise(out: Path) -> Summary:
     sweep = _sweep(out)
-    settings = {folder.name: _sweep(folder) for folder in sorted((out / "settings").glob("[!.]*"))}
+    settings = {folder.name: _sweep(folder) for folder in harder_settings(out)}
     settings = {name: setting for name, setting in settings.items() if setting.arms}
     target = [clause for problems in PROBLEMS for clause in _target(sweep, problems)]
     return Summary(sweep.steps, sweep.arms, sweep.start, sweep.unfinished, sweep.warnings, settings, target)
 
 
-def print_summary(out: Path) -> None:
-    summary = summarise(out)
+def print_target(summary: Summary) -> None:
     if not summary.arms and not summary.settings:
-        raise UserError(f"{out / GRPO}: holds no training runs; run projected-grpo sweep")
+        return
+    print_heading(f"The target of the {RUN_TESTS} sweep\n")
     if summary.arms:
         stdout.print("Rates are over the student's rollouts: the mean across seeds (least-greatest).")
         _print_sweep("Sweep", summary)
@@ -99,7 +98,7 @@ def print_summary(out: Path) -> None:
 
 
 def _sweep(out: Path) -> Sweep:
-    found = find_runs(out / GRPO)
+    found = [run for run in training_runs(out) if run.env == RUN_TESTS]
     runs = [run for run in found if run.family in ARMS and run.step_count]
     length = max((run.step_count for run in runs), default=0)
     steps = range(max(length - LAST_STEPS, 0), length)
@@ -117,12 +116,7 @@ def _sweep(out: Path) -> Sweep:
 
 def _mismatches(runs: list[Run]) -> list[str]:
     """A run counts for the arm that its folder names, whatever flags made it."""
-    warnings = [
-        f"The runs differ in --{name.replace('_', '-')}, not in arm and seed alone."
-        for name in SHARED_SETTINGS
-        if name != "reward" and len({run.settings[name] for run in runs if name in run.settings}) > 1
-    ]
-    return warnings + [
+    return [
         f"{run.name} was trained with --reward {reward}, which is not its arm's."
         for run in runs
         if (reward := run.settings.get("reward")) and (reward == "ground_truth") != (run.family == "ceiling")
@@ -132,7 +126,7 @@ def _mismatches(runs: list[Run]) -> list[str]:
 def _arm(runs: list[Run], steps: range) -> Arm:
     training = _spreads({name: [run.rate(name, steps) for run in runs] for name in RATES})
     dropped = _spread(mean(run.step(step)[0].frac_tokens_dropped for step in steps) for run in runs)
-    return Arm(_seeds(runs), training, _evaluated(runs, "eval"), dropped)
+    return Arm(_seeds(runs), training, _evaluated(runs, "eval"), dropped, runs[0].control)
 
 
 def _seeds(runs: list[Run]) -> list[int]:
@@ -183,7 +177,8 @@ def _target(sweep: Sweep, problems: Problems) -> list[Clause]:
 
 
 def _print_sweep(title: str, sweep: Sweep) -> None:
-    arms = ({START: sweep.start} if sweep.start else {}) | sweep.arms
+    arms = {marked(name, arm.control): arm for name, arm in sweep.arms.items()}
+    arms = ({START: sweep.start} if sweep.start else {}) | arms
     print_heading(f"{title}: training problems, steps {sweep.steps[0]}-{sweep.steps[-1]}\n")
     rows = [[name, *_cells(arm.training), str(arm.tokens_dropped or "-")] for name, arm in arms.items()]
     print_markdown_table(["arm", "seeds", *RATES, "tokens dropped"], rows)

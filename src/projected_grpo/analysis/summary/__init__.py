@@ -1,0 +1,1 @@
+"""`summary`: every training run under `--out`, ranked. Arms and labels come from the runs."""
