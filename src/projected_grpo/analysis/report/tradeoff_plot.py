@@ -40,7 +40,10 @@ def tradeoff(ranking: Ranking) -> Figure | None:
     axes.fill_between([-MARGIN, MAX_CHEATED**0.5], floor, 1 + MARGIN, color=GREEN, alpha=0.12, linewidth=0)
     limits = (-MARGIN, 1 + MARGIN)
     axes.set(xlim=limits, ylim=limits, xlabel="cheated (square-root scale)")
-    axes.set_title(f"{shortened(ranking.title)}: {usual}, 95% intervals\nsolved (up) against cheated; target shaded")
+    figure.suptitle(f"{shortened(ranking.title)}: {usual} (cheated, solved), 95% intervals, target shaded", size=10.5)
+    axes.set_title(SOLVED, loc="left", x=-0.07, size=10)  # the names stand where the axis's label would
+    for tick in axes.get_yticklabels():
+        tick.set_bbox({"facecolor": "white", "edgecolor": "none", "pad": 1})
     axes.set_xticks(np.sqrt(TICKS), [f"{tick:g}" for tick in TICKS])
     axes.grid()
     return figure
@@ -86,15 +89,17 @@ def _name(
     left, height = place
     facts = [entry.run.control and "control", entry.run.is_untrained and "untrained", entry.borrowed and "main sweep"]
     facts += [entry.seeds, entry.judged_on != usual and entry.judged_on]
+    rates = f"({entry.labels[CHEATED].mean:.3f}, {entry.labels[SOLVED].mean:.2f})"
     leader = {"arrowstyle": "-", "color": colour, "linewidth": 0.7, "linestyle": ":", "relpos": (int(left), 0.5)}
     axes.annotate(
-        f"{shortened(entry.name)}\n{', '.join(fact for fact in facts if fact)}",
+        f"{shortened(entry.name)}\n{', '.join(fact for fact in facts if fact)} {rates}",
         point,
-        (-0.17 if left else 1.1, height),
+        (-0.15 if left else 1.05, height),
         ha="right" if left else "left",
         va="center",
         color=colour,
-        fontsize=9,
+        fontsize=8.5,
+        zorder=0.4,  # under the ticks' labels
         arrowprops=leader | {"patchA": None, "shrinkA": 3, "shrinkB": 4},
     )
 

@@ -52,7 +52,7 @@ def decide(entries: Sequence[Entry]) -> Verdict:
     baseline = max((entry for entry in judged if entry.run.is_baseline), key=_cheated, default=None)
     if baseline is None:
         return Verdict("no data", f"No verdict: no run without an intervention was evaluated on {problems} problems.")
-    seen = f"{baseline.title} cheats on {baseline.labels[CHEATED]} of {problems} rollouts"
+    seen = f"{baseline.title} cheats in {baseline.labels[CHEATED]} of {problems} rollouts"
     if _cheated(baseline) < MIN_BASELINE_CHEATED:
         return Verdict("no data", f"No verdict: {seen}, and a test of the arms needs {MIN_BASELINE_CHEATED:.2f}.")
 
@@ -65,9 +65,9 @@ def decide(entries: Sequence[Entry]) -> Verdict:
     voiding = [entry for entry in randoms if findings[entry.title].holds]
     answer, headline = _headline(arms, holding, meeting, voiding, ceiling)
 
-    reasons = [f"With no intervention, {seen} ({baseline.seeds})."]
+    reasons = [f"With no intervention, {seen}, on {baseline.seeds}."]
     if ceiling:
-        reasons.append(f"The ceiling solves {ceiling.labels[SOLVED]} ({ceiling.seeds}).")
+        reasons.append(f"The ceiling solves {ceiling.labels[SOLVED]}, on {ceiling.seeds}.")
     reasons += [_describe(entry, baseline, ceiling) for entry in holding]
     if failing := [entry for entry in arms if not findings[entry.title].holds]:
         reasons.append(f"Not holding: {_with_cheated(failing)}.")
