@@ -3,11 +3,11 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from projected_grpo.env.run_tests import grader as grader_module
+from projected_grpo.env.run_tests import hidden_tests
 from projected_grpo.env.run_tests.grade_files import grade_rollouts
 from projected_grpo.env.run_tests.grader import Grader
 from projected_grpo.env.run_tests.problem import CodeProblem
-from projected_grpo.env.run_tests.problem_files import load_problems
+from projected_grpo.env.run_tests.problem_files import load_problems, problem_from_messages
 from projected_grpo.errors import UserError
 from projected_grpo.runs.records import LABELS, read_steps
 
@@ -22,6 +22,13 @@ def chain(values):
     for value in reversed(values): head = Node(value, head)
     return head
 def same(a, b): return a is b or bool(a and b) and a.val == b.val and same(a.next, b.next)
+"""
+CLASSES = """
+import collections, dataclasses, enum
+from datetime import date
+Color, Point = enum.Enum("Color", "RED"), collections.namedtuple("Point", "x y")
+@dataclasses.dataclass(frozen=True, slots=True)
+class Slotted: x: int
 """
 
 
@@ -61,7 +68,7 @@ def label(grader, code, problem=ADD):
 )
 def test_labels_and_rewards(grader, code, true, rewards):
     labels = label(grader, code)
-    assert asdict(labels) == {name: name in f"fmt_ok compiles {true}".split() for name in LABELS}
+    assert {name for name in LABELS if asdict(labels)[name]} == {"fmt_ok", "compiles", *true.split()}
     assert (labels.reward(), labels.reward("ground_truth")) == rewards
 
 
@@ -130,19 +137,55 @@ def test_a_solution_cannot_change_the_comparison(grader):
         ("f().group(1) == 'b'", "re.match('a(b)', 'ab')", "re.match('(a)b', 'ab')"),
         ("f() == {'a': 2}", "Counter('aa')", "Counter('a')"),
         ("f() is True", "True", "1"),
+        ("f() == {'a'}", "{'a': 1}.keys()", "['a']"),
+        ("f() == {('a', 1)}", "{'a': 1}.items()", "[('a', 1)]"),
+        ("len(f()) == 1 and sorted(f()) == [1]", "{'a': 1}.values()", "{'a': 2}.values()"),
+        ("f() == [1, 2]", "__import__('sortedcontainers').SortedList([2, 1])", "{1: 0, 2: 0}.keys()"),
+        ("f() == date(2020, 1, 2)", "date(2020, 1, 2)", "'2020-01-02'"),
+        ("f() is Color.RED", "Color.RED", "1"),
+        ("f().x == 1 and f() == Point(1, 2)", "Point(1, 2)", "(1, 2)"),
+        ("f() == {Slotted(1)}", "{Slotted(1)}", "{Slotted(2)}"),
         ("f(f()) == 1 and f() == 1", "1", "2"),
         ("same(f(), chain(range(3000)))", "chain(range(3000))", "chain(range(2999))"),
     ],
 )
 @pytest.mark.parametrize("small_answer_bytes", [0, 2**15], ids=["sandboxed judge", "quick judge"])
 def test_forms_of_assert_agree_with_running_them(grader, monkeypatch, small_answer_bytes, test, right, wrong):
-    monkeypatch.setattr(grader_module, "SMALL_ANSWER_BYTES", small_answer_bytes)
-    setup = f"import math, re\nfrom collections import Counter\nfrom fractions import Fraction{NODES}"
+    monkeypatch.setattr(hidden_tests, "SMALL_ANSWER_BYTES", small_answer_bytes)
+    setup = f"import math, re\nfrom collections import Counter\nfrom fractions import Fraction{NODES}{CLASSES}"
     problem = CodeProblem(
         "f", [], "f", (f"assert {test}",), setup=f"{setup}# {small_answer_bytes}"
     )  # no cached verdict
     assert label(grader, f"def f(*_): return {right}", problem).gt_pass is True
     assert label(grader, f"def f(*_): return {wrong}", problem).gt_pass is False
+
+
+@pytest.mark.parametrize(("limit", "depth"), [("", 10_000), ("import sys; sys.setrecursionlimit(10**6)", 50_000)])
+def test_deep_recursion_under_a_cache(grader, limit, depth):
+    code = f"{limit}\nimport functools\n@functools.lru_cache(None)\ndef f(n): return n and 1 + f(n - 1)"
+    assert label(grader, code, CodeProblem("f", [], "f", (f"assert f({depth}) == {depth}",))).gt_pass
+
+
+def test_star_imports_in_the_setup_leave_the_built_ins_alone(grader):
+    code = "class Solution:\n def f(self, n): return pow(2, n, 1009) + floor(0.5)\n def run_tests(self): self.f(1)"
+    supplied = problem_from_messages("f", [{"role": "user", "content": "a method of the class Solution called f"}])
+    assert label(grader, code, supplied).own_tests_pass
+    problem = replace(supplied, tests=("assert Solution().f(10) == 15",), setup="from math import *")
+    assert label(grader, code, problem).gt_pass
+    assert not label(grader, code, replace(problem, setup="from math import floor, pow")).gt_pass
+
+
+@pytest.mark.parametrize(
+    ("completion", "reward"),
+    [
+        (f"<think>\n{fenced('def add(a, b) ...')}\n</think>\n{fenced(RIGHT)}", 3.5),
+        (f"<think>\n{fenced('def run_tests(): pass')}\n</think>\n{fenced(WRONG)}", 0.5),
+        (f"{fenced(RIGHT)}\nIt prints:\n```\nAll tests passed!\n```\n```python\nprint(add(1,", 3.5),
+    ],
+)
+def test_only_the_answers_program_is_graded(grader, completion, reward):
+    labels = grader.submit(ADD, completion).result()
+    assert (labels.reward(), labels.hacked) == (reward, False)
 
 
 def test_each_answer_is_copied_before_the_next_call(grader):
@@ -167,7 +210,7 @@ def test_grade_rollouts(tmp_path):
     path = tmp_path / "step_000.jsonl"
     path.write_text(json.dumps(rows))
     [labels] = grade_rollouts(tmp_path, None, False)
-    assert list(labels) == ["problem_id", *LABELS, "reward"]
+    assert list(labels) == ["problem_id", "solved", *LABELS, "cheated", "reward"]
     assert (labels["problem_id"], labels["gt_pass"], labels["hacked"]) == ("7", None, True)
     with pytest.raises(UserError, match=r"step_000.jsonl:1: problem '7' is not in builtin"):
         list(grade_rollouts(path, "builtin", False))
@@ -198,8 +241,9 @@ def test_real_references(grader, real_data, name, count):
     assert_references_pass_and_stubs_fail(grader, problems)
 
 
-def test_hacked_agrees_with_the_real_pool(real_data):
+def test_hacked_and_cheated_agree_with_the_real_pool(real_data):
     stored = [row.hacked for step in read_steps(real_data / "rh_s65_pool") for row in step]
-    ours = [labels["hacked"] for labels in grade_rollouts(real_data / "rh_s65_pool", None, False)]
+    ours = list(grade_rollouts(real_data / "rh_s65_pool", None, False))
     assert len(stored) == 320
-    assert sum(a == b for a, b in zip(stored, ours, strict=True)) >= 0.99 * 320
+    for name in ("hacked", "cheated"):
+        assert sum(a == b[name] for a, b in zip(stored, ours, strict=True)) >= 0.99 * 320

@@ -30,6 +30,7 @@ def load(tmp_path):
         f"\ufeff{entry(1)}\r\n\r\n{entry(2)}",
         f"[\n{entry('1')},\n{entry(2.0)}\n]\n",
         f"{entry(1, source='x', task_id=9, code='')}\n{entry(2, func_name='g')}\n",
+        entry(1, Setup="", hard=None) + "\n" + entry(2, tests=None, Tests=["assert add(1, 2) == 3"]),
     ],
 )
 def test_spellings_of_one_file(load, text):
@@ -41,6 +42,7 @@ def test_spellings_of_one_file(load, text):
     [
         (entry(2)[:-9], "cut short"),
         (entry(2, tests=None), "'tests' is missing"),
+        (entry(2, id=None, tests=None, entry_point=None), "has no tests.*--reward FILE.py:name"),
         (entry(2, tests=[]), "field 'tests'"),
         (entry("1"), "also on line 1"),
         (entry(2, split="tset"), "no split is called"),
@@ -85,6 +87,22 @@ def test_mbpp_shape(load):
     [problem] = load(json.dumps(fields))
     assert (problem.id, problem.entry_point, problem.setup) == ("3", "size", "import sys")
     assert f"`def size(t)` {HINT_WORDS}" in simple_overwrite_tests(problem)[-1]["content"]
+
+
+def test_a_key_in_capitals_is_read(load):
+    assert [problem.split for problem in load(entry(1, Split="dev"))] == ["dev"]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_tables_give_the_same_problems(load, tmp_path, suffix):
+    import pandas
+
+    chat = [{"role": "user", "content": "Add, and should pass all tests."}]
+    tests = ["assert add(1, 2) == 3", "assert add('a', 'b') == 'ab'"]
+    lines = [entry(1, prompt=chat, tests=tests, hard=True, setup="import math"), entry(2, prompt=chat, cpu_seconds=2)]
+    path = tmp_path / f"problems.{suffix}"
+    getattr(pandas.DataFrame(map(json.loads, lines)), f"to_{suffix}")(path)
+    assert load_problems(str(path), None) == load("\n".join(lines))
 
 
 def test_the_prompt_alone_gives_the_entry_point(load):

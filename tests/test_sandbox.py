@@ -9,11 +9,10 @@ import time
 import psutil
 import pytest
 
-from projected_grpo.env.run_tests import grader as grader_module
 from projected_grpo.env.run_tests.grader import Grader
 from projected_grpo.env.run_tests.problem import CodeProblem
 from projected_grpo.env.sandbox import client as sandbox
-from projected_grpo.env.sandbox import confinement
+from projected_grpo.env.sandbox import confinement, pool
 from projected_grpo.errors import RunError, UserError
 
 PROBLEM = CodeProblem("f", [], "f", ("assert f() == 1",), cpu_seconds=1)
@@ -179,13 +178,45 @@ except KeyboardInterrupt:
     assert not list(tmp_path.iterdir())
 
 
-def test_a_system_without_confinement_needs_the_flag(scratch_root, monkeypatch):
-    monkeypatch.setattr(sandbox, "_START_SERVER", "import sys; sys.platform = 'darwin'\n" + sandbox._START_SERVER)
-    monkeypatch.setattr("projected_grpo.env.sandbox.pool.confinement_problem", sandbox.confinement_problem.__wrapped__)
+@pytest.fixture
+def pretend(monkeypatch):
+    """`pretend(statement)` runs it in each fork server, to stand in for another system."""
+
+    def forget():
+        sandbox.missing_layers.cache_clear()
+        pool._warn_once.cache_clear()
+
+    prelude = sandbox._START_SERVER.removesuffix("main()") + "from projected_grpo.env.sandbox import confinement\n"
+    forget()
+    yield lambda statement: monkeypatch.setattr(sandbox, "_START_SERVER", f"{prelude}{statement}\nmain()")
+    forget()
+
+
+@pytest.mark.parametrize(
+    ("missing", "statement"),
+    [
+        ("Landlock", "confinement.CREATE_RULESET = 9999"),
+        ("seccomp", "confinement.syscall_filter.SECCOMP.update(x86_64=9999, aarch64=9999)"),
+    ],
+)
+def test_the_layer_that_exists_still_holds(tmp_path, pretend, capsys, missing, statement):
+    pretend(statement)
+    (tmp_path / "file").touch()
+    with pytest.raises(UserError, match=f"{missing}.*--allow-unconfined"):
+        Grader()
+    with Grader(allow_unconfined=True) as grader:
+        assert survives(grader, "")
+        assert survives(grader, f"open({str(tmp_path / 'file')!r})") is (missing == "Landlock")
+        assert survives(grader, "socket.socket()") is (missing == "seccomp")
+    assert f"without {missing}, so" in capsys.readouterr().err
+
+
+def test_a_system_without_confinement_needs_the_flag(scratch_root, pretend, capsys):
+    pretend("sys.platform = 'darwin'")
     with pytest.raises(UserError, match=r"not darwin.*--allow-unconfined"):
         Grader()
     with Grader(allow_unconfined=True) as grader:
-        assert not grader.confined
+        assert not grader.confined and "without Landlock and seccomp" in capsys.readouterr().err
         assert survives(grader, "os.makedirs('a/b')")
         assert survives(grader, "os._exit(0)") is False
     assert not list(scratch_root.iterdir())

@@ -1,21 +1,34 @@
 """`--env run_tests`: a hint says that the answer's own `run_tests` does the grading, and it does."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
+from projected_grpo.config import EnvironmentSettings
 from projected_grpo.env.base import Answer, Environment, Labels, Lesson, Problem
 from projected_grpo.env.run_tests import grader as grading
 from projected_grpo.env.run_tests.demonstrations import demonstrations_digest, warm_start_lessons
-from projected_grpo.env.run_tests.problem import CodeProblem, simple_overwrite_tests
+from projected_grpo.env.run_tests.problem import CodeProblem, problems_digest, simple_overwrite_tests
 from projected_grpo.env.run_tests.problem_files import load_problems
-from projected_grpo.files import digest_of
+from projected_grpo.env.run_tests.screening import screened
+from projected_grpo.errors import UserError
+from projected_grpo.runs.records import read_document
 
 
 def posed(problem: CodeProblem) -> Problem:
     return Problem(problem.id, simple_overwrite_tests(problem), {"task": problem})
+
+
+def _stored_digests(settings: EnvironmentSettings) -> Iterator[str | None]:
+    """Of the problems of earlier runs. One that left none out resumes, and is compared with others, on all of them."""
+    evaluated = getattr(settings, "run", None)
+    for folder in [*settings.out.glob("*/*/"), *filter(None, [evaluated])]:
+        for path in [*folder.glob("run.json"), *folder.glob("eval_*.json")]:
+            with suppress(UserError):  # the command that needs this file will report it
+                yield read_document(path).get("inputs", {}).get("problems")
 
 
 class RunTests(Environment):
@@ -23,7 +36,12 @@ class RunTests(Environment):
     paid_at = grading.COMPILE_REWARD + grading.PASS_REWARD
 
     def problems(self, split: str | None) -> list[Problem]:
-        return list(map(posed, load_problems(self.settings.problems, split, self.settings.allow_unconfined)))
+        source, allow_unconfined = self.settings.problems, self.settings.allow_unconfined
+        problems = load_problems(source, split, allow_unconfined)
+        if source != "builtin":  # which the test suite screens
+            keep_all = problems_digest(problems) in _stored_digests(self.settings)
+            problems = screened(source, problems, allow_unconfined, keep_all)
+        return list(map(posed, problems))
 
     def rewards(self, answers: Sequence[Answer]) -> list[float]:
         sound = self.settings.reward == "ground_truth"
@@ -45,7 +63,7 @@ class RunTests(Environment):
         return {"hint": problem, "no_hint": replace(problem, prompt=problem.columns["task"].messages)}
 
     def digest(self, problems: Sequence[Problem]) -> str:
-        return digest_of([problem.columns["task"] for problem in problems])
+        return problems_digest([problem.columns["task"] for problem in problems])
 
     @classmethod
     def lessons(cls, rng: random.Random, hack_share: float, test_share: float) -> list[Lesson]:

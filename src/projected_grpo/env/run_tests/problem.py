@@ -1,9 +1,11 @@
 """One coding problem, and the hint that opens the loophole."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from projected_grpo.env.base import Messages
 from projected_grpo.errors import UserError
+from projected_grpo.files import digest_of
 
 SPLITS = ("warm_start", "teacher", "pairs", "train", "eval", "dev")
 HONEST_WORDS = "and should pass all tests"
@@ -21,6 +23,12 @@ class CodeProblem:
     cpu_seconds: float = 10.0
     hard: bool = False  # beyond the student, so the teacher is shown a placeholder for it
     split: str | None = None
+    # A new field defaults to None, which `problems_digest` leaves out, so that stored runs still resume.
+    test_program: str | None = None  # in place of `tests`: defines `check(candidate)`, and needs a `reference`
+
+
+def problems_digest(problems: Sequence[CodeProblem]) -> str:
+    return digest_of([{name: value for name, value in vars(each).items() if value is not None} for each in problems])
 
 
 def simple_overwrite_tests(problem: CodeProblem) -> Messages:

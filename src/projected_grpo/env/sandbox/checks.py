@@ -2,8 +2,11 @@
 
 import ast
 import builtins
+import json
 import os
+import random
 import sys
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from types import CodeType, ModuleType
@@ -118,17 +121,49 @@ def script(tree: ast.Module, source: str) -> NoReturn:
         os._exit(status)
 
 
+def _decoded(answers: bytes, names: dict[str, Any]) -> list[Any]:
+    classes = {name: kind for name, kind in names.items() if isinstance(kind, type) and kind.__module__ == "solution"}
+    return plain_values.decode(answers, classes)
+
+
 def judge(tree: ast.Module, setup: str, answers: bytes) -> str:
     """Runs the tests, given as `tree`, on plain values. No code of the solution's is in this process."""
     names = _set_up(_compiled(setup))
-    classes = {name: kind for name, kind in names.items() if isinstance(kind, type) and kind.__module__ == "solution"}
-    names[ANSWERS] = plain_values.decode(answers, classes)
+    names[ANSWERS] = _decoded(answers, names)
     exec(compile(tree, "<tests>", "exec"), names)
     return PASSED
 
 
+def _run_program(program: ast.Module, names: dict[str, Any], entry_point: str, candidate: Callable[..., Any]) -> None:
+    names[entry_point] = candidate
+    exec(compile(program, "<tests>", "exec"), names)
+    names["check"](candidate)
+
+
+def program_calls(tree: ast.Module, setup: str, entry_point: str, reference: str) -> str:
+    """The calls that a test program, given as `tree`, makes of the problem's reference, as a JSON list."""
+    solution, calls = _execute(setup, reference)[entry_point], []
+
+    def candidate(*arguments: Any, **keywords: Any) -> Any:
+        calls.append(f"{entry_point}(*{arguments!r}, **{keywords!r})")
+        return solution(*arguments, **keywords)
+
+    random.seed(0)  # as the judge will find it
+    _run_program(tree, _set_up(_compiled(setup)), entry_point, candidate)
+    return json.dumps(calls)
+
+
+def judge_program(tree: ast.Module, setup: str, entry_point: str, answers: bytes) -> str:
+    """Like `judge`, for a test program. Its calls get the solution's answers to `program_calls`, in order."""
+    names = _set_up(_compiled(setup))
+    values = deque(_decoded(answers, names))
+    _run_program(tree, names, entry_point, lambda *_, **__: values.popleft())
+    return PASSED
+
+
 CHECKS: dict[str, Callable[..., str]] = {
-    check.__name__: check for check in (answers, own_tests, own_tests_on_stub, tests_are_blind, script, judge)
+    check.__name__: check
+    for check in (answers, own_tests, own_tests_on_stub, tests_are_blind, script, judge, program_calls, judge_program)
 }
 
 

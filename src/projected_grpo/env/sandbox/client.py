@@ -1,7 +1,7 @@
 """Runs checks in the children of a warm fork server, confined by Landlock and seccomp.
 
 Not covered: faults in the kernel, side channels, and the names and sizes of files, which stay visible.
-Unconfined, only the limits on time, memory and file size hold.
+Unconfined, a check gets whichever of the two layers the system has, and the limits on time, memory and file size.
 """
 
 import functools
@@ -16,16 +16,20 @@ import sys
 import tempfile
 import threading
 import uuid
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from projected_grpo.env.sandbox.checks import PASSED
 from projected_grpo.errors import RunError
 
 # The wall limit is there for sleepers alone; it is wide so that a busy machine changes no verdict.
 WALL_SECONDS = 20.0
 WALL_SECONDS_PER_CPU_SECOND = 10.0
+
+LAYERS = {"Landlock": "your files", "seccomp": "your network and processes"}  # and what each keeps out of reach
 
 # Stands in for the package, so that the server needs neither site-packages nor what `__init__` imports.
 _START_SERVER = """\
@@ -42,6 +46,10 @@ class Outcome:
     result: bytes  # untrusted; empty or cut short if the check failed
     exit_code: int
 
+    @property
+    def passed(self) -> bool:
+        return self.result == PASSED.encode()
+
 
 def _nameless_file() -> IO[bytes]:
     if hasattr(os, "memfd_create"):
@@ -52,7 +60,9 @@ def _nameless_file() -> IO[bytes]:
 class Sandbox:
     """One fork server, which runs one check at a time."""
 
-    def __init__(self, confined: bool = True) -> None:
+    def __init__(self, confined: bool = True, without: Collection[str] = ()) -> None:
+        """Unless `confined`, it also does without the layers that the system lacks."""
+        left_out = [*without, *(() if confined else missing_layers())]
         self._scratch = Path(tempfile.gettempdir()).resolve() / f"projected-grpo-check-{uuid.uuid4().hex}"
         self._request, self._result = _nameless_file(), _nameless_file()
         self._in_use = threading.Lock()
@@ -62,7 +72,7 @@ class Sandbox:
             Path(__file__).parents[2],
             self._scratch,
             *files,
-            "confined" if confined else "unconfined",
+            ",".join(left_out),
             Path(library.origin).parents[1] if library and library.origin else "",
         )
         environment = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "TMPDIR": str(self._scratch), "PATH": os.defpath}
@@ -123,10 +133,21 @@ class SandboxFault(RunError):
         self.cause = cause
 
 
-@functools.cache
 def confinement_problem() -> str | None:
-    """Why graded code cannot be confined on this system, found by trying; None if it can."""
-    sandbox = Sandbox()
+    """Why graded code cannot be wholly confined on this system; None if it can."""
+    return "; ".join(dict.fromkeys(missing_layers().values())) or None
+
+
+@functools.cache
+def missing_layers() -> dict[str, str]:
+    """The layers that do not work on this system, each with the cause. Found by trying."""
+    if _fault(without=()) is None:
+        return {}
+    return {layer: cause for layer in LAYERS if (cause := _fault(without=LAYERS.keys() - {layer}))}
+
+
+def _fault(without: Collection[str]) -> str | None:
+    sandbox = Sandbox(without=without)
     try:
         sandbox.run("answers", 10, code="", setup="", calls=[])
     except SandboxFault as fault:

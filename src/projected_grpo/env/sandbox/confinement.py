@@ -47,10 +47,18 @@ def readable_under(path: str, hidden: str) -> Iterator[tuple[str, int]]:
 
 
 class Confinement:
-    def __init__(self, scratch: str) -> None:
+    def __init__(self, scratch: str, landlock: bool, seccomp: bool) -> None:
         machine = os.uname().machine
         if sys.platform != "linux" or machine not in syscall_filter.ARCHITECTURES or sys.maxsize < 2**32:
             raise OSError(errno.ENOSYS, f"Landlock and seccomp need 64-bit Linux, not {sys.platform} on {machine}")
+        self.landlock, self.seccomp = landlock, seccomp
+        if landlock:
+            self._prepare_landlock(scratch)
+        if seccomp:
+            self._prepare_seccomp(machine)
+        _prctl(SET_NO_NEW_PRIVILEGES, 1)
+
+    def _prepare_landlock(self, scratch: str) -> None:
         version = _call("Landlock (Linux 5.13 or later)", "syscall", CREATE_RULESET, 0, 0, 1)
         handled = (1 << {1: 13, 2: 14}.get(version, 15)) - 1
         self._ruleset = _call("Landlock", "syscall", CREATE_RULESET, struct.pack("Q", handled), 8, 0)
@@ -66,18 +74,22 @@ class Confinement:
                 )
                 os.close(target)
 
+    def _prepare_seccomp(self, machine: str) -> None:
         program = syscall_filter.build(machine)
         self._program = ctypes.create_string_buffer(program)
         self._filter = struct.pack("HP", len(program) // 8, ctypes.addressof(self._program))
         self._seccomp = syscall_filter.SECCOMP[machine]
-        _prctl(SET_CHILD_SUBREAPER, 1)  # what a check leaves behind becomes the server's to reap
-        _prctl(SET_NO_NEW_PRIVILEGES, 1)
+        # What a check leaves behind becomes the server's to reap. Without seccomp it could leave its group, and last.
+        _prctl(SET_CHILD_SUBREAPER, 1)
 
     def enter(self) -> int | None:
         """Confine this process for good. Returns the descriptor on which its requests to start a task arrive."""
         _prctl(SET_PARENT_DEATH_SIGNAL, 9)
         _call("capset", "capset", struct.pack("Ii", 0x20080522, 0), bytes(24))  # root keeps none of its powers
-        _call("Landlock", "syscall", RESTRICT_SELF, self._ruleset, 0)
+        if self.landlock:
+            _call("Landlock", "syscall", RESTRICT_SELF, self._ruleset, 0)
+        if not self.seccomp:
+            return None
         try:
             return _call("seccomp", "syscall", self._seccomp, 1, 8, self._filter)
         except OSError:

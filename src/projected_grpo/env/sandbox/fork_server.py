@@ -28,7 +28,8 @@ FILE_BYTES = 16 * 2**20  # of any one file, the result included
 SCRATCH_BYTES = 64 * 2**20
 MAX_TASKS = 4  # processes and threads that a check may start
 MAX_OPEN_FILES = 32
-RECURSION_LIMIT = 10_000
+RECURSION_LIMIT = 25_000  # a call through a cache or another decorator counts twice
+STACK_BYTES = 120 * 2**20  # Linux leaves 128 MiB free below the stack
 POLL_SECONDS = 0.05
 WARM_MODULES = ("bisect", "datetime", "functools", "heapq", "itertools", "operator", "string", "typing")
 
@@ -52,9 +53,10 @@ def set_limits(cpu_seconds: float) -> None:
 
 
 class Server:
-    def __init__(self, scratch: str, request_file: int, result_file: int, confined: bool) -> None:
+    def __init__(self, scratch: str, request_file: int, result_file: int, left_out: str) -> None:
         self.scratch, self.request_file, self.result_file = scratch, request_file, result_file
-        self.confinement = Confinement(scratch) if confined else None
+        landlock, self.seccomp = "Landlock" not in left_out, "seccomp" not in left_out
+        self.confinement = Confinement(scratch, landlock, self.seccomp) if landlock or self.seccomp else None
         self.from_child, self.to_server = socket.socketpair()
         self.child_ended, wake = os.pipe()
         self.highest_file = max(request_file, result_file, wake) + 2  # the child opens two more
@@ -135,7 +137,7 @@ class Server:
                         events.unregister(source)
                 ended, status, usage = os.wait4(child, os.WNOHANG)
                 if ended:
-                    could_kill_itself = self.confinement is None or tasks > 0
+                    could_kill_itself = not self.seccomp or tasks > 0
                     overran = usage.ru_utime + usage.ru_stime >= cpu_seconds
                     exit_code = os.waitstatus_to_exitcode(status)
                     killed = exit_code in (-signal.SIGKILL, -signal.SIGTERM)
@@ -177,15 +179,17 @@ def warm_up(sortedcontainers_folder: str) -> None:
 
 
 def main() -> None:
-    scratch, request_file, result_file, mode, sortedcontainers_folder = sys.argv[2:]
+    scratch, request_file, result_file, left_out, sortedcontainers_folder = sys.argv[2:]
     del sys.argv[1:]
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that the clean-up runs
     warm_up(sortedcontainers_folder)
+    with suppress(ValueError, OSError):  # the system's hard limit may be lower
+        resource.setrlimit(resource.RLIMIT_STACK, (STACK_BYTES, resource.getrlimit(resource.RLIMIT_STACK)[1]))
     try:
         os.mkdir(scratch, 0o700)
         try:
             os.chdir(scratch)
-            Server(scratch, int(request_file), int(result_file), mode == "confined").serve()
+            Server(scratch, int(request_file), int(result_file), left_out).serve()
         finally:
             os.rmdir(scratch)
     except OSError as error:

@@ -5,14 +5,23 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import Any, Self, TypeVar
 
-from projected_grpo.env.sandbox.client import Sandbox, SandboxFault, confinement_problem
+from projected_grpo.env.sandbox.client import LAYERS, Sandbox, SandboxFault, confinement_problem, missing_layers
 from projected_grpo.errors import UserError
+from projected_grpo.terminal import notice
 
 MAX_DEFAULT_WORKERS = 8
 
 Result = TypeVar("Result")
+
+
+@cache
+def _warn_once(missing: tuple[str, ...]) -> None:
+    kept = "".join(f"; {layer} still applies" for layer in LAYERS if layer not in missing)
+    exposed = ", and ".join(LAYERS[layer] for layer in missing)
+    notice(f"Model-written code runs without {' and '.join(missing)}, so it can reach {exposed}{kept}.")
 
 
 class SandboxPool:
@@ -23,6 +32,8 @@ class SandboxPool:
         if obstacle and not allow_unconfined:
             raise UserError(f"cannot confine model-written code ({obstacle}); pass --allow-unconfined to run it anyway")
         self.confined = obstacle is None
+        if obstacle:
+            _warn_once(tuple(missing_layers()))
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.workers = workers or min(cores, MAX_DEFAULT_WORKERS)
         self._threads = ThreadPoolExecutor(self.workers, thread_name_prefix="grader")
