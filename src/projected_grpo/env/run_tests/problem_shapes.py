@@ -144,7 +144,7 @@ class HumanEvalEntry(Entry):
         )
 
 
-SHAPES = (OwnEntry, LeetCodeEntry, MbppEntry, OriginalMbppEntry, HumanEvalEntry)
+SHAPES: tuple[type[Entry], ...] = (OwnEntry, LeetCodeEntry, MbppEntry, OriginalMbppEntry, HumanEvalEntry)
 TEST_FIELDS = {"entry_point", "tests", "func_name", "gt_answer", "test_list"}
 
 
@@ -155,7 +155,7 @@ def problem_of_row(place: str, row: dict[str, Any]) -> CodeProblem:
     if not TEST_FIELDS & fields.keys():
         raise ValueError("has no tests; add 'entry_point' and 'tests', or grade it yourself with --reward FILE.py:name")
     # The shape with the most of its fields present, so that an extra or a missing field does not change it.
-    entry: Entry = parse(max(SHAPES, key=lambda shape: _share_present(shape, fields)), place, fields)
+    entry = parse(max(SHAPES, key=lambda shape: _share_present(shape, fields)), place, fields)
     if entry.split not in (None, *SPLITS):
         raise ValueError(f"no split is called {entry.split!r}; choose from {', '.join(SPLITS)}, or remove the field")
     problem = replace(entry.problem(), **entry.model_dump(include=set(Entry.model_fields), exclude_none=True))

@@ -132,7 +132,8 @@ class Encoder:
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             fields = [[name, self._encode(item)] for name, item in zip(value._fields, value, strict=True)]
             return {"record": [type(value).__name__, fields]}
-        if isinstance(value, getattr(sys.modules.get("sortedcontainers"), "SortedList", ())):
+        sorted_list: Any = getattr(sys.modules.get("sortedcontainers"), "SortedList", ())
+        if isinstance(value, sorted_list):
             return {"SortedList": [self._encode(item) for item in value]}
         for name, kind in MAPPINGS.items():
             if isinstance(value, kind):

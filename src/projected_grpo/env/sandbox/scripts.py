@@ -33,5 +33,5 @@ def run_python(code: str, *, cpu_seconds: float = 10.0, allow_unconfined: bool =
 def _shared_pool(process: int, allow_unconfined: bool) -> SandboxPool:
     """By process, since a forked copy has none of the pool's threads."""
     pool = SandboxPool(allow_unconfined=allow_unconfined, cache_size=0)
-    atexit.register(lambda: os.getpid() == process and pool.close())
+    atexit.register(lambda: pool.close() if os.getpid() == process else None)
     return pool
