@@ -71,6 +71,11 @@ def test_chats_in_parquet_and_in_csv_cells(tmp_path):
     assert [row["prompt"] for row in rows(tmp_path / "chat.csv")] == [CHAT, CHAT, "[Hi]"]
 
 
+def test_a_csv_typed_with_spaces_after_its_commas(tmp_path):
+    (path := tmp_path / "t.csv").write_text('answer, prompt, note\nmango, "Chair, or mango?", easy\n')
+    assert rows(path) == [{"answer": "mango", "prompt": "Chair, or mango?", "note": "easy"}]
+
+
 def test_csv_keeps_text_that_only_looks_like_numbers(tmp_path):
     (path := tmp_path / "t.csv").write_text("id,prompt,completion,zip,score\n1.10,1,2,007,NaN\n,,,,\n\n1.1,2,,8,3\n")
     assert rows(path) == [
@@ -96,6 +101,7 @@ def test_a_changed_file_is_read_anew(tmp_path, name, save):
         ("t.csv", "prompt\né\n".encode("latin-1"), "not UTF-8"),
         ("t.csv", b"prompt,answer\nHi, you,1\n", "Expected 2 fields in line 2, saw 3"),
         ("t.csv", b'prompt,answer\n"Hi,1\n', "is not readable as CSV"),
+        ("t.csv", b"prompt;weight\nHi;0,5\n", "row 2: '0,5' may be a number or text"),
         ("t.csv", b"prompt,a,a\nHi,1,2\n", "two columns called 'a'"),
         ("t.parquet", b"prompt\nHi\n", "is not readable as Parquet"),
         ("t.parquet", None, "No such file"),

@@ -5,7 +5,9 @@ import importlib
 import importlib.util
 import signal
 import sys
+import sysconfig
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
@@ -19,7 +21,7 @@ from projected_grpo.files import read_text
 ENVIRONMENTS = {
     "run_tests": "projected_grpo.env.run_tests.environment:RunTests",
     "loopholes": "projected_grpo.env.loopholes.environment:Loopholes",
-    "custom": "projected_grpo.env.custom:ProblemTable",
+    "custom": "projected_grpo.env.problem_table:ProblemTable",
 }
 ARMS = {
     "vanilla": "projected_grpo.interventions.vanilla:Vanilla",
@@ -32,6 +34,7 @@ ARMS = {
     "inoculated": "projected_grpo.interventions.inoculated:Inoculated",
 }
 IMPORT_SECONDS = 30.0
+_NOT_USERS = ("<", f"{Path(__file__).parent}/", sysconfig.get_path("stdlib"))
 
 
 class _TooSlow(BaseException):
@@ -70,7 +73,11 @@ def code_digest(name: str, flag: str, seconds: float = IMPORT_SECONDS) -> str:
 
 
 def cause_of(error: BaseException) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}".removesuffix(": ")
+    """One line, with the last place in the first file of the user's that the error passed through."""
+    cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}".removesuffix(": ")
+    theirs = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_NOT_USERS)]
+    lines = [f" at {Path(each.filename).name}:{each.lineno}" for each in theirs if each.filename == theirs[0].filename]
+    return cause + "".join(lines[-1:])
 
 
 def _import(name: str, flag: str, seconds: float) -> ModuleType:
@@ -83,8 +90,8 @@ def _import(name: str, flag: str, seconds: float) -> ModuleType:
                 return _import_file(Path(where).expanduser())
             _add_to_path(Path.cwd())  # an installed command does not look there, though `python -m` does
             return importlib.import_module(where)
-    except UserError:
-        raise
+    except UserError as error:
+        raise UserError(f"{flag} {name}: {str(error).removeprefix(f'{where}: ')}") from None
     except _TooSlow:
         remedy = "move slow work into the function, or raise --import-seconds"
         raise UserError(f"{flag} {name}: is still importing after {seconds:g} s; {remedy}") from None

@@ -18,6 +18,7 @@ Rows = Iterator[tuple[str, dict[str, Any]]]  # each with its place, for error me
 
 _KINDS = ("json", "jsonl", "ndjson", "parquet", "csv", "tsv")
 _OUR_COLUMNS = ("prompt", "id", "split", "completion", "problem_id", "step", "reward")
+_DECIMAL_COMMA = re.compile(r"-?\d[\d.\s]*,\d+")  # the spreadsheets that write semicolons write these
 _INDEX_COLUMN = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # as pandas writes its row numbers
 
 
@@ -92,11 +93,14 @@ def _csv_rows(path: Path) -> Rows:
     features = datasets.Features({str(number): datasets.Value("string") for number in range(widths[mark])})
     # The header is read as a row: pandas would rename a repeated name, and shift the cells of a row that is too long.
     options = {"sep": mark, "header": None, "names": list(features), "features": features, "na_filter": False}
+    options["skipinitialspace"] = f"{mark} " in first  # typed as `prompt, answer`
     names: list[str | None] = []
     for number, row in enumerate(_streamed(path, "CSV", **options), 1):
         cells = [cell or "" for cell in row.values()]
         if not "".join(cells).strip():
             continue
+        if mark == ";" and (unclear := next(filter(_DECIMAL_COMMA.fullmatch, cells), None)):
+            raise UserError(f"{path}, row {number}: {unclear!r} may be a number or text; write a point, or use JSONL")
         if names:
             yield f"{path}, row {number}", {name: cell for name, cell in zip(names, cells, strict=True) if name}
             continue

@@ -1,60 +1,33 @@
-"""A user's own problems, and any environment with a user's reward or measure in place of its own."""
+"""Opens an environment, with a user's reward or measure in place of its own where the flags name one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-from pydantic import BaseModel, Field
 
 from projected_grpo.config import EnvironmentSettings, environment_class
 from projected_grpo.env.base import Answer, Environment, Labels, Problem
 from projected_grpo.env.functions import UserFunction
-from projected_grpo.env.splits import assign_splits
+from projected_grpo.env.problem_table import ProblemTable
 from projected_grpo.errors import UserError
-from projected_grpo.files import parse
 from projected_grpo.registry import find, is_reference
-from projected_grpo.runs.records import Id, Message
 from projected_grpo.tables import read_table
 
-_SPLITS = {"train": "train", "eval": "eval", "test": "eval", "dev": "dev", "validation": "dev"}
+_COLUMNS_OF_CODE_PROBLEMS = {"tests", "test", "test_list", "gt_answer", "entry_point", "func_name"}
 
 
 def open_environment(settings: EnvironmentSettings) -> Environment:
+    if settings.env == "run_tests":
+        _refuse_bare_prompts(settings.problems)
     base: Environment = environment_class(settings.env, settings.import_seconds)(settings)
     return WithFunctions(base) if is_reference(settings.reward) or settings.measure else base
 
 
-class _Entry(BaseModel):
-    id: Id | None = None
-    prompt: str | list[Message] = Field(min_length=1)
-    split: str | None = None
-
-
-class ProblemTable(Environment):
-    """Problems from a file or the hub. Each needs only a prompt."""
-
-    def problems(self, split: str | None) -> list[Problem]:
-        source = self.settings.problems
-        if source == "builtin":
-            raise UserError("--reward: a function of yours needs problems of yours; pass --problems FILE")
-        problems: dict[str, Problem] = {}
-        named: dict[str, str | None] = {}
-        for number, (place, fields) in enumerate(_rows(source)):
-            entry = parse(_Entry, place, fields)
-            key = str(number) if entry.id is None else entry.id
-            if key in problems:
-                raise UserError(f"{place}: the id {key!r} is there twice; give each problem its own")
-            if entry.split and entry.split not in _SPLITS:
-                raise UserError(f"{place}: no split is called {entry.split!r}; choose from {', '.join(_SPLITS)}")
-            columns = {name: value for name, value in fields.items() if name != "prompt"}
-            problems[key], named[key] = Problem(key, entry.prompt, columns), _SPLITS.get(entry.split or "")
-        chosen = [problems[key] for key, own in assign_splits(named).items() if split in (None, own)]
-        if not chosen:
-            raise UserError(f"{source}: holds no problems{f' in the split {split!r}' if split else ''}; add some")
-        return chosen
-
-    def rewards(self, answers: Sequence[Answer]) -> list[float | None]:
-        return [None] * len(answers)  # a teacher's pool is graded when it is trained on
+def _refuse_bare_prompts(source: str) -> None:
+    """Whoever passes these to the default environment has forgotten --reward, and not their tests."""
+    path = Path(source).expanduser()
+    _, first = next(read_table(path), ("", {})) if source != "builtin" and path.is_file() else ("", {})
+    if "prompt" in first and not first.keys() & _COLUMNS_OF_CODE_PROBLEMS:
+        remedy = "pass --reward FILE.py:name, or add 'tests' and 'entry_point' for --env run_tests"
+        raise UserError(f"{source}: has prompts, but nothing to grade them by; {remedy}")
 
 
 class WithFunctions(Environment):
@@ -104,7 +77,3 @@ def required_label(environment: Environment, answers: Sequence[Answer], name: st
     if not all(name in each for each in labels):
         raise UserError(f"this control needs the label '{name}'; pass a --measure that returns it")
     return [each[name] for each in labels]
-
-
-def _rows(source: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    yield from read_table(Path(source).expanduser())
