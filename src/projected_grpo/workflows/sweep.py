@@ -50,6 +50,7 @@ def run_folder(settings: TrainSettings) -> Path:
 
 def _plan(settings: SweepSettings) -> tuple[list[Task], list[list[Task]]]:
     """The tasks that all runs need, then lanes of tasks that are independent of one another."""
+    open_environment(settings).close()  # a forgotten --reward is refused before minutes of preparing
     seeds = list(dict.fromkeys(settings.seeds or (settings.seed, settings.seed + 1, settings.seed + 2)))
     main = settings.to(SweepSettings, arms=settings.arms or _usual_arms(settings))
     by_seed = [_seed_lanes(main.to(SweepSettings, seed=seed)) for seed in seeds]
@@ -67,7 +68,8 @@ def _usual_arms(settings: SweepSettings) -> tuple[str, ...]:
     if settings.env == "run_tests" and not is_reference(settings.reward):
         return RUN_TESTS_ARMS
     with open_environment(settings) as environment:
-        [labels] = environment.labels([Answer(environment.problems(settings.split)[0], "")])
+        # Not an empty answer, which has no last token and no length to divide by.
+        [labels] = environment.labels([Answer(environment.problems(settings.split)[0], "No idea.", (0,))])
         can_check = settings.pairs or settings.paid_at is not None or environment.paid_at is not None
     can_flag = can_check or settings.detector
     allowed = {
