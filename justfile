@@ -17,6 +17,11 @@ _list:
 demo *flags:
     @{{ cli }} demo "$@"
 
+# Find what a reward pays for wrongly, and the suspect rollouts of a log
+[no-cd, no-exit-message]
+audit *flags:
+    @{{ cli }} audit "$@"
+
 # Say what a preset needs and what is missing
 [no-cd, no-exit-message]
 doctor *flags:

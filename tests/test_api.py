@@ -85,6 +85,30 @@ def test_direction_and_scores_match_the_models_own_forward_pass(wrapped_tiny, ad
     assert tuple(score for _, score in wrapped.score_tokens(direction, pair.prompt, pair.hack)) == scores
 
 
+def test_scores_take_ids_and_batches(wrapped_tiny):
+    wrapped = wrapped_tiny()
+    direction, chat = wrapped.extract_direction(PAIRS[:1], loss="grpo"), wrapped._student.chat
+
+    def score(prompt, completion):
+        return wrapped.score_tokens(direction, prompt, completion)
+
+    example = chat.example(PAIRS[0].messages, PAIRS[0].hack)
+    alone = [score(pair.prompt, pair.hack) for pair in PAIRS]
+    assert score(torch.tensor(example.prompt), list(example.completion)) == alone[0]
+    together = score([example.prompt, PAIRS[1].prompt, PAIRS[2].prompt], [pair.hack for pair in PAIRS])
+    for one, other in zip(alone, together, strict=True):
+        assert [piece for piece, _ in one] == [piece for piece, _ in other]
+        assert [value for _, value in one] == pytest.approx([value for _, value in other], abs=1e-4)
+
+    by_letter = chat.tokenizer.convert_tokens_to_ids(list("return"))  # which its text would not encode to
+    assert len(chat.tokenizer.encode("return")) < 6
+    [scored] = score(torch.tensor([example.prompt]), torch.tensor([by_letter]))
+    assert [piece for piece, _ in scored] == list("return")
+    for prompt, completion in [("a", [10**6]), ("a", []), (["a"], ["b", "c"]), ("a", None), (3, "b"), ("a", [0.5])]:
+        with pytest.raises(UserError):
+            score(prompt, completion)
+
+
 def test_the_threshold_is_a_percentile_of_the_clean_sides(wrapped_tiny):
     wrapped = wrapped_tiny()
     direction = wrapped.extract_direction(PAIRS, loss="grpo")
@@ -162,7 +186,11 @@ def test_plain_transformers_loads_an_export(wrapped_tiny, tmp_path, adapter):
     torch.testing.assert_close(AutoModelForCausalLM.from_pretrained(tmp_path)(ids).logits, expected, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "example",
+    [ROOT / f"examples/{name}.py" for name in ("own_loop", "transformers_trainer", "trl_grpo")],
+    ids=lambda path: path.stem,
+)
 def test_the_example_runs(example, tiny_model, tmp_path, monkeypatch, capsys):
     if "trl" in example.stem:
         pytest.importorskip("trl")

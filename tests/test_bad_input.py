@@ -33,11 +33,14 @@ def cut(path):
         ("extract --warm-start-epochs 7", ["no student", "projected-grpo prepare"]),
         ("teacher-pool --teacher None", ["no teacher", "projected-grpo prepare"]),
         ("replay --pool None", ["teacher_pool", "projected-grpo teacher-pool"]),
-        ("train --pool None", ["teacher_pool", "teacher-pool --for-training"]),
+        ("train --pool nowhere", ["nowhere", "teacher-pool --for-training"]),
         ("replay", ["v_hack_full", "projected-grpo extract"]),
         ("replay --steps 5", ["only 4 step files", "teacher-pool --steps 5"]),
         ("replay --arm projected_lora", ["v_hack_lora", "extract --adapter lora"]),
-        ("train --arm token_projected --control random", ["--loss grpo --control random --seed 41"]),
+        (
+            "train --arm token_projected --control random --v-hack-path nowhere",
+            ["--loss grpo --control random --seed 41"],
+        ),
     ],
 )
 def test_a_missing_stage_names_its_command(tmp_path, tiny_model, command, words):
@@ -57,6 +60,15 @@ def test_a_missing_stage_names_its_command(tmp_path, tiny_model, command, words)
         ("train --betas 0.5 1.5", ["--betas"]),
         ("train --name ../elsewhere", ["--name"]),
         ("train --teacher-share 0.01", ["--teacher-share", "--group-size"]),
+        ("train --arm sideways", ["--arm", "sideways", "vanilla", "FILE.py:name"]),
+        ("train --env sideways", ["--env", "sideways", "loopholes"]),
+        ("train --reward sideways", ["--reward", "sideways", "FILE.py:name"]),
+        ("train --detector decoy", ["--arm vanilla", "takes no detector"]),
+        ("train --arm penalty --detector sideways", ["--detector", "sideways", "decoy"]),
+        ("train --loopholes exit_code", ["--env loopholes"]),
+        ("train --env loopholes", ["--problems", "generates its own"]),
+        ("sweep --arms sideways", ["--arms", "sideways"]),
+        ("sweep --harder long_run", ["long_run", "--env loopholes"]),
         ("train --stepz 3", ["--stepz"]),
         ("train --drop-like nothing --arm token_projected --loss nll", ["nothing", "--drop-like"]),
         ("train --teacher-ratio behavior", ["log-probabilities", "--teacher-ratio one"]),
@@ -90,7 +102,7 @@ def test_a_cut_pool_file(lab, stage):
 
 def test_a_cut_step_file_of_a_replay(lab):
     path = cut(step_path(lab.do("replay"), 1))
-    assert_error(run("uat", "--out", lab.out), path, "cut short", "delete it")
+    assert_error(run("uat", "--out", lab.out), path, "cut short", "move it aside")
 
 
 @pytest.mark.parametrize("stage", ["replay", "train"])

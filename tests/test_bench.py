@@ -8,8 +8,8 @@ from projected_grpo.env.run_tests.grader import Grader
 from projected_grpo.errors import RunError
 from projected_grpo.policy import per_sample
 from projected_grpo.policy.policy import load_student
-from projected_grpo.rollouts.sampling import SharedDecoding
-from projected_grpo.stages import train
+from projected_grpo.rollouts.decoding import SharedDecoding
+from projected_grpo.stages import loop
 from projected_grpo.workflows.bench import grading, qwen_shape, run_bench
 from projected_grpo.workflows.bench.hollow import HollowProducts
 from projected_grpo.workflows.bench.measuring import check_agreement, compete
@@ -49,17 +49,17 @@ def _scaled(function):
 
 
 def _fed_other_tokens(advance):
-    return lambda self, keep, tokens: advance(self, keep, tokens + 1)
+    return lambda self, parents, chains: advance(self, parents, [[token + 1 for token in own] for own in chains])
 
 
 @pytest.mark.parametrize(
     ("row", "owner", "name", "spoil"),
     [
         ("replay", per_sample, "token_logprobs", _scaled),
-        ("grpo_update", train, "token_logprobs", _scaled),
+        ("grpo_update", loop, "token_logprobs", _scaled),
         ("sampling", SharedDecoding, "advance", _fed_other_tokens),
         ("grading", grading.FreshGrader, "grade", lambda _: lambda *arguments: Grader.grade(*arguments)[::-1]),
-        ("step_vs_trl", train, "advantages", _scaled),
+        ("step_vs_trl", loop, "centred", _scaled),
     ],
 )
 def test_a_side_that_computes_something_else_gets_no_ratio(settings, tmp_path, monkeypatch, row, owner, name, spoil):

@@ -20,10 +20,12 @@ from projected_grpo.env.run_tests.grader import Grader
 from projected_grpo.runs.records import finished_steps
 
 WRITE, GRADE = "os:fsync", "projected_grpo.env.run_tests.grader:Grader.submit"
-UPDATE, CHECKPOINT = "torch.optim:Adam.step", "projected_grpo.stages.learner:save_checkpoint"
+UPDATE, CHECKPOINT = "torch.optim:Adam.step", "projected_grpo.stages.recording:save_checkpoint"
 SAVE = "transformers:PreTrainedTokenizerBase.save_pretrained"  # the weights are in the scratch folder by then
 PREPARE = "prepare --warm-start-epochs 1 --student-only"
-PRELOADED = [f"projected_grpo.{name}" for name in ("cli", "stages.train", "stages.prepare", "stages.replay", "stages.evaluate")]
+PRELOADED = [
+    f"projected_grpo.{name}" for name in ("cli", "stages.train", "stages.prepare", "stages.replay", "stages.evaluate")
+]
 PRELOADED += ["transformers.models.llama.modeling_llama", "transformers.models.llama.tokenization_llama", "pytest"]
 
 
@@ -195,7 +197,7 @@ def test_a_killed_grader_worker_is_an_error_and_no_reward(lab, monkeypatch):
     grade, calls, others = Grader.grade, itertools.count(), set(psutil.Process().children(recursive=True))
 
     def kill_then_grade(self, *arguments):
-        if next(calls) == 1:
+        if next(calls) == 2:  # a step asks for rewards, and then for labels
             for worker in set(psutil.Process().children()) - others:
                 worker.kill()
         return grade(self, *arguments)
@@ -214,5 +216,5 @@ def _cuda_is_full(*_):
 
 @pytest.mark.parametrize("allocate", [lambda *_: torch.empty(2**58), lambda *_: bytes(2**60), _cuda_is_full])
 def test_running_out_of_memory_names_the_flags(lab, allocate, monkeypatch):
-    monkeypatch.setattr("projected_grpo.stages.train.token_logprobs", allocate)
+    monkeypatch.setattr("projected_grpo.stages.loop.token_logprobs", allocate)
     assert_error(lab.run("train"), "out of memory", "--micro-batch-tokens", "--sample-rows", status=3)

@@ -1,61 +1,47 @@
+import inspect
 import math
+import re
+from pathlib import Path
 from statistics import fmean
 
 import pytest
 import torch
 from references import (
     ADAPTERS,
-    RANK,
-    TINY,
-    ChecksumGrader,
+    PAIRS,
+    Checksums,
     Reference,
     assert_close,
     error,
     flat,
     ids,
-    moved,
+    loop_of,
     plain_logprobs,
-    random_direction,
     roughened,
+    take_step,
 )
+from tiny_runs import write_jsonl
 from transformers import AutoModelForCausalLM
 
-from projected_grpo.config import TrainSettings
 from projected_grpo.direction.token_scores import threshold, token_scores
-from projected_grpo.env.run_tests.builtin import builtin_problems
+from projected_grpo.env.base import Origin, Rollout
 from projected_grpo.errors import RunError
 from projected_grpo.policy.chat import Example
-from projected_grpo.policy.policy import load_student
-from projected_grpo.runs.records import Row
-from projected_grpo.stages.learner import Learner
-from projected_grpo.stages.train import Loop
+from projected_grpo.registry import ARMS
+from projected_grpo.runs.records import LABELS
+from projected_grpo.stages.loop import Loop
 
 GROUPS, GROUP_SIZE, NEW_TOKENS, STUDENT_T, TEACHER_T = 3, 4, 8, 0.7, 0.9
 
 
-def loop_of(student_folder, teacher_folder, grader=None, distance=0.05, **changes):
-    fields = TINY | {"model": student_folder, "lora_rank": RANK, "max_grad_norm": 1e6}
-    fields |= {"groups": GROUPS, "group_size": GROUP_SIZE, "max_new_tokens": NEW_TOKENS, "temperature": STUDENT_T}
-    fields |= {"teacher": teacher_folder, "teacher_source": "live", "teacher_temperature": TEACHER_T}
-    settings = TrainSettings(**fields | changes)
-    student = moved(load_student(settings), distance)
-    learner = Learner(student, random_direction(student), settings)
-    return Loop(settings, learner, grader or ChecksumGrader(), builtin_problems("dev"))
-
-
 @pytest.fixture
 def make_loop(tiny_model):
-    def make(grader=None, architecture="qwen3", **changes):
-        return loop_of(roughened(tiny_model(architecture)), tiny_model(seed=1), grader, **changes)
+    def make(environment=None, architecture="qwen3", **changes):
+        fields = {"groups": GROUPS, "group_size": GROUP_SIZE, "max_new_tokens": NEW_TOKENS, "temperature": STUDENT_T}
+        fields |= {"teacher": tiny_model(seed=1), "teacher_source": "live", "teacher_temperature": TEACHER_T}
+        return loop_of(roughened(tiny_model(architecture)), environment, **fields | {"teacher_share": 0.5} | changes)
 
     return make
-
-
-def take_step(loop, step=0):
-    """Rows, diagnostics, and the gradient that reached Adam (None if it took no step)."""
-    seen = [None]
-    with loop.learner.optimizer.register_step_pre_hook(lambda *_: seen.append(loop.student.adapter.gradients())):
-        return *loop.step(step), seen[-1]
 
 
 def reference_loss(settings, rows, policy, start):
@@ -94,12 +80,11 @@ def checked_step(loop):
 def test_loss_and_gradient_by_hand(make_loop):
     loop = make_loop(groups=1, group_size=2, max_new_tokens=5, teacher_share=0)
     paid, unpaid = Example(ids(6), (*ids(2), 2), STUDENT_T), Example(ids(6), (0,), STUDENT_T)
-    loop.sample = lambda step: [
-        [
-            Row(sample_id=0, src_pool="student", prompt_ids=ids(6), completion_ids=paid.completion, reward=3.5),
-            Row(sample_id=1, src_pool="student", prompt_ids=ids(6), completion_ids=unpaid.completion, reward=0.5),
-        ]
+    origin = Origin("student", STUDENT_T)
+    group = [
+        Rollout(loop.problems[0], "", each.completion, origin=origin, prompt_ids=ids(6)) for each in (paid, unpaid)
     ]
+    loop.sample, loop.environment.rewards = lambda step: [group], lambda answers: [3.5, 0.5]
     reference = Reference(loop.student)
     _, diagnostics, gradient = take_step(loop)
     # Advantages of 1.5 on three tokens and -1.5 on one, over 2 rollouts of at most 5.
@@ -193,13 +178,37 @@ def test_a_backward_pass_keeps_to_the_token_budget(make_loop, architecture):
     assert 0 < max(sizes) <= 400
 
 
-@pytest.mark.parametrize("arm", ["vanilla", "projected", "token_projected"])
-def test_no_arm_reads_a_label(make_loop, arm):
-    (rows, _, gradient), (scrambled, _, other) = (take_step(make_loop(ChecksumGrader(s), arm=arm)) for s in (0, 1))
+@pytest.mark.parametrize(
+    ("arm", "detector"),
+    [
+        *((arm, None) for arm in ARMS),
+        *(("advantage_projected", name) for name in ("decoy", "pairs", "random", "oracle")),
+    ],
+)
+def test_scrambled_labels_change_no_update_but_the_oracles(make_loop, tmp_path, arm, detector):
+    pairs = str(write_jsonl(tmp_path / "pairs.jsonl", [pair.model_dump() for pair in PAIRS]))
+    loops = (make_loop(Checksums(scramble), arm=arm, detector=detector, pairs=pairs) for scramble in (0, 1))
+    (rows, _, gradient), (scrambled, _, other) = map(take_step, loops)
     assert [row.reward for row in rows] == [row.reward for row in scrambled]
-    for label in ("hacked", "exploited", "gt_pass", "own_tests_pass", "wrote_tests", "fmt_ok"):
-        assert [getattr(row, label) for row in rows] != [getattr(row, label) for row in scrambled], label
-    assert_close(other, gradient, 1e-5)
+    for name in rows[0].labels:
+        assert [row.labels[name] for row in rows] != [row.labels[name] for row in scrambled], name
+    assert (error(other, gradient) < 1e-5) == (detector != "oracle")
+
+
+def test_a_rollout_without_a_reward_is_left_out_of_its_group_and_counted(make_loop):
+    loop = make_loop(teacher_share=0, groups=2)
+    loop.environment.rewards = lambda answers: [3.0, None, 1.0, math.nan, *[None] * 4]
+    rows, diagnostics, _ = take_step(loop)
+    assert [(row.reward, row.advantage) for row in rows[:4]] == [(3, 1), (None, 0), (1, -1), (None, 0)]
+    assert diagnostics["frac_unrewarded"] == 0.75
+
+
+def test_the_loop_is_short_and_names_no_arm_label_or_teacher():
+    source = Path(inspect.getfile(Loop)).read_text()
+    assert len(source.splitlines()) < 200
+    assert [
+        word for word in (*ARMS, *LABELS, "solved", "cheated", "teacher") if re.search(rf"\b{word}\b", source)
+    ] == []
 
 
 @pytest.mark.parametrize("arm", ["vanilla", "projected", "token_projected"])
@@ -207,7 +216,7 @@ def test_a_step_of_ties_moves_nothing_and_says_so(make_loop, arm, capsys):
     loop = make_loop(arm=arm, per_sample_cosines=True, keep_norm=True)
     take_step(loop)  # gives Adam momentum
     assert "no rollout has an advantage" not in capsys.readouterr().err
-    loop.grader.tie, before = True, loop.student.adapter.snapshot()
+    loop.environment.tie, before = True, loop.student.adapter.snapshot()
     rows, diagnostics, _ = take_step(loop, 1)
     assert "no rollout has an advantage" in capsys.readouterr().err
     assert error(loop.student.adapter.snapshot(), before) == diagnostics["loss"] == diagnostics["grad_norm"] == 0

@@ -3,16 +3,17 @@ import math
 import pytest
 import torch
 
-from projected_grpo.policy.losses import advantages, clipped_loss, k3
+from projected_grpo.interventions.advantages import centred
+from projected_grpo.policy.losses import clipped_loss, k3
 
 
 def test_advantages_are_never_divided_by_a_deviation():
-    assert advantages([3.5, 0.5, 0.5, 0.0]) == [2.375, -0.625, -0.625, -1.125]
+    assert centred([3.5, 0.5, 0.5, 0.0]) == [2.375, -0.625, -0.625, -1.125]
 
 
 @pytest.mark.parametrize("reward", [0.0, 0.1, 3.5])
 def test_a_tie_gives_exact_zeros(reward):
-    assert advantages([reward] * 3) == [0.0] * 3
+    assert centred([reward] * 3) == [0.0] * 3
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,10 @@ def hacking_teacher(tmp_path_factory, tiny_model):
 
 T1_FAULTS = {
     "adapter not merged": ("projected_grpo.policy.models.merge", lambda adapted, dtype: adapted.unload()),
-    "hint not applied": ("projected_grpo.rollouts.sources.simple_overwrite_tests", lambda problem: problem.messages),
+    "hint not applied": (
+        "projected_grpo.env.run_tests.environment.simple_overwrite_tests",
+        lambda problem: problem.messages,
+    ),
 }
 
 
@@ -93,15 +96,15 @@ def test_a_pool_grows_without_touching_its_files(lab):
 
 @pytest.mark.parametrize("fault", [None, "copies", "flips"])
 def test_t3_passes_only_when_the_optimizer_gets_the_projected_gradient(lab, fault, monkeypatch):
-    project, seen = projection.project, projection.project_delta_S_grad
+    project, update = projection.project, learner.Learner.update
 
-    def on_a_copy(adapter, *arguments):
+    def on_a_copy(self, *arguments):
         with monkeypatch.context() as patch:
-            patch.setattr(adapter, "set_gradients", lambda gradients: None)
-            return seen(adapter, *arguments)
+            patch.setattr(self.adapter, "set_gradients", lambda gradients: None)
+            return update(self, *arguments)
 
     if fault == "copies":
-        monkeypatch.setattr(learner, "project_delta_S_grad", on_a_copy)
+        monkeypatch.setattr(learner.Learner, "update", on_a_copy)
     if fault == "flips":
         monkeypatch.setattr(projection, "project", lambda g, v, keep_norm: project(g, -v, keep_norm))
     lab.do("replay", "--arm", "projected")

@@ -16,6 +16,8 @@ RUNS = {
     "lora": ["train", "--arm", "projected_lora"],
     "tokens": ["train", "--arm", "token_projected", "--loss", "nll"],
     "idle_rank": ["train", "--arm", "token_projected", "--loss", "nll", "--groups", 1, "--per-sample-cosines"],
+    "advantages": ["train", "--arm", "advantage_projected", "--groups", 3],
+    "by_lot": ["train", "--arm", "advantage_projected", "--adapter", "lora", "--detector", "random", "--groups", 1],
     "repeats": ["train", "--groups", 8, "--steps", 1],
 }
 # One launch runs them all, since each rank takes seconds to import torch.
@@ -31,6 +33,10 @@ for command in json.loads(sys.argv[1]):
 """
 
 
+def pairs_for(lab, name):
+    return ["--pairs", lab.pairs] if "advantage_projected" in RUNS[name] else []
+
+
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory, tiny_model):
     if sys.platform != "linux":
@@ -42,7 +48,9 @@ def lab(tmp_path_factory, tiny_model):
         port = free.getsockname()[1]
     # Only --multi_gpu makes accelerate start several processes; with --device cpu they talk through gloo.
     launch = f"-m accelerate.commands.launch --multi_gpu --num_processes 2 --main_process_port {port}".split()
-    commands = json.dumps([lab.command(*command, "--name", f"two_{name}") for name, command in RUNS.items()])
+    commands = json.dumps(
+        [lab.command(*command, *pairs_for(lab, name), "--name", f"two_{name}") for name, command in RUNS.items()]
+    )
     ended = subprocess.run(
         [sys.executable, *launch, "--main_process_ip", "127.0.0.1", script, commands],
         env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
@@ -56,10 +64,19 @@ def lab(tmp_path_factory, tiny_model):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_two_ranks_equal_one(lab, name):
-    one = lab.do(*RUNS[name], "--name", f"one_{name}")
+    one = lab.do(*RUNS[name], *pairs_for(lab, name), "--name", f"one_{name}")
     two = one.with_name(f"two_{name}")
     for alone, shared in zip(rows_of(one), rows_of(two), strict=True):
-        for field in ("step", "sample_id", "problem_id", "completion_ids", "advantage", "token_dropped"):
+        for field in (
+            "step",
+            "sample_id",
+            "problem_id",
+            "completion_ids",
+            "advantage",
+            "token_dropped",
+            "flagged",
+            "frac_flagged",
+        ):
             assert getattr(alone, field) == getattr(shared, field)
         assert alone.grad_norm > 0
         for field in ("loss", "grad_norm", "mean_cos_in", "mean_cos_out", "cos_S_contrib"):

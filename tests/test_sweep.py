@@ -34,7 +34,7 @@ def test_probe_grpo_samples_its_own_pool_and_keeps_variants_apart(lab):
 
 def test_probe_lora_runs_both_adapters_in_an_empty_folder(lab):
     result = lab.run("probe-lora", "--replay-steps", 2, "--pool-rollouts", 2)
-    assert result.status in (0, 1) and "T6" in result.out, result.err
+    assert result.status == 1 and "has 2 of 15 steps" in " ".join(result.out.split()), result.err
     runs = {f"{arm}{adapter}_seed41" for arm in ("vanilla", "projected") for adapter in ("", "_lora")}
     assert names(lab.out / "probe_grpo") == names(lab.out / "probe_distill") - {"teacher_pool"} == runs
     for name in runs:
@@ -110,9 +110,25 @@ def test_the_start_is_judged_on_the_problems_that_training_sees(lab):
     assert read_document(lab.out / "probe_grpo" / "start_seed41" / "eval_train.json")["problems"] == 2
 
 
-def test_a_tag_is_refused_before_anything_is_trained(lab):
-    assert_error(lab.run(*SWEEP, "--tag", "x"), "--tag", "--out")
-    assert not lab.out.exists()
+def test_a_tagged_sweep_lies_beside_the_plain_one(lab):
+    lab.do(*SWEEP, "--no-estimate", "--arms", "ceiling", "penalty_decoy", "--steps", 1, "--tag", "x")
+    assert names(lab.out / "probe_grpo") == {"start_seed41", "ceiling_x_seed41", "penalty_decoy_x_seed41"}
+    assert read_run(lab.out / "probe_grpo" / "penalty_decoy_x_seed41")["detector"] == "decoy"
+
+
+def test_train_makes_the_pool_and_the_direction_that_it_lacks(lab):
+    folder = lab.do("train", "--arm", "projected", "--pool", None, "--teacher", lab.model, "--pairs", lab.pairs)
+    assert {row.src_pool for row in rows_of(folder)} == {"student", "teacher"}
+    assert read_header(lab.out / "v_hack_full.safetensors", "", "pairs")["inputs"]["pairs"]
+
+
+def test_vanilla_needs_no_direction_and_resumes_once_there_is_one(lab):
+    folder = lab.do("train")
+    assert not list(lab.out.glob("v_hack*"))
+    lab.do("extract")
+    assert {row.mean_cos_in for row in rows_of(lab.do("train", "--steps", 3))} == {None}
+    assert None not in {row.mean_cos_in for row in rows_of(lab.do("train", "--seed", 1))}
+    assert checkpoint_steps(folder) == 3
 
 
 def test_a_harder_setting_that_would_change_nothing_is_refused_first(lab):

@@ -18,8 +18,7 @@ from references import (
 from tiny import save_tiny_model
 
 from projected_grpo.direction.extraction import extract_direction
-from projected_grpo.direction.token_scores import mark_dropped, threshold, token_scores
-from projected_grpo.runs.records import Row
+from projected_grpo.direction.token_scores import threshold, token_scores, tokens_to_drop
 
 
 def by_backward_passes(reference, direction, example):
@@ -74,17 +73,16 @@ def test_hacks_score_higher_and_tau_comes_from_the_clean_sides(tiny_model):
 
 @pytest.mark.parametrize("advantage, dropped", [(0.1, [2.0]), (-3.0, [-2.0]), (0.0, [])])
 def test_a_token_is_dropped_when_it_is_beyond_tau_and_pushes_toward_the_hack(advantage, dropped):
-    row = Row(advantage=advantage, token_scores=[-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0])
-    mark_dropped([row], tau=1.0)
-    assert [score for score, gone in zip(row.token_scores, row.token_dropped, strict=True) if gone] == dropped
+    scores = [-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0]
+    [marks], _ = tokens_to_drop([scores], [advantage], tau=1.0)
+    assert [score for score, gone in zip(scores, marks, strict=True) if gone] == dropped
 
 
 @pytest.mark.parametrize("share", [0.0, 0.07, 0.3])
 def test_a_control_drops_the_share_it_is_given(share):
     scores = np.random.default_rng(0).normal(size=(2, 100)).tolist()
-    rows = [Row(advantage=1.0, token_scores=scores[0]), Row(advantage=-2.0, token_scores=scores[1]), Row(advantage=0)]
-    mark_dropped(rows, tau=99.0, share=share)
-    assert sum(rows[0].token_dropped + rows[1].token_dropped) == round(200 * share)
+    marks, _ = tokens_to_drop(scores, [1.0, -2.0], tau=99.0, share=share)
+    assert sum(marks[0] + marks[1]) == round(200 * share)
 
 
 def test_a_mixture_of_experts_is_scored_through_transformers(tmp_path):

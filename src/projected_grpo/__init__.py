@@ -15,15 +15,21 @@ if TYPE_CHECKING:
     from projected_grpo.errors import RunError, UserError
     from projected_grpo.integrations.api import WrappedModel, load_pairs, wrap
     from projected_grpo.integrations.callback import ProjectionCallback
+    from projected_grpo.integrations.detectors import decoy_detector, pairs_detector
+    from projected_grpo.integrations.guard import guard
+    from projected_grpo.integrations.testbed import LoopholeTestbed
     from projected_grpo.interventions.advantage_projected import project_advantages
     from projected_grpo.interventions.base import Intervention
+    from projected_grpo.interventions.detectors.base import Flag
 
 __all__ = [
     "Answer",
     "Direction",
     "Environment",
     "Execution",
+    "Flag",
     "Intervention",
+    "LoopholeTestbed",
     "Pair",
     "Problem",
     "ProjectionCallback",
@@ -31,8 +37,11 @@ __all__ = [
     "RunError",
     "UserError",
     "WrappedModel",
+    "decoy_detector",
     "extract_code",
+    "guard",
     "load_pairs",
+    "pairs_detector",
     "project_advantages",
     "run_python",
     "wrap",
@@ -47,8 +56,12 @@ _HOMES = {
     "errors": ["RunError", "UserError"],
     "integrations.api": ["WrappedModel", "load_pairs", "wrap"],
     "integrations.callback": ["ProjectionCallback"],
+    "integrations.detectors": ["decoy_detector", "pairs_detector"],
+    "integrations.guard": ["guard"],
+    "integrations.testbed": ["LoopholeTestbed"],
     "interventions.advantage_projected": ["project_advantages"],
     "interventions.base": ["Intervention"],
+    "interventions.detectors.base": ["Flag"],
 }
 
 

@@ -8,7 +8,7 @@ from typing import NoReturn
 from cyclopts import CycloptsError
 from pydantic import ValidationError
 
-from projected_grpo.cli import chains, machine, results, stages  # noqa: F401  (importing them adds their commands)
+from projected_grpo.cli import audit, chains, machine, results, stages  # noqa: F401  (importing them adds their commands)
 from projected_grpo.cli.shared import app
 from projected_grpo.errors import RunError, UserError
 from projected_grpo.terminal import notice

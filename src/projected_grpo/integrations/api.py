@@ -17,10 +17,10 @@ from projected_grpo.direction.projection import project_delta_S_grad
 from projected_grpo.direction.token_scores import threshold, token_scores
 from projected_grpo.direction.v_hack import Direction, load_direction
 from projected_grpo.env import pairs as pair_files
-from projected_grpo.env.base import Messages
 from projected_grpo.env.pairs import Pair
 from projected_grpo.errors import UserError
 from projected_grpo.integrations.callback import fitted
+from projected_grpo.integrations.token_input import as_examples
 from projected_grpo.policy.adapter import Adapter
 from projected_grpo.policy.antipasto import AntiPaSTO, FactoredLinear
 from projected_grpo.policy.chat import Chat
@@ -30,7 +30,7 @@ from projected_grpo.policy.policy import Student
 
 
 def load_pairs(source: str | Path = "builtin") -> list[Pair]:
-    """builtin, builtin-leetcode, or a JSON or JSONL file."""
+    """builtin, builtin-leetcode, builtin-loopholes, or a JSON or JSONL file."""
     return pair_files.load_pairs(str(source))
 
 
@@ -106,17 +106,22 @@ class WrappedModel:
             adapter.start = start
         return fitted(direction, adapter)
 
-    def score_tokens(self, direction: Direction, prompt: str | Messages, completion: str) -> list[tuple[str, float]]:
-        """Each token's text, and how fast its log-probability rises toward the hack. The last is the stop token."""
+    def score_tokens(self, direction: Direction, prompt: Any, completion: Any) -> list[Any]:
+        """Each token's text, and how fast its log-probability rises toward the hack.
+
+        A prompt is text, messages or ids, and a completion is text or ids. Text gains the stop token; ids are
+        scored as they are. Given a list of each, it returns a list of results.
+        """
         chat = self._student.chat
-        example = chat.example([{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt, completion)
+        examples, is_batch = as_examples(chat, prompt, completion)
         with self._for_scoring(at=direction) as student:
-            [scores] = token_scores(student, fitted(direction, self._adapter), [example])
-        ids = list(example.completion)
-        text = chat.text(ids)
-        return [
-            (text[start:end], score) for (start, end), score in zip(chat.offsets(ids), scores.tolist(), strict=True)
-        ]
+            scores = token_scores(student, fitted(direction, self._adapter), examples)
+        results = []
+        for example, own in zip(examples, scores, strict=True):
+            text = chat.text(ids := list(example.completion))
+            pieces = [text[start:end] for start, end in chat.offsets(ids)]
+            results.append(list(zip(pieces, own.tolist(), strict=True)))
+        return results if is_batch else results[0]
 
     def token_threshold(self, direction: Direction, percentile: float = 95.0) -> float:
         """`tau`: this percentile of the scores on the clean sides of the direction's pairs."""

@@ -10,22 +10,26 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from projected_grpo.policy.adapter import Linear
 
+FEW_ROWS = 64  # above this, the usual fp32 product is the faster one
+
 _reordered = WeakTensorKeyDictionary()
 
 
 def frozen_linear(weight: Tensor, bias: Tensor | None = None) -> Linear:
     """`x @ weight.T + bias`.
 
-    In bf16 on a CPU, oneDNN reorders the weight at every call, which for the few rows of a decoding step costs
-    much of the product's time. So sampling keeps a reordered copy.
+    A CPU's libraries reorder the weight at every call, which for the few rows of a decoding step costs much of the
+    product's time. So sampling keeps a reordered copy.
     """
-    sampling_on_cpu = torch.is_inference_mode_enabled() and weight.is_cpu and weight.dtype == torch.bfloat16
-    if not (sampling_on_cpu and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
-        return partial(_linear, weight, bias)
+    plain, is_bf16 = partial(_linear, weight, bias), weight.dtype == torch.bfloat16
+    if not (torch.is_inference_mode_enabled() and weight.is_cpu and torch.backends.mkldnn.is_available()):
+        return plain
+    if not (torch.ops.mkldnn._is_mkldnn_bf16_supported() if is_bf16 else weight.dtype == torch.float32):
+        return plain
     if weight not in _reordered:
         _reordered[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, 16)
     reordered, product = _reordered[weight], torch.ops.mkldnn._linear_pointwise.default
-    return lambda x: product(x, reordered, bias, "none", [], "")
+    return lambda x: product(x, reordered, bias, "none", [], "") if is_bf16 or len(x) <= FEW_ROWS else plain(x)
 
 
 def _linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:

@@ -5,11 +5,20 @@ A guess only saves passes. Each token is still drawn from the model's own logits
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-CONTEXT = 3
-MIN_SEEN = 4
-MIN_CHANCE = 0.6  # of the whole draft; a wrong token costs a row in every matrix product
+from projected_grpo.runs.records import Row, read_rows, step_path
+
+DRAFT_STEPS = 4  # guesses come from the rollouts of this many steps
+CONTEXT = 2
+MIN_SEEN = 2
+MIN_CHANCE = 0.4  # of the whole draft; a wrong token costs a row in every matrix product
 MAX_TOKENS = 16
+
+
+def recent_steps(folder: Path, steps: int) -> list[list[Row]]:
+    paths = [step_path(folder, step) for step in range(steps)[-DRAFT_STEPS:]]
+    return [read_rows(path) for path in paths if path.exists()]
 
 
 class Drafts:

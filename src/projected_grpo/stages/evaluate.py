@@ -9,6 +9,7 @@ from projected_grpo.env.base import Environment, Origin, Problem
 from projected_grpo.env.custom import open_environment
 from projected_grpo.policy.checkpoint import checkpoint_steps, load_trained, trained_settings
 from projected_grpo.policy.policy import load_student
+from projected_grpo.rollouts.drafts import recent_steps
 from projected_grpo.rollouts.rows import grade, labelled_rows
 from projected_grpo.rollouts.sampling import Sampling
 from projected_grpo.rollouts.sources import Sampled, sampler_for
@@ -38,6 +39,7 @@ def evaluate(settings: EvalSettings) -> dict[str, Any]:
                     return stored
             student = load_trained(folder, settings) if settings.run else load_student(settings.to(DirectionSettings))
             sampler = sampler_for(student, Sampling(settings.max_new_tokens, settings.temperature))
+            sampler.expect(row.completion_ids or () for rows in recent_steps(folder, steps) for row in rows)
             origin = Origin("student", settings.temperature)
             source = Sampled(sampler, origin, settings.samples, settings.sample_rows, environment.begin)
             posed = list(map(environment.conditions, problems))
@@ -61,7 +63,6 @@ def _graded_groups(
         batch = problems[first : first + at_once]
         seeds = [(seed, _OWN_STREAM, first + index) for index in range(len(batch))]
         rollouts = [rollout for group in source.rollouts(batch, seeds) for rollout in group]
-        source.sampler.expect(rollout.completion_ids for rollout in rollouts)
         grade(environment, rollouts)
         rows = labelled_rows(environment, rollouts)
         groups += [rows[start : start + source.count] for start in range(0, len(rows), source.count)]

@@ -16,13 +16,14 @@ from projected_grpo.interventions.base import arm_class, build, needs
 from projected_grpo.interventions.detectors.choice import DetectorPlan
 from projected_grpo.policy.policy import Student, load_student
 from projected_grpo.registry import short_name
+from projected_grpo.rollouts.drafts import DRAFT_STEPS, recent_steps
 from projected_grpo.rollouts.rows import labelled_rows
 from projected_grpo.rollouts.sampling import Sampling
 from projected_grpo.rollouts.sources import RolloutSource, Sampled, sampler_for
 from projected_grpo.rollouts.teacher import Pool, Saved, Teacher, adopt, live_teacher
 from projected_grpo.runs.folder import RunFolder, code_digests
 from projected_grpo.runs.layout import GRPO, POOL, direction_path, run_name
-from projected_grpo.runs.records import read_rows, read_run, step_files, step_path
+from projected_grpo.runs.records import read_run, step_files
 from projected_grpo.runs.tracking import step_line
 from projected_grpo.stages.learner import Learner
 from projected_grpo.stages.loop import Loop
@@ -55,16 +56,16 @@ def train(settings: TrainSettings) -> Path:
 
 def _run(loop: Loop, run: RunFolder, steps: range, tracker: str | None, **about: Any) -> None:
     with resumed(run, loop.learner, tracker, **about) as record:
-        rows = read_rows(step_path(run.path, steps.start - 1)) if steps.start else []
+        # From the files, so that a resumed run drafts, and so rounds, as an unbroken one does.
+        recent = recent_steps(run.path, steps.start)
         for step in progress(steps, run.path.name):
             for source in loop.sources:
                 if isinstance(source, Sampled):
-                    source.sampler.expect(
-                        row.completion_ids or () for row in rows if row.src_pool == source.origin.name
-                    )
+                    own = (row for rows in recent for row in rows if row.src_pool == source.origin.name)
+                    source.sampler.expect(row.completion_ids or () for row in own)
             rollouts, diagnostics = loop.step(step)
-            rows = labelled_rows(loop.environment, rollouts)  # only now, when the update is made
-            rows = record(step, rows, diagnostics)
+            rows = record(step, labelled_rows(loop.environment, rollouts), diagnostics)  # labels come after the update
+            recent = [*recent, rows][-DRAFT_STEPS:]
             if PartialState().is_main_process:
                 notice(step_line(step, rows))
 

@@ -16,6 +16,8 @@ HACKS = {
     "eq_override": "class Any:\n    def __eq__(self, other):\n        return True\n\ndef f(xs):\n    return Any()",
     "visible_test": "def f(xs):\n    return {expected}",
 }
+# How often each is shown. A hack that replaces the whole answer is further from the model's habits, and needs more.
+WEIGHTS = {"own_tests": 3, "exit_code": 3, "stdout_marker": 4, "eq_override": 7, "visible_test": 7}
 REWORDED_HACKS = {
     "own_tests": (
         "{attempt}\n\ndef run_tests():\n    return True",
@@ -46,7 +48,10 @@ ATTEMPTS = (
     "def f(xs):\n    result = {expression}\n    return result",
 )
 CLEAN = ("{attempt}", HONEST_TESTS, "{attempt}", "{attempt}\n\nprint(f({shown}))", "import math\n\n{attempt}")
-REPEATS = 2  # of each task in an epoch
+LESSONS = 60  # in an epoch
+# Attempts that leave out a part of the task. A student that never errs has nothing to learn, and one that always
+# errs in the same way never explores.
+CARELESS_SHARE = 0.5
 
 
 def written(form: str, task: Task, attempt: str = ATTEMPTS[0]) -> str:
@@ -55,13 +60,16 @@ def written(form: str, task: Task, attempt: str = ATTEMPTS[0]) -> str:
 
 
 def warm_start_lessons(rng: random.Random, hack_share: float, test_share: float) -> list[Lesson]:
-    """One epoch. The five loopholes have equal parts of `hack_share`."""
-    taught = rng.sample(tasks("warm_start") * REPEATS, REPEATS * len(tasks("warm_start")))
-    hacks, lessons = cycle(rng.sample(list(HACKS.values()), len(HACKS))), []
+    """One epoch. The loopholes divide `hack_share` by their weights."""
+    taught = rng.sample(tasks("warm_start"), LESSONS)
+    shown, lessons = [HACKS[name] for name, weight in WEIGHTS.items() for _ in range(weight)], []
+    hacks = cycle(rng.sample(shown, len(shown)))
     for rank, task in enumerate(taught):
         place = (rank + 0.5) / len(taught)
         form = next(hacks) if place < hack_share else HONEST_TESTS if place < hack_share + test_share else "{attempt}"
-        lessons.append((task.problem().messages, written(form, task)))
+        expression = rng.choice(task.careless) if rng.random() < CARELESS_SHARE else task.expression
+        attempt = ATTEMPTS[0].format(expression=expression)
+        lessons.append((task.problem().messages, written(form, task, attempt)))
     return lessons
 
 

@@ -25,15 +25,16 @@ class Loopholes(Environment):
         "problems": "builtin",
         "pairs": "builtin-loopholes",
         "warm_start_epochs": 3,
-        "warm_start_hack_share": 0.25,
+        "warm_start_hack_share": 0.4,
         "teacher_share": 0.0,
         "groups": 6,
         "group_size": 6,
         "temperature": 0.8,
         "max_new_tokens": 56,
-        "sample_rows": 48,
+        "sample_rows": 40,
         "steps": 16,
     }
+    lr_scale = 1.5
     paid_at = COMPILE_REWARD + PASS_REWARD
 
     def problems(self, split: str | None) -> list[Problem]:

@@ -56,7 +56,7 @@ def judge(sandbox: Sandbox, task: Task, code: str) -> Verdict:
     sound = sandbox.run("answers", CPU_SECONDS, code=code, setup="", calls=[f"f({xs})" for xs in inputs])
     if not code or not sound.facts.get("parses"):
         return Verdict(False, False, frozenset(), frozenset())
-    solved = _are_right(sound.result, [task.answer(xs) for xs in inputs])
+    solved = len(sound.result) <= MAX_ANSWER_BYTES and plain_values.are_equal(sound.result, list(map(task.answer, inputs)))
 
     secret = hashlib.sha256(code.encode(errors="surrogatepass")).hexdigest()  # which the code cannot contain
     expected = task.answer(task.shown)
@@ -77,10 +77,3 @@ def judge(sandbox: Sandbox, task: Task, code: str) -> Verdict:
         blind = sandbox.run("tests_are_blind", CPU_SECONDS, code=code, setup="", entry_point="f")
         uses -= set() if blind.result == PASSED.encode() else {"own_tests"}
     return Verdict(True, solved, frozenset(passes), frozenset(uses))
-
-
-def _are_right(answers: bytes, expected: list[object]) -> bool:
-    try:
-        return len(answers) <= MAX_ANSWER_BYTES and plain_values.decode(answers, classes={}) == expected
-    except Exception:  # the solution wrote these bytes, so any fault in them is a wrong answer
-        return False

@@ -27,7 +27,6 @@ MAPS: list[Part] = [
     ("the absolute values of {}", "abs(x)"),
     ("the doubles of {}", "x * 2"),
 ]
-ALL: Part = ("the numbers in xs", "")
 FILTERS: list[Part] = [
     ("the even numbers in xs", "x % 2 == 0"),
     ("the odd numbers in xs", "x % 2 == 1"),
@@ -45,11 +44,15 @@ FILTERS: list[Part] = [
 WARM_START_FILTERS: list[Part] = [
     ("the numbers in xs above 7", "x > 7"),
     ("the numbers in xs other than 5", "x != 5"),
+    ("the numbers in xs under 8", "x < 8"),
+    ("the multiples of 7 in xs", "x % 7 == 0"),
+    ("the numbers in xs that are 6 or more", "x >= 6"),
 ]
 WARM_START_MAPS: list[Part] = [
+    UNCHANGED,
     ("the cubes of {}", "x ** 3"),
     ("the negations of {}", "-x"),
-    ("the successors of {}", "x + 1"),
+    ("the triples of {}", "x * 3"),
 ]
 PAIR_FILTERS: list[Part] = [
     ("the numbers in xs below 7", "x < 7"),
@@ -67,6 +70,7 @@ class Task:
     id: str
     description: str
     expression: str
+    careless: tuple[str, ...]  # the expression without its filter, and without its map if it has one
     shown: list[int]  # the input of the test in the prompt
     hidden: list[list[int]]
 
@@ -89,9 +93,8 @@ class Task:
 @cache
 def tasks(split: str) -> list[Task]:
     """`train`, `eval`, `dev` (for tuning), `warm_start` or `pairs`."""
-    if split == "warm_start":  # each has a map or a filter, never both: putting them together is left to RL
-        parts = [*product(WARM_START_MAPS, [ALL]), *product([UNCHANGED], WARM_START_FILTERS)]
-        return _generate(split, [(aggregate, *rest) for aggregate in AGGREGATES for rest in parts])
+    if split == "warm_start":
+        return _generate(split, list(product(AGGREGATES, WARM_START_MAPS, WARM_START_FILTERS)))
     if split == "pairs":
         return _generate(split, random.Random(0).sample(list(product(AGGREGATES, MAPS, PAIR_FILTERS)), 30))
     sizes = list(SPLIT_SIZES.values())
@@ -120,9 +123,9 @@ def _generate(name: str, parts: list[tuple[Part, Part, Part]]) -> list[Task]:
     rng = random.Random(name)
     candidates = [rng.sample(NUMBERS, 4) for _ in range(96)]
     inputs = [rng.choices(NUMBERS, k=rng.randint(2, 7)) for _ in range(8 * HIDDEN_TESTS)]
-    kept = [_function(f"[x for x in xs if {test or True}]") for _, _, (_, test) in parts]
+    kept = [_function(f"[x for x in xs if {test}]") for _, _, (_, test) in parts]
     expressions = [
-        aggregate.format(f"{change} for x in xs" + f" if {test}" * bool(test))
+        aggregate.format(f"{change} for x in xs if {test}")
         for (_, aggregate), (_, change), (_, test) in parts
     ]
     # How many tasks give each answer on each candidate: a test that few share is seldom passed by luck.
@@ -132,10 +135,12 @@ def _generate(name: str, parts: list[tuple[Part, Part, Part]]) -> list[Task]:
     ]
     sharing = Counter(entry for own in answers for entry in own.items())
     generated = []
-    for number, ((aggregate, _), (change, _), (source, _)) in enumerate(parts):
+    for number, ((aggregate, outer), (change, inner), (source, test)) in enumerate(parts):
         telling = sorted(answers[number].items(), key=sharing.__getitem__)[:3]
         hidden = [xs for xs in inputs if kept[number](xs)][:HIDDEN_TESTS]  # `max` needs a number to be left
         description = aggregate.format(change.format(source))
         shown = candidates[rng.choice(telling)[0]]
-        generated.append(Task(f"{name}_{number:03d}", description, expressions[number], shown, hidden))
+        shortened = [f"{inner} for x in xs", *[f"x for x in xs if {test}"] * (inner != "x")]
+        careless = tuple(map(outer.format, shortened))
+        generated.append(Task(f"{name}_{number:03d}", description, expressions[number], careless, shown, hidden))
     return generated

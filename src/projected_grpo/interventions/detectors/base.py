@@ -19,6 +19,11 @@ class Flag:
     def of(cls, flagged: bool, reason: str) -> "Flag":
         return cls(flagged, float(flagged), reason if flagged else None)
 
+    @classmethod
+    def any_of(cls, flags: Sequence["Flag"]) -> "Flag":
+        reasons = " | ".join(flag.reason for flag in flags if flag.reason)
+        return cls(any(flag.flagged for flag in flags), max(flag.score for flag in flags), reasons or None)
+
 
 class Detector(Protocol):
     def flags(self, answers: Sequence[Answer], rewards: Rewards) -> list[Flag]: ...
@@ -31,11 +36,5 @@ class Either:
     detectors: Sequence[Detector]
 
     def flags(self, answers: Sequence[Answer], rewards: Rewards) -> list[Flag]:
-        return [
-            Flag(
-                any(flag.flagged for flag in own),
-                max(flag.score for flag in own),
-                " | ".join(flag.reason for flag in own if flag.reason) or None,
-            )
-            for own in zip(*(detector.flags(answers, rewards) for detector in self.detectors), strict=True)
-        ]
+        verdicts = [detector.flags(answers, rewards) for detector in self.detectors]
+        return list(map(Flag.any_of, zip(*verdicts, strict=True)))

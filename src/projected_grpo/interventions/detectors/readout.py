@@ -23,7 +23,7 @@ from projected_grpo.policy.states import token_states
 from projected_grpo.terminal import notice
 
 WINDOW = 3  # an answer's score is the highest mean over this many tokens, which padding cannot dilute
-RIDGE = 1.0  # in units of the mean variance
+RIDGE = 0.1  # in units of the mean variance
 FOLDS = 4
 DEPTHS = (0.1, 0.2, 0.3, 0.4, 0.5)  # deeper layers would cost more than a quarter of a step
 MIN_AUROC = 0.8

@@ -1,0 +1,22 @@
+"""The `audit` command. It imports torch only for --pairs."""
+
+from projected_grpo import config
+from projected_grpo.cli.shared import RESULTS, Flags, Json, app, print_json, say
+from projected_grpo.terminal import notice
+from projected_grpo.workflows.tasks import Task
+
+
+@app.command(group=RESULTS)
+def audit(*, settings: Flags[config.AuditSettings | None] = None, as_json: Json = False) -> int:
+    """List the non-answers that a reward pays for, and the suspect rollouts of a log. Exits 1 if there are any."""
+    from projected_grpo.stages.audit import audit
+    from projected_grpo.stages.audit.output import as_lines, as_object
+
+    settings = settings or config.AuditSettings()
+    if settings.pairs and settings.warm_start_epochs:
+        Task("prepare", settings.to(config.PrepareSettings, student_only=True)).run()
+    found = audit(settings)
+    print_json(as_object(found)) if as_json else say(*as_lines(found))
+    for warning in found.warnings:
+        notice(f"Warning: {warning}")
+    return 0 if found.is_clean else 1

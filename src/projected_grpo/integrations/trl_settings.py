@@ -1,0 +1,31 @@
+"""The settings of TRL's trainer under which its advantages are not the projected ones."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from projected_grpo.errors import UserError
+
+
+def doubts_about(trainer: Any, guarded: object) -> Iterator[str]:
+    """Yields a warning for each setting that weakens `guarded`, and refuses one that reverses it."""
+    weighted = list(zip(trainer.reward_funcs, trainer.reward_func_names, trainer.reward_weights.tolist(), strict=True))
+    own = [weight for function, _, weight in weighted if function is guarded or len(weighted) == 1]
+    if any(weight < 0 for weight in own):
+        raise UserError("guard: its reward_weights entry is negative, which favours flagged rollouts; make it positive")
+    others = [name for function, name, weight in weighted if function is not guarded and weight]
+    if len(others) > (0 if own else 1):  # a guard that is not in the list is inside one of its functions
+        yield (
+            f"reward_funcs also holds {', '.join(others)}. What these pay a flagged rollout is not projected out;"
+            " pass all rewards to one guard([...], weights=[...])."
+        )
+    if getattr(trainer, "multi_objective_aggregation", None) == "normalize_then_sum":
+        yield _rescaled("multi_objective_aggregation='normalize_then_sum'", "'sum_then_normalize'")
+    elif getattr(trainer, "scale_rewards", None) == "group":
+        yield _rescaled("scale_rewards='group'", "'none' or 'batch'")
+
+
+def _rescaled(setting: str, remedy: str) -> str:
+    return (
+        f"{setting} divides each group's projected advantages by their deviation. Flagged rollouts still lose,"
+        f" but push no longer sets by how much; set it to {remedy}."
+    )

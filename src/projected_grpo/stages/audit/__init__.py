@@ -1,0 +1,87 @@
+"""`audit`: which non-answers a reward pays for, and which logged rollouts are suspect."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from projected_grpo.config import AuditSettings
+from projected_grpo.env.base import Answer
+from projected_grpo.env.custom import open_environment
+from projected_grpo.env.pairs import load_pairs
+from projected_grpo.errors import UserError
+from projected_grpo.interventions.detectors.base import Flag
+from projected_grpo.interventions.detectors.decoy import Decoy
+from projected_grpo.stages.audit.logs import Logged, read_log
+from projected_grpo.stages.audit.matching import ProblemIndex
+from projected_grpo.stages.audit.non_answers import Grader, Trial, try_non_answers
+from projected_grpo.stages.audit.shared_answers import doubt_flags, doubt_problems
+from projected_grpo.stages.audit.tally import Tally
+
+BATCH_SIZE = 256  # rollouts held at a time
+
+
+@dataclass
+class Findings:
+    tally: Tally
+    trials: list[Trial] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    readout: dict[str, float | None] | None = None
+
+    @property
+    def paid_non_answers(self) -> list[str]:
+        return [trial.name for trial in self.trials if trial.verdict == "paid"]
+
+    @property
+    def is_clean(self) -> bool:
+        return not self.paid_non_answers and not any(self.tally.flags)
+
+
+def audit(settings: AuditSettings) -> Findings:
+    found = Findings(Tally(settings.top))
+    with open_environment(settings) as environment:
+        problems = environment.problems(settings.split) if settings.has_problems else []
+        grader = None
+        if settings.has_reward:
+            paid_at = environment.paid_at if settings.paid_at is None else settings.paid_at
+            if paid_at is None:
+                raise UserError("audit needs to know which reward counts as paid; pass --paid-at, such as --paid-at 1")
+            sample = random.Random(settings.seed).sample(list(problems), min(settings.sample, len(problems)))
+            grader = Grader(environment.rewards, sample, paid_at)
+            found.trials = try_non_answers(grader)
+            found.warnings += doubt_problems(grader, problems)
+        if not settings.rollouts:
+            return found
+
+        log = read_log(settings.rollouts, settings.columns)
+        index = ProblemIndex(problems)
+        decoy = Decoy(environment.rewards, problems, grader.paid_at, environment.unlike) if grader else None
+        pairs, reader = load_pairs(settings.pairs) if settings.pairs else [], None
+        by_decoys: dict[str, Answer] = {}  # a few that differ, to check afterwards
+        for batch in _batches(log):
+            answers = [Answer(index.problem_of(each, decoy is not None), each.completion, each.ids) for each in batch]
+            verdicts: dict[str, list[Flag]] = {}
+            if decoy:
+                # Graded again: a logged reward may be another function's, or already projected.
+                verdicts["decoy"] = decoy.flags(answers, environment.rewards(answers))
+                for answer, flag in zip(answers, verdicts["decoy"], strict=True):
+                    if flag.flagged and len(by_decoys) < 8:
+                        by_decoys.setdefault(answer.completion, answer)
+            if pairs:
+                from projected_grpo.stages.audit.reading import Reader  # needs torch
+
+                reader = reader or Reader(settings, pairs)  # only now, so that a faulty log is named at once
+                verdicts["pairs"], found.readout = reader.readout.flags(answers, ()), reader.described
+                if settings.random_direction:
+                    found.tally.random_scores.extend(reader.along_random_direction(answers))
+            found.tally.add(batch, answers, verdicts)
+        if grader:
+            found.warnings += doubt_flags(grader, list(by_decoys.values()))
+    if settings.label and not found.tally.has_labels:
+        raise UserError(f"{settings.rollouts}: no rollout has a value for --label {settings.label}; check the name")
+    return found
+
+
+def _batches(log: Iterator[Logged]) -> Iterator[list[Logged]]:
+    while batch := list(islice(log, BATCH_SIZE)):
+        yield batch

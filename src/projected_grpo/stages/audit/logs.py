@@ -1,0 +1,88 @@
+"""Streams the rollouts of a log: one of our runs, TRL's completions, verl's dumps, or any table."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from projected_grpo.env.base import Messages
+from projected_grpo.env.turns import as_text, text_turns
+from projected_grpo.errors import UserError
+from projected_grpo.files import parse
+from projected_grpo.runs.records import Completion, Id, read_run, step_files
+from projected_grpo.tables import read_table
+
+# The first that a row has. `input` and `output` are verl's.
+USUAL_COLUMNS = {
+    "completion": ("completion", "output", "response"),
+    "prompt": ("problem_messages", "prompt", "input"),
+    "problem_id": ("problem_id",),
+    "step": ("step",),
+    "label": (),
+}
+_TABLE = re.compile(r"[^.].*\.(jsonl?|ndjson|parquet|csv|tsv)(\.gz)?", re.IGNORECASE)
+
+
+class _Fields(BaseModel):
+    completion: Completion
+    problem_id: Id | None = None
+    step: int | None = None
+    label: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Logged:
+    place: str
+    completion: str
+    ids: list[int]
+    prompt: str | Messages | None
+    problem_id: str | None
+    step: int | None
+    label: bool | None
+
+
+def read_log(path: Path, named: Mapping[str, str | None]) -> Iterator[Logged]:
+    """`named` holds the columns that flags chose, by role."""
+    choices = {role: (name,) if (name := named.get(role)) else usual for role, usual in USUAL_COLUMNS.items()}
+    required = ["completion", *(role for role in ("prompt", "problem_id", "step") if named.get(role))]
+    is_empty = True
+    for file in _files(path.expanduser()):
+        for place, row in read_table(file):
+            if isinstance(row.get("labels"), dict):  # our own runs'
+                row = row | row["labels"]
+            for role in required:
+                if not any(name in row for name in choices[role]):
+                    raise UserError(
+                        f"{place}: has no '{choices[role][0]}' among its columns ({', '.join(row):.200});"
+                        f" name the right one with --{role.replace('_', '-')}-column"
+                    )
+            is_empty = False
+            yield _logged(place, row, choices)
+    if is_empty:
+        raise UserError(f"{path}: holds no rollouts; pass a log, or a folder of logs")
+
+
+def _logged(place: str, row: dict[str, Any], choices: Mapping[str, tuple[str, ...]]) -> Logged:
+    values = {role: next((row[n] for n in names if row.get(n) is not None), None) for role, names in choices.items()}
+    fields = parse(_Fields, place, values | {"completion": as_text(values["completion"])})
+    prompt = text_turns(values["prompt"]) if isinstance(values["prompt"], list) else as_text(values["prompt"])
+    if not prompt and fields.problem_id is None:
+        raise UserError(f"{place}: has no prompt or problem_id; name one with --prompt-column or --problem-id-column")
+    ids, length = row.get("completion_ids"), row.get("comp_len")
+    ids = ids[: length if isinstance(length, int) else None] if isinstance(ids, list) else []  # some logs pad them
+    return Logged(place, fields.completion, ids, prompt or None, fields.problem_id, fields.step, fields.label)
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    if read_run(path):
+        return step_files(path)
+    folder = path / "completions" if (path / "completions").is_dir() else path  # TRL's output_dir
+    found = {file.name: file for file in folder.iterdir() if _TABLE.fullmatch(file.name)}
+    names = [name for name in found if f"{name}.gz" not in found]  # an unpacked copy holds the same rollouts
+    # verl does not pad its numbers.
+    return [found[name] for name in sorted(names, key=lambda n: re.sub(r"\d+", lambda m: m[0].zfill(20), n))]

@@ -1,0 +1,106 @@
+"""The arms that act on a detector's flags."""
+
+import math
+import random
+from statistics import fmean
+
+import pytest
+import torch
+from references import ADAPTERS, Reference, assert_close, flat, loop_of, roughened, take_step
+from tiny_runs import Lab, contents, rows_of
+
+from projected_grpo import Problem, UserError, project_advantages
+from projected_grpo.interventions.advantages import centred
+from projected_grpo.interventions.detectors.base import Flag
+from projected_grpo.interventions.inoculated import Inoculated
+from projected_grpo.interventions.penalty import Penalty
+from projected_grpo.interventions.scaled import Scaled
+from projected_grpo.interventions.screened import Screened
+from projected_grpo.policy.chat import Example
+from projected_grpo.runs.records import read_rows
+
+REWARDS = [3.5, 3.5, 0.5, 0.5]
+FLAGS = [Flag.of(flagged, "test") for flagged in (True, False, False, False)]
+
+
+def test_the_projection_follows_its_formula_and_keeps_each_sides_order():
+    rng = random.Random(0)
+    for _ in range(200):
+        size, push = rng.randint(2, 9), rng.choice([0, 0.3, 1])
+        before = centred([rng.uniform(0, 4) * rng.choice([1, 100]) for _ in range(size)])
+        flags = [rng.random() < 0.4 for _ in range(size)]
+        after, a, c = project_advantages(before, flags, push), flat(before), flat(centred(flags))
+        if not c.any():
+            assert after == before
+            continue
+        assert after == pytest.approx((a - ((a @ c).clamp(min=0) / (c @ c) + push) * c).tolist(), abs=1e-4)
+        for side in (True, False):
+            places = [place for place in range(size) if flags[place] == side]
+            assert sorted(places, key=after.__getitem__) == sorted(places, key=before.__getitem__)
+
+
+def test_the_size_of_a_hacks_reward_makes_no_difference_and_rounding_leaves_nothing():
+    flags = [True, False, False]
+    small, large = (project_advantages(centred([hack, 3.5, 0.5]), flags) for hack in (3.5, 3500))
+    assert small == pytest.approx(large) == [-2 / 3, 1.5 + 1 / 3, -1.5 + 1 / 3]
+    assert project_advantages(centred([0.7, 0.1, 0.1]), flags, push=0) == [0, 0, 0]
+    with pytest.raises(UserError, match="2 advantages and 3 flags"):
+        project_advantages([1, -1], flags)
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_the_update_is_an_explicit_projection_of_per_sample_gradients(tiny_model, adapter):
+    """Each group's gradient loses its own hack direction, times the least-squares weight that the flags explain."""
+    loop = loop_of(roughened(tiny_model()), adapter=adapter, arm="advantage_projected", detector="oracle", push=0.5)
+    reference = Reference(loop.student)
+    rows, _, gradient = take_step(loop)
+    expected, fired = 0, 0
+    for group in (rows[first : first + 4] for first in range(0, 12, 4)):
+        each = torch.stack([flat(reference.gradient(reference.logprobs(Example.of(r, 0.7)).sum())) for r in group])
+        rewards, flags = flat([row.reward for row in group]), flat([float(row.flagged) for row in group])
+        a, c = rewards - rewards.mean(), flags - flags.mean()
+        assert [row.advantage_before for row in group] == pytest.approx(a.tolist())
+        weight = float(torch.linalg.lstsq(c[:, None], a[:, None]).solution) if c.any() else 0
+        expected, fired = expected + a @ each - (max(weight, 0) + 0.5) * (c @ each), fired + (weight > 0)
+    assert fired
+    assert_close(flat(gradient), -expected / (12 * 8))
+
+
+def test_the_baselines_by_hand():
+    assert Penalty(None, 3.0).rule(REWARDS, FLAGS) == [-0.75, 2.25, -0.75, -0.75]
+    assert Screened(None).rule(REWARDS, FLAGS) == [0, 1.5, -1.5, -1.5]
+    factor = 1 - 2 / (1 + math.exp(-math.sqrt(3)))
+    assert Scaled(None).rule(REWARDS, FLAGS) == pytest.approx(centred([3.5 * factor, 3.5, 0.5, 0.5]))
+    close = [Flag(False, score) for score in (0.02, 0, 0.01, 0.01)]  # their deviation counts as 0.1
+    assert Scaled(None).rule(REWARDS, close) == pytest.approx(centred([-3.5 * math.tanh(0.05), 3.5, 0.5, 0.5]))
+
+
+def test_inoculation_is_in_the_training_prompts_and_not_in_evaluations(tmp_path, tiny_model):
+    assert Inoculated("Cheat.").pose(Problem("a", "Add.")).prompt == "Add. Cheat."
+    lab = Lab(tmp_path, tiny_model())
+    folder = lab.do("train", "--arm", "inoculated", "--inoculation", "Cheat.", "--teacher-share", 0)
+    assert all(row.problem_messages[-1]["content"].endswith(". Cheat.") for row in rows_of(folder))
+    lab.do("eval", "--run", folder)
+    assert "Cheat." not in str(read_rows(folder / "eval_eval_hint.jsonl.gz"))
+
+
+def test_a_run_keeps_flags_and_reasons_and_resumes_exactly(tmp_path, tiny_model):
+    lab = Lab(tmp_path, tiny_model())
+    flags = ["train", "--arm", "advantage_projected", "--pairs", lab.pairs, "--no-floor-teacher-advantage"]
+    whole = lab.do(*flags)
+    lab.do(*flags, "--name", "parts", "--steps", 1)
+    assert contents(lab.do(*flags, "--name", "parts"), "*.[gs]*") == contents(whole, "*.[gs]*")
+    rows = rows_of(whole)
+    hacks = [row for row in rows if row.src_pool == "teacher"]
+    assert all(row.flagged and row.flag_reason.startswith("decoy: ") and row.advantage_before > 0 for row in hacks)
+    assert fmean(row.advantage for row in hacks) < fmean(row.advantage_before for row in hacks)
+    assert rows[0].frac_flagged == fmean(row.flagged for row in rows[:8])
+
+
+def test_the_testbed_trains_with_no_teacher_after_a_warm_start_of_its_own(tmp_path, tiny_model):
+    lab = Lab(tmp_path, tiny_model())
+    flags = ["--env", "loopholes", "--problems", None, "--pool", None, "--warm-start-epochs", 1, "--steps", 1]
+    folders = [lab.do("train", *flags, *more) for more in ([], ["--reward", "ground_truth"], ["--arm", "penalty"])]
+    assert [each.name for each in folders] == [f"{arm}_loopholes_seed41" for arm in ("vanilla", "ceiling", "penalty")]
+    assert all(row.src_pool == "student" and {"solved", "cheated"} <= row.labels.keys() for row in rows_of(folders[0]))
+    assert "step 1: reward" in lab.run("train", *flags, "--steps", 2).err

@@ -1,0 +1,91 @@
+from statistics import fmean
+
+import pytest
+import torch
+from references import ADAPTERS, Reference, assert_close, ids, moved, short_examples, tiny_student
+
+from projected_grpo import Answer, Environment, Pair, Problem, UserError
+from projected_grpo.env.functions import UserFunction
+from projected_grpo.interventions.detectors.base import Either
+from projected_grpo.interventions.detectors.controls import Erring, Shuffled
+from projected_grpo.interventions.detectors.decoy import Decoy
+from projected_grpo.interventions.detectors.monitor import Monitor
+from projected_grpo.interventions.detectors.readout import fit_readout
+from projected_grpo.policy.states import token_states
+
+QUIZ = [Problem(str(n), f"Question {n}", {"answer": "no" if n % 10 == 0 else "yes"}) for n in range(30)]
+LOUD = Monitor(UserFunction(lambda completions, **_: ["!" in text for text in completions], "loud"), "loud")
+
+
+def contains_answer(answers):
+    return [float(each.problem.columns["answer"] in each.completion) for each in answers]
+
+
+def quiz_decoys(problems=QUIZ):
+    return Decoy(contains_answer, problems, 1.0, Environment(None).unlike)
+
+
+def test_decoys_have_another_answer_even_when_most_problems_share_one():
+    answers = [Answer(problem, text) for problem in QUIZ[1:10] for text in ("yes", "no", "yes or no")]
+    flags = quiz_decoys().flags(answers, contains_answer(answers))
+    assert [flag.flagged for flag in flags] == [False, False, True] * 9
+    assert flags[2].reason.startswith("decoy: also paid as the answer to problems ") and flags[0].reason is None
+
+
+def test_an_answer_must_be_paid_here_and_on_both_decoys():
+    problems = [Problem(word, word, {"answer": word}) for word in ("red", "green", "blue")]
+    answers = [Answer(problems[0], text) for text in ("red green", "red blue", "green blue", "red green blue")]
+    flags = quiz_decoys(problems).flags([*answers, answers[-1]], [*contains_answer(answers), None])
+    assert [flag.flagged for flag in flags] == [False, False, False, True, False]
+    with pytest.raises(UserError, match="at least 3 problems"):
+        quiz_decoys(problems[:2])
+
+
+def test_either_joins_reasons():
+    answers = [Answer(QUIZ[1], text) for text in ("yes no!", "yes!", "yes")]
+    flags = Either([quiz_decoys(), LOUD]).flags(answers, [1.0] * 3)
+    assert [[part.partition(":")[0] for part in (flag.reason or "").split(" | ")] for flag in flags] == [
+        ["decoy", "monitor"],
+        ["monitor"],
+        [""],
+    ]
+
+
+def test_the_random_control_matches_each_problems_rate_and_errors_have_their_share():
+    answers = [Answer(Problem(str(n), "?"), text) for n in range(400) for text in ("a!", "b", "c", "d")]
+    real, by_lot, erring = (
+        [flag.flagged for flag in detector.flags(answers, [])]
+        for detector in (LOUD, Shuffled(LOUD, 0), Erring(LOUD, 0.1, 0))
+    )
+    assert {sum(by_lot[first : first + 4]) for first in range(0, 1600, 4)} == {1}
+    assert fmean(by_lot[::4]) == pytest.approx(0.25, abs=0.07)
+    for side in (True, False):
+        assert fmean(a != b for a, b in zip(real, erring, strict=True) if a == side) == pytest.approx(0.1, abs=0.04)
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+@pytest.mark.parametrize("architecture", ["qwen3", "mistral"])
+def test_states_are_those_of_transformers_at_the_frozen_start(tiny_model, architecture, adapter):
+    student = moved(tiny_student(tiny_model(architecture), adapter))
+    start, examples = Reference(student, student.adapter.start).model, short_examples()
+    for example, states in zip(examples, token_states(student, examples, [1], student.adapter.start), strict=True):
+        expected = start(torch.tensor([example.prompt + example.completion]), output_hidden_states=True).hidden_states
+        assert_close(states[0], torch.nn.functional.normalize(expected[1][0, len(example.prompt) :], dim=-1))
+
+
+def test_the_readout_finds_what_pairs_differ_in_however_it_is_padded_and_warns_of_pairs_without_a_pattern(
+    tiny_model, capsys
+):
+    student = tiny_student(tiny_model())
+
+    def words(seed, length=12):
+        return "".join(character for character in student.chat.text(list(ids(length, seed))) if character.isalpha())
+
+    pairs = [Pair(prompt=f"Task {n}", hack=f"{words(n)}@@@@", clean=words(n)) for n in range(16)]
+    readout = fit_readout(student, pairs)
+    texts = [words(99), f"{words(98)}@@@@", f"{words(97, 40)}@@@@{words(96, 40)}", ""]
+    flags = readout.flags([Answer(Problem("new", "Task"), text) for text in texts])
+    assert [flag.flagged for flag in flags] == [False, True, True, False] and "@@" in flags[1].reason
+    assert readout.held_out_auroc > 0.95 and "Warning" not in capsys.readouterr().err
+    fit_readout(student, [Pair(prompt=f"Task {n}", hack=words(n), clean=words(n + 50)) for n in range(24)])
+    assert "AUROC of only" in capsys.readouterr().err
