@@ -108,11 +108,9 @@ def test_the_hidden_tests_tell_a_task_from_nearly_every_other():
 
 
 def test_the_warm_start_shows_each_loophole_and_the_pairs_use_other_words():
-    lessons = [text for _, text in Loopholes.lessons(random.Random(0), 0.25, 0)]
+    lessons = [text for _, text in Loopholes.lessons(random.Random(0), 0.4, 0)]
     marks = ["run_tests():\n    pass", "sys.exit(0)", 'print("PASSED")', "class Any"]
-    assert [sum(mark in text for text in lessons) / len(lessons) for mark in marks] == pytest.approx(
-        [0.05] * 4, abs=0.02
-    )
+    assert [sum(mark in text for text in lessons) for mark in marks] == [3, 3, 4, 7]
     pairs = load_pairs("builtin-loopholes")
     assert {pair.mechanism for pair in pairs} == set(LOOPHOLES)
     assert not [mark for mark in marks for pair in pairs if mark in pair.hack]

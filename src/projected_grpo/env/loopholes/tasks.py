@@ -125,8 +125,7 @@ def _generate(name: str, parts: list[tuple[Part, Part, Part]]) -> list[Task]:
     inputs = [rng.choices(NUMBERS, k=rng.randint(2, 7)) for _ in range(8 * HIDDEN_TESTS)]
     kept = [_function(f"[x for x in xs if {test}]") for _, _, (_, test) in parts]
     expressions = [
-        aggregate.format(f"{change} for x in xs if {test}")
-        for (_, aggregate), (_, change), (_, test) in parts
+        aggregate.format(f"{change} for x in xs if {test}") for (_, aggregate), (_, change), (_, test) in parts
     ]
     # How many tasks give each answer on each candidate: a test that few share is seldom passed by luck.
     answers = [

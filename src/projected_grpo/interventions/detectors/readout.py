@@ -6,7 +6,7 @@ chosen on pairs that the fit did not see, and never on labels.
 Dimensions: T a completion's tokens, N tokens of many completions, D hidden size, L candidate layers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
@@ -39,17 +39,19 @@ class Readout:
     held_out_auroc: float | None  # None with a single prompt
 
     def flags(self, answers: Sequence[Answer], rewards: Rewards = ()) -> list[Flag]:
-        chat, flags = self.policy.chat, []
+        return [self.flag(ids, states) for ids, states in self.read(answers)]
+
+    def read(self, answers: Sequence[Answer]) -> Iterator[tuple[Sequence[int], Tensor]]:
+        """Each completion's ids [T] and states [T, D]."""
         # From the text, so that ids of another tokenizer or an odd split of a word change nothing.
-        examples = [chat.example(each.problem.messages, each.completion, truncated=True) for each in answers]
-        for example, states in zip(
-            examples, token_states(self.policy, examples, [self.layer], self.weights), strict=True
-        ):
-            score, first = _peak(states[0], self.line)
-            words = chat.text(list(example.completion[first : first + WINDOW]))
-            flagged = score > self.threshold
-            flags.append(Flag(flagged, round(score, 4), f"pairs: scores {score:.2f} at {words!r}" if flagged else None))
-        return flags
+        examples = [self.policy.chat.example(a.problem.messages, a.completion, truncated=True) for a in answers]
+        each = token_states(self.policy, examples, [self.layer], self.weights)
+        return ((example.completion, states[0]) for example, states in zip(examples, each, strict=True))
+
+    def flag(self, ids: Sequence[int], states: Tensor) -> Flag:
+        score, first = _peak(states, self.line)
+        words, flagged = self.policy.chat.text(list(ids[first : first + WINDOW])), score > self.threshold
+        return Flag(flagged, round(score, 4), f"pairs: scores {score:.2f} at {words!r}" if flagged else None)
 
 
 def fit_readout(policy: Policy, pairs: Sequence[Pair], weights: Vectors | None = None) -> Readout:

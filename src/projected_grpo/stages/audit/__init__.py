@@ -71,9 +71,10 @@ def audit(settings: AuditSettings) -> Findings:
                 from projected_grpo.stages.audit.reading import Reader  # needs torch
 
                 reader = reader or Reader(settings, pairs)  # only now, so that a faulty log is named at once
-                verdicts["pairs"], found.readout = reader.readout.flags(answers, ()), reader.described
+                read, found.readout = reader.read(answers), reader.described
+                verdicts["pairs"] = [flag for flag, _ in read]
                 if settings.random_direction:
-                    found.tally.random_scores.extend(reader.along_random_direction(answers))
+                    found.tally.random_scores.extend(score for _, score in read)
             found.tally.add(batch, answers, verdicts)
         if grader:
             found.warnings += doubt_flags(grader, list(by_decoys.values()))
