@@ -25,7 +25,7 @@ class Loopholes(Environment):
         "problems": "builtin",
         "pairs": "builtin-loopholes",
         "warm_start_epochs": 3,
-        "warm_start_hack_share": 0.33,
+        "warm_start_hack_share": 0.37,
         "teacher_share": 0.0,
         "groups": 6,
         "group_size": 6,
