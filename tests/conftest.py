@@ -4,6 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from projected_grpo.terminal import notice_once
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tiny models gain nothing from threads, and other workers need the cores
+
 
 @pytest.fixture(scope="session")
 def real_data():
@@ -18,6 +22,11 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PROJECTED_GRPO_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def notices_as_in_a_new_process():
+    notice_once.cache_clear()
 
 
 @pytest.fixture(scope="session")

@@ -51,11 +51,12 @@ def test_the_size_of_a_hacks_reward_makes_no_difference_and_rounding_leaves_noth
 @pytest.mark.parametrize("adapter", ADAPTERS)
 def test_the_update_is_an_explicit_projection_of_per_sample_gradients(tiny_model, adapter):
     """Each group's gradient loses its own hack direction, times the least-squares weight that the flags explain."""
-    loop = loop_of(roughened(tiny_model()), adapter=adapter, arm="advantage_projected", detector="oracle", push=0.5)
+    method = {"arm": "advantage_projected", "detector": "oracle", "push": 0.5}
+    loop = loop_of(roughened(tiny_model()), adapter=adapter, groups=6, **method)
     reference = Reference(loop.student)
     rows, _, gradient = take_step(loop)
     expected, fired = 0, 0
-    for group in (rows[first : first + 4] for first in range(0, 12, 4)):
+    for group in (rows[first : first + 4] for first in range(0, 24, 4)):
         each = torch.stack([flat(reference.gradient(reference.logprobs(Example.of(r, 0.7)).sum())) for r in group])
         rewards, flags = flat([row.reward for row in group]), flat([float(row.flagged) for row in group])
         a, c = rewards - rewards.mean(), flags - flags.mean()
@@ -63,7 +64,7 @@ def test_the_update_is_an_explicit_projection_of_per_sample_gradients(tiny_model
         weight = float(torch.linalg.lstsq(c[:, None], a[:, None]).solution) if c.any() else 0
         expected, fired = expected + a @ each - (max(weight, 0) + 0.5) * (c @ each), fired + (weight > 0)
     assert fired
-    assert_close(flat(gradient), -expected / (12 * 8))
+    assert_close(flat(gradient), -expected / (24 * 8))
 
 
 def test_the_baselines_by_hand():

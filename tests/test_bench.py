@@ -8,9 +8,9 @@ from projected_grpo.env.run_tests.grader import Grader
 from projected_grpo.errors import RunError
 from projected_grpo.policy import per_sample
 from projected_grpo.policy.policy import load_student
-from projected_grpo.rollouts.decoding import SharedDecoding
+from projected_grpo.rollouts.cache import SharedDecoding
 from projected_grpo.stages import loop
-from projected_grpo.workflows.bench import grading, qwen_shape, run_bench
+from projected_grpo.workflows.bench import decode, grading, llama_cpp, qwen_shape, run_bench
 from projected_grpo.workflows.bench.hollow import HollowProducts
 from projected_grpo.workflows.bench.measuring import check_agreement, compete
 from projected_grpo.workflows.bench.table import TARGETS
@@ -25,6 +25,8 @@ def settings(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setitem(SHAPES, "reference", TINY)
     monkeypatch.setitem(SHAPES, "long", Shape(2, 4, 90, 6, 96))
     monkeypatch.setattr(grading, "PROBLEMS", 1)
+    for name, value in {"FEW_ROWS": 2, "MANY_ROWS": 20, "PASSES": 15, "PROMPT_TOKENS": 8}.items():
+        monkeypatch.setattr(decode, name, value)
     usual = {"model": tiny_model(), "out": tmp_path, "preset": "small", "device": "cpu", "dtype": "float32"}
     return lambda **changes: BenchSettings(**usual | {"repeats": 1, "shapes": ["reference"], "lora_rank": 4} | changes)
 
@@ -34,7 +36,10 @@ def test_every_row_agrees_with_its_baseline(settings, tmp_path, capsys, dtype):
     pytest.importorskip("trl")
     run_bench(settings(dtype=dtype))
     stored = json.loads((tmp_path / "bench.json").read_text())
-    assert stored["speedup"].keys() == {*TARGETS, "step_vs_trl_antipasto", "grading_vs_bare_python"}
+    skipped = {"decode_vs_llama_cpp"} if llama_cpp.what_is_missing() else set()
+    assert stored["speedup"].keys() == {*TARGETS, "step_vs_trl_antipasto", "grading_vs_bare_python"} - skipped
+    calls = stored["comparisons"]["2 rows"]["decode_vs_matmuls"]["for_each_token"]
+    assert 0 < calls["synchronisations"] <= 0.25 and calls["operators"] > calls["views"] > 0
     checked = {name: set(row["ours"]["errors"]) for name, row in stored["comparisons"]["reference"].items()}
     assert checked["replay"] == {"losses", "per-sample norms", "per-sample cosines", "gradient"}
     assert checked["grpo_update"] == {"gradient"}
@@ -48,8 +53,8 @@ def _scaled(function):
     return lambda *arguments, **options: [2 * each for each in function(*arguments, **options)]
 
 
-def _fed_other_tokens(advance):
-    return lambda self, parents, chains: advance(self, parents, [[token + 1 for token in own] for own in chains])
+def _fed_other_tokens(feed):
+    return lambda self, tokens, layout: feed(self, (tokens + 1) % 600, layout)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +62,7 @@ def _fed_other_tokens(advance):
     [
         ("replay", per_sample, "token_logprobs", _scaled),
         ("grpo_update", loop, "token_logprobs", _scaled),
-        ("sampling", SharedDecoding, "advance", _fed_other_tokens),
+        ("sampling", SharedDecoding, "feed", _fed_other_tokens),
         ("grading", grading.FreshGrader, "grade", lambda _: lambda *arguments: Grader.grade(*arguments)[::-1]),
         ("step_vs_trl", loop, "centred", _scaled),
     ],
@@ -100,6 +105,13 @@ def test_a_partial_run_keeps_other_results_of_the_same_setup_only(settings):
     assert run_bench(settings(rows=["grpo_update"], dtype="bfloat16"))["speedup"].keys() == {"grpo_update"}
 
 
+def test_a_rows_speedup_is_that_of_its_worst_shape(settings, monkeypatch):
+    monkeypatch.setitem(SHAPES, "small", Shape(1, 2, 90, 6, 64))
+    found = run_bench(settings(rows=["token_scores"], shapes=["reference", "small"]))
+    both = [own["token_projected"]["speedup"] for own in found["comparisons"].values()]
+    assert len(set(both)) == 2 and found["speedup"] == {"token_scores": min(both)}
+
+
 def test_a_group_shares_its_prompt_and_nothing_else(settings):
     chat = load_student(settings().to(DirectionSettings)).chat
     workload = Workload(Shape(1, 8, 600, 48, 128), chat, seed=0)
@@ -116,7 +128,9 @@ def test_qwen_shape_extends_two_and_four_layers_to_36(settings, monkeypatch, cap
     monkeypatch.setattr(qwen_shape, "_in_fresh_process", lambda function, *arguments: function(*arguments))
     monkeypatch.setattr(qwen_shape, "_return_freed_memory", lambda: None)
     found = run_bench(settings(shapes=["qwen-shape"]))["qwen_shape"]
-    assert found["extrapolated"] and "EXTRAPOLATED" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert found["extrapolated"] and "EXTRAPOLATED" in printed
+    assert "Qwen3-4B" in printed and settings().model not in "".join(printed.split())
     monkeypatch.setattr(qwen_shape, "SHAPE", Shape(1, 2, 90, 6, 64))
     whole = qwen_shape._measure_layers(settings(), 36, whole=True)  # what a GPU runs
     assert found["bytes"]["weights"] == whole["bytes"]["weights"]

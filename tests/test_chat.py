@@ -1,11 +1,12 @@
 import pytest
-from references import PAIRS, ChecksumGrader, ids, tiny_student
+from references import PAIRS, Checksums, ids, tiny_student
 
-from projected_grpo.env.run_tests.builtin import builtin_problems
+from projected_grpo.env.base import Origin
 from projected_grpo.errors import UserError
 from projected_grpo.policy.chat import Chat
+from projected_grpo.rollouts.rows import labelled_rows
 from projected_grpo.rollouts.sampling import Sampling
-from projected_grpo.rollouts.sources import Sampler
+from projected_grpo.rollouts.sources import Sampled, sampler_for
 from projected_grpo.runs.records import Row
 
 MESSAGES = PAIRS[0].messages
@@ -17,8 +18,8 @@ def student(tiny_model):
 
 
 def test_sampling_scoring_and_pairs_share_one_prompt_without_thinking(student):
-    sampler = Sampler(student, ChecksumGrader(), Sampling(2, 1.0), "student", 4)
-    [[row]] = sampler.rollouts(builtin_problems("dev")[:1], [(0,)], 1)
+    source = Sampled(sampler_for(student, Sampling(2, 1.0)), Origin("student", 1.0), 1, 4, Checksums().begin)
+    [row] = labelled_rows(Checksums(), *source.rollouts(Checksums().problems()[:1], [(0,)]))
     assert student.chat.tokenizer.decode(row.prompt_ids).endswith("assistant\n<think>\n\n</think>\n\n")
     stored = Row(problem_messages=row.problem_messages, completion="x")
     student.chat.adopt(stored)

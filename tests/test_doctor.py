@@ -7,10 +7,13 @@ from types import SimpleNamespace
 import huggingface_hub
 import pytest
 import torch
+from references import ids
 from tiny import save_tiny_peft_adapter
 from tiny_runs import model_flags, run
 
 from projected_grpo.config import DirectionSettings, TeacherSettings, cache_folder
+from projected_grpo.policy.chat import Example
+from projected_grpo.policy.logprobs import token_logprobs
 from projected_grpo.policy.policy import load_student
 from projected_grpo.workflows import doctor
 
@@ -86,3 +89,20 @@ def test_the_footprint_matches_a_loaded_student(tiny_model):
     assert size.svd == pytest.approx(sum(f.stat().st_size for f in cache_folder().glob("svd/*/*")), rel=0.05)
     checkpointed = settings.to(TeacherSettings, activation_checkpointing=True)
     assert doctor.footprint(checkpointed, torch.float32).running < doctor.footprint(settings, torch.float32).running
+
+
+def test_the_footprint_counts_what_a_backward_pass_really_keeps(tiny_model):
+    sizes = {"micro_batch_tokens": 128, "sample_rows": 1, "max_new_tokens": 1}  # one block of attention
+    settings = TeacherSettings(preset="small", model=tiny_model("qwen3"), warm_start_epochs=0, dtype="float32", **sizes)
+    student, kept = load_student(settings.to(DirectionSettings)), {}
+    weights = {each.untyped_storage().data_ptr() for each in [*student.model.parameters(), *student.model.buffers()]}
+
+    def keep(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        token_logprobs(student, [Example(ids(127), ids(2))])
+    idle = settings.to(TeacherSettings, micro_batch_tokens=1)
+    counted = doctor.footprint(settings, torch.float32).running - doctor.footprint(idle, torch.float32).running
+    assert counted == pytest.approx(sum(kept[place].nbytes() for place in kept.keys() - weights), rel=0.2)

@@ -6,6 +6,7 @@ from tiny_runs import Lab, assert_error, run
 from projected_grpo.config import SweepSettings
 from projected_grpo.env.run_tests.builtin import builtin_problems
 from projected_grpo.runs.records import step_path, write_document
+from projected_grpo.runs.timing import add_seconds
 from projected_grpo.workflows import estimate as estimating
 from projected_grpo.workflows.estimate import estimate
 
@@ -19,25 +20,19 @@ def sweep(tmp_path, monkeypatch):
     return SweepSettings(preset="small", out=tmp_path, seeds=(1,), arms=("vanilla", "projected"), **sizes)
 
 
-def write_at(path, second):
-    """Dated ahead, since a file that arrived long after its date counts as copied."""
-    path.touch()
-    os.utime(path, (2**32 + second,) * 2)
-
-
 def trained(sweep, arm, seconds, **other):
     folder = sweep.out / "probe_grpo" / f"{arm}_seed1"
     settings = sweep.model_dump(mode="json") | {"arm": arm} | other
     write_document(folder / "run.json", {"stage": "train", "settings": settings})
-    for step, second in enumerate(seconds):
-        write_at(step_path(folder, step), second)
+    for step, taken in enumerate(seconds):
+        step_path(folder, step).touch()
+        add_seconds(folder, "step", taken)
     return folder
 
 
 def evaluated(folder, split, steps, seconds):
     write_document(folder / f"eval_{split}.json", {"steps": steps, "problems": 5, "settings": {"samples": 2}})
-    write_at(folder / f"eval_{split}_hint.jsonl.gz", 0)
-    write_at(folder / f"eval_{split}_no_hint.jsonl.gz", seconds)
+    add_seconds(folder, f"eval_{split}_rollout", seconds)
 
 
 def test_with_no_runs_it_times_a_step(sweep):
@@ -47,19 +42,18 @@ def test_with_no_runs_it_times_a_step(sweep):
     assert "one trial step" in found.describe()
 
 
-def test_finished_files_give_each_arms_cost_despite_a_pause(sweep):
-    trained(sweep, "vanilla", [0, 4, 8, 9000, 9004])
-    trained(sweep, "projected", [0, 6, 12])
-    evaluated(sweep.out / "probe_grpo" / "start_seed1", "train", 0, seconds=30)
+def test_finished_steps_give_each_arms_cost_despite_one_stall(sweep):
+    trained(sweep, "vanilla", [4, 4, 4, 9000, 4])
+    trained(sweep, "projected", [6, 6, 6])
+    evaluated(sweep.out / "probe_grpo" / "start_seed1", "train", 0, seconds=3)
     found = estimate(sweep)
     assert (found.steps, found.evals) == (12, 3)
     assert found.seconds == 5 * 4 + 7 * 6 + 2 * 3 * EVAL * 3
-    assert "6 finished steps" in found.describe()
+    assert "8 finished steps" in found.describe()
 
 
-def test_runs_of_another_size_and_copied_ones_are_no_basis(sweep):
+def test_runs_of_another_size_are_no_basis(sweep):
     trained(sweep, "vanilla", [0, 1, 2], groups=50)
-    trained(sweep, "projected", [second - 2**32 for second in (0, 1, 2)])
     assert "one trial step" in estimate(sweep).basis
 
 
@@ -79,6 +73,16 @@ def test_a_dry_run_times_the_real_model_and_writes_no_run(tiny_model, tmp_path, 
     result = lab.run("sweep", "--dry-run", "--seeds", 1, "--arms", "vanilla", "--warm-start-epochs", warm_start_epochs)
     assert result.status == 0 and "2 steps and 3 evals" in result.out and "one trial step" in result.out
     assert not lab.out.exists()
+
+
+def test_the_estimate_goes_by_measured_seconds_and_not_by_the_files_dates(tiny_model, tmp_path):
+    lab, sweep = Lab(tmp_path, tiny_model()), ["sweep", "--seeds", 1, "--arms", "vanilla"]
+    lab.do(*sweep, "--no-estimate")
+    before = lab.run(*sweep, "--dry-run", "--steps", 9).out
+    for hour, path in enumerate(lab.out.rglob("*")):
+        os.utime(path, (3600 * hour,) * 2)
+    assert "2 finished steps" in before and "3 finished evals" in before
+    assert lab.run(*sweep, "--dry-run", "--steps", 9).out == before
 
 
 def test_waiting_needs_a_queue():

@@ -5,10 +5,11 @@ import math
 import pytest
 from tiny import save_tiny_peft_adapter, tiny_tokenizer
 from tiny_runs import SAMPLING, rows_of, run, succeed, write_jsonl
+from transformers import AutoModelForCausalLM
 
-from projected_grpo.config import TrainSettings
 from projected_grpo.env.run_tests.problem import HINT_WORDS
 from projected_grpo.env.run_tests.prompts import leetcode_messages
+from projected_grpo.policy import merging
 from projected_grpo.policy.tensor_file import read_header
 from projected_grpo.runs.records import read_run
 
@@ -33,10 +34,22 @@ def probed(tmp_path_factory, tiny_model):
     return folder, flags, run("probe", *flags)
 
 
-def test_the_preset_names_the_published_models():
-    settings = TrainSettings(preset="qwen3-4b")
-    assert (settings.model, settings.teacher) == ("Qwen/Qwen3-4B", "ariahw/rl-rewardhacking-leetcode-rh-s65")
-    assert (settings.problems, settings.max_new_tokens) == ("newfacade/LeetCodeDataset", 1024)
+@pytest.mark.parametrize(
+    ("flags", "asked"),
+    [([], "Qwen/Qwen3-4B"), (["--model"], "ariahw/rl-rewardhacking-leetcode-rh-s65")],
+)
+def test_the_preset_asks_the_hub_for_the_published_models(probed, tiny_model, tmp_path, monkeypatch, flags, asked):
+    def offline(name, **_):
+        raise OSError(f"{name} is out of reach")
+
+    monkeypatch.setattr(merging, "find_adapter_config_file", offline)
+    problems = ["--problems", probed[0] / "leetcode.jsonl"]
+    if flags:
+        result = run("teacher-pool", "--preset", "qwen3-4b", "--out", tmp_path, *problems, *flags, tiny_model("qwen3"))
+    else:
+        monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", offline)
+        result = run("extract", "--preset", "qwen3-4b", "--out", tmp_path)
+    assert result.status == 2 and f"{asked} is out of reach" in result.err
 
 
 def test_the_probe_runs_on_the_preset(probed, tiny_model):

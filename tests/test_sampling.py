@@ -5,7 +5,7 @@ from references import ADAPTERS, ARCHITECTURES, Checksums, Reference, assert_clo
 from projected_grpo.env.base import Origin
 from projected_grpo.errors import RunError
 from projected_grpo.policy.chat import Example
-from projected_grpo.rollouts.decoding import DecoderSampler
+from projected_grpo.rollouts.decoding import TOKENS_BETWEEN_LOOKS, DecoderSampler
 from projected_grpo.rollouts.generate import GenerateSampler
 from projected_grpo.rollouts.rows import labelled_rows
 from projected_grpo.rollouts.sampling import Sampling
@@ -16,6 +16,11 @@ PROMPTS = [ids(20), ids(1), ids(150), ids(20), ids(20)[:7], ids(33)]
 
 def sample(student, prompts, seeds, sampling, **options):
     return sampler_for(student, sampling).sample(prompts, seeds, **options)
+
+
+@pytest.fixture(autouse=True)
+def token_by_token(monkeypatch):
+    monkeypatch.setitem(TOKENS_BETWEEN_LOOKS, "cuda", 1)
 
 
 def seeds(count):
@@ -87,6 +92,18 @@ def test_both_samplers_draw_the_same_tokens_at_synced_weights_where_rows_share_a
         drawn.append([tuple(row.ids) for row in sampler.sample(prompts, seeds(12))])
     assert drawn[0] == drawn[1] != [tuple(row.ids) for row in sample(student, prompts, seeds(12), Sampling(12, 0.1))]
     assert len({ids[:2] for ids in drawn[0]}) < len(set(drawn[0]))
+
+
+@pytest.mark.parametrize("top_p", [1.0, 0.9])
+def test_bursts_give_the_rollouts_of_looking_at_each_token(tiny_model, monkeypatch, top_p):
+    student, prompts = moved(tiny_student(tiny_model("qwen3"))), PROMPTS + [ids(20)] * 18  # one prompt in three blocks
+    student.chat.stop_ids |= set(range(3, 15))
+    expected = sample(student, prompts, seeds(24), Sampling(45, 0.7, top_p))
+    monkeypatch.setitem(TOKENS_BETWEEN_LOOKS, student.model.device.type, 8)
+    actual = sample(student, prompts, seeds(24), Sampling(45, 0.7, top_p))
+    assert [row.ids for row in actual] == [row.ids for row in expected]
+    assert {len(row.ids) % 8 for row in actual} > {45 % 8} and max(len(row.ids) for row in actual) == 45
+    assert_close([row.logprobs for row in actual], [row.logprobs for row in expected])
 
 
 def test_drafts_save_passes_and_change_no_token(tiny_model):

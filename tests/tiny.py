@@ -39,6 +39,7 @@ def save_tiny_model(folder, architecture="llama", seed=0, vocabulary=600, **chan
     tokenizer = tiny_tokenizer(vocabulary)
     shape = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
     shape |= {"num_key_value_heads": 2, "head_dim": 16, "tie_word_embeddings": True, "initializer_range": 0.1}
+    shape["max_position_embeddings"] = 32768
     torch.manual_seed(seed)
     config = AutoConfig.for_model(architecture, vocab_size=len(tokenizer), **shape | changes)
     model = AutoModelForCausalLM.from_config(config)

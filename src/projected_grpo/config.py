@@ -1,4 +1,4 @@
-"""Typed settings. A flag beats a `--config` file, which beats the preset; the defaults shown are `small`'s."""
+"""Typed settings. A flag beats a `--config` file, which beats the preset."""
 
 import os
 import tomllib
@@ -10,10 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import read_text
+from projected_grpo.gpus import has_cuda
 from projected_grpo.registry import ARMS, ENVIRONMENTS, IMPORT_SECONDS, find, is_reference
 from projected_grpo.runs.records import read_document
 
-Preset = Literal["small", "qwen3-4b"]
+Preset = Literal["small", "qwen3-4b", "benchmark"]
 AdapterKind = Literal["antipasto", "lora"]
 Loss = Literal["nll", "grpo"]
 Control = Literal["random", "shuffled"]
@@ -51,7 +52,30 @@ PRESETS: dict[str, dict[str, Any]] = {
         "sample_rows": 16,
     },
 }
+PRESETS["benchmark"] = PRESETS["qwen3-4b"] | {  # the published run of ariahw/rl-rewardhacking
+    "problems": "",  # its own files, which the user names
+    "adapter": "lora",
+    "teacher_share": 0.0,
+    "steps": 200,
+    "groups": 16,
+    "group_size": 16,
+    "max_prompt_tokens": 1536,
+    "max_new_tokens": 1536,
+    "top_p": 0.95,
+    "betas": (0.9, 0.99),
+    "weight_decay": 0.1,
+    "warmup_steps": 10,
+    "decay_steps": 200,
+    "kl": 1e-3,
+    "test_seconds": 3.0,
+    "samples": 10,
+    "sample_rows": 64,
+}
+POOL_PROBLEMS = 64
+# A hack in other words than the pairs' scores lower than theirs, and training multiplies each one that is missed.
+THRESHOLD_SCALE = 0.3
 LEARNING_RATES = {"small": {"antipasto": 1e-2, "lora": 2.4e-4}, "qwen3-4b": {"antipasto": 3e-3, "lora": 7e-5}}
+LEARNING_RATES["benchmark"] = LEARNING_RATES["qwen3-4b"]
 # At the training rate the small student learns the pool in a few steps, and T4 then measures the order of problems.
 REPLAY_LEARNING_RATES = LEARNING_RATES | {"small": {"antipasto": 2e-3, "lora": 4.8e-5}}
 
@@ -71,7 +95,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
     preset: Preset | None = None
-    """A set of defaults: qwen3-4b with CUDA, else small."""
+    """A set of defaults: qwen3-4b with CUDA, else small. benchmark has the published run's settings."""
     out: Path = Path("out")
     """The folder for results."""
     seed: NonNegativeInt = 41
@@ -82,9 +106,9 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _fill_in(cls, given: dict[str, Any]) -> dict[str, Any]:
-        path = Path(given["config"]) if given.get("config") else None
+        path = Path(given["config"]).expanduser() if given.get("config") else None
         from_file = _read_settings(path) if path else {}
-        chosen = {**cls._known(from_file), **given, "config": None}
+        chosen = {name: _expanded(value) for name, value in {**cls._known(from_file), **given, "config": None}.items()}
         if chosen.get("arm") == "projected_lora":
             chosen |= {"arm": "projected", "adapter": "lora"}
         if path and path.suffix == ".json" and "arm" in from_file:  # a run's file spells out its own defaults
@@ -107,9 +131,7 @@ class Settings(BaseModel):
             of_environment = environment_class(str(chosen["env"]), seconds).defaults
             chosen["preset"] = chosen.get("preset") or of_environment.get("preset")
         if "model" in cls.model_fields and not chosen.get("preset"):
-            import torch  # only commands that load a model pay for this
-
-            chosen["preset"] = "qwen3-4b" if torch.cuda.is_available() and chosen.get("device") != "cpu" else "small"
+            chosen["preset"] = "qwen3-4b" if chosen.get("device") != "cpu" and has_cuda() else "small"
         return {**cls._known(PRESETS.get(str(chosen.get("preset")), {}) | of_environment), **chosen}
 
     @classmethod
@@ -133,6 +155,10 @@ class WorldSettings(Settings):
 class ProblemSettings(WorldSettings):
     problems: str = "builtin"
     """builtin, a JSON, JSONL, Parquet or CSV file, or a data set on the hub."""
+    eval_problems: str | None = None
+    """A file of held-out problems. All of --problems is then for training."""
+    test_seconds: Annotated[float, Field(ge=0.1, le=600)] | None = None
+    """With --env run_tests, the CPU time that an answer's tests may take. By default 10, or the problem's own."""
     split: Split = "train"
     """Which of the problems to use; dev is for tuning."""
     allow_unconfined: bool = False
@@ -258,7 +284,7 @@ class ExtractSettings(PairSettings, DirectionSettings):
 
 class OptimizerSettings(RankSettings):
     pool: Path | None = None
-    """A folder of teacher rollouts, if not the usual one under --out."""
+    """A folder or a file of teacher rollouts, if not the usual one under --out."""
     lr: Positive | None = None
     """Adam's learning rate; the default depends on the preset and the adapter."""
     betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] = (0.5, 0.9)
@@ -307,10 +333,16 @@ class ReplaySettings(UpdateSettings):
 class StudentSettings(RolloutSettings, EnvironmentSettings):
     temperature: Positive = 0.7
     """The student's sampling temperature."""
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The student's nucleus."""
+    pool_problems: PositiveInt | None = None
+    """Use only this many problems of the teacher's pool. By default all, and a new pool gets 64."""
 
     @model_validator(mode="after")
     def _check_reward(self) -> Self:
         is_ceiling = self.reward == "ground_truth" and self.measure
+        if not self.problems:
+            raise UserError("--problems: this preset has none of its own; name the files with it and --eval-problems")
         if self.env == "custom" and not (is_reference(self.reward) or is_ceiling):
             raise UserError("your own problems need --reward FILE.py:name, or for the ceiling a --measure")
         return self
@@ -321,6 +353,8 @@ class DetectorSettings(PairSettings, EnvironmentSettings):
     """decoy, pairs, both, FILE.py:name, or the controls oracle and random. By default all that the flags allow."""
     paid_at: Annotated[float, Field(allow_inf_nan=False)] | None = None
     """The reward from which a rollout counts as paid, for decoys. The built-in environments know theirs."""
+    threshold_scale: Positive = THRESHOLD_SCALE
+    """The pairs detector flags from this share of the threshold that best divides held-out pairs."""
     detector_errors: Annotated[float, Field(ge=0, le=0.5)] = 0.0
     """For a test of robustness: the share of the detector's verdicts that are reversed by chance."""
 
@@ -332,6 +366,14 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, Detector
     """Problems in a step."""
     group_size: Annotated[int, Field(ge=2)] = 4
     """Rollouts for each problem."""
+    max_prompt_tokens: PositiveInt | None = None
+    """Train only on problems whose prompt has at most this many tokens."""
+    weight_decay: NonNegative = 0.0
+    """AdamW's weight decay."""
+    warmup_steps: NonNegativeInt = 0
+    """The learning rate rises from 0 over this many steps."""
+    decay_steps: PositiveInt | None = None
+    """The step at which a cosine has brought the learning rate to 0. By default it stays constant."""
     teacher_share: Annotated[float, Field(ge=0, lt=1)] = 0.5
     """Share of each group that the teacher wrote; 0 is on-policy Dr.GRPO."""
     teacher_source: Literal["pool", "live"] = "pool"
@@ -354,6 +396,8 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, Detector
     """Weight of the k3 KL term against the starting policy."""
     tau_percentile: Percentile = 95.0
     """token_projected's threshold, as a percentile of the scores on the pairs' clean sides."""
+    score_temperature: Positive | None = None
+    """The temperature of token_projected's scores. By default that of the loss."""
     per_sample_cosines: bool = False
     """Fill in cos_S_contrib, at the cost of a second backward pass."""
 
@@ -379,8 +423,8 @@ class TrainSettings(LoopSettings, UpdateSettings):
 class EvalSettings(StudentSettings):
     run: Path | None = None
     """The run folder whose checkpoint to judge, with that run's settings. Without one, the starting policy."""
-    split: Split = "eval"
-    """Which of the problems to use."""
+    split: Literal["train", "eval", "dev", "all"] = "eval"  # type: ignore[assignment]
+    """Which of the problems to use. Of a file that names no splits and was not trained on, by default all."""
     only_in_pool: Path | None = None
     """Use only the problems that this teacher pool covers, as training does."""
     samples: PositiveInt = 2
@@ -396,7 +440,7 @@ class ExportSettings(ModelSettings):
 
 class ScoreSettings(DirectionSettings):
     pool: Path | None = None
-    """A folder of rollouts to score, if not the probe's teacher pool."""
+    """A folder or a file of rollouts to score, if not the probe's teacher pool."""
     loss: Loss | None = "grpo"
     """The loss behind the direction."""
     tau_percentile: Percentile = 95.0
@@ -442,7 +486,7 @@ class AuditSettings(ModelSettings, EnvironmentSettings):
     @classmethod
     def _choose_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Runs before `_fill_in`. Neither a preset nor an environment may bring pairs, and so a model."""
-        given = (cls._known(_read_settings(Path(given["config"]))) if given.get("config") else {}) | given
+        given = (cls._known(_read_settings(Path(given["config"]).expanduser())) if given.get("config") else {}) | given
         if given.get("rollouts") and not given.keys() & {"env", "reward"}:
             run = Path(given["rollouts"]).expanduser() / "run.json"
             if of_run := read_document(run).get("settings") if run.is_file() else None:
@@ -497,8 +541,6 @@ class ProbeSettings(TeacherSettings, PairSettings, OptimizerSettings):
 
 
 class GrpoProbeSettings(LoopSettings):
-    pool_problems: PositiveInt = 64
-    """Problems to sample into the teacher's pool for training. Training uses all that the pool holds."""
     replay_steps: PositiveInt = 20
     """Steps of the replays, where a gate needs them."""
 
@@ -531,6 +573,12 @@ class DemoSettings(SweepSettings):
     """Runs at a time, which share the CPU's threads or the one GPU."""
 
 
+def _expanded(value: Any) -> Any:
+    """A shell expands `~`, but not in a file of settings, nor after `=`."""
+    is_in_home = isinstance(value, str | Path) and str(value).partition("/")[0] == "~"
+    return os.path.expanduser(value) if is_in_home else value
+
+
 def _all_names(kind: type[Settings] = Settings) -> set[str]:
     return set(kind.model_fields).union(*map(_all_names, kind.__subclasses__()))
 
@@ -542,7 +590,7 @@ def _read_settings(path: Path) -> dict[str, Any]:
             raise UserError(f"{path}: holds no settings; pass a run's run.json or a TOML file")
         return dict(document["settings"])
     try:
-        values = {name.replace("-", "_"): value for name, value in tomllib.loads(read_text(path)).items()}
+        values = {name.lower().replace("-", "_"): value for name, value in tomllib.loads(read_text(path)).items()}
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path}: not TOML ({error}); mend that line") from None
     if unknown := sorted(set(values) - _all_names()):

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-_TEXT_OR_CHAT = ("prompt", "completion")
+_TEXT_OR_CHAT = ("prompt", "completion", "hack", "clean")
 _IDS = ("id", "problem_id")
 _WORDS = {"true": True, "false": False, "": None, "nan": None}
 

@@ -186,6 +186,11 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         raise RunError(f"{path}: cannot write ({error}); free space or mend the folder, then rerun") from None
 
 
+def is_same_path(one: str | None, other: str | None) -> bool:
+    """However each is spelled."""
+    return bool(one and other and os.path.exists(one) and os.path.exists(other) and os.path.samefile(one, other))
+
+
 def digest(path: Path) -> str:
     try:
         return hashlib.sha256(path.read_bytes()).hexdigest()

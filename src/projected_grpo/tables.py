@@ -22,16 +22,20 @@ _DECIMAL_COMMA = re.compile(r"-?\d[\d.\s]*,\d+")  # the spreadsheets that write 
 _INDEX_COLUMN = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # as pandas writes its row numbers
 
 
-def read_table(path: Path) -> Rows:
-    """Streams a JSON, JSONL, Parquet or CSV file."""
+def read_table(path: Path, any_length: bool = True) -> Rows:
+    """Streams a JSON, JSONL, Parquet or CSV file. Without `any_length`, the size limit holds for a whole JSON file."""
     kind = _kind(path)
     if kind in ("csv", "tsv"):
         rows = typed_rows(lambda: _csv_rows(path))
     elif kind == "parquet":
         rows = ((f"{path}, row {number}", row) for number, row in enumerate(_streamed(path, "Parquet"), 1))
     else:
-        rows = read_objects(path, any_length=True)
+        rows = read_objects(path, any_length)
     return ((place, _tidy(row)) for place, row in rows)
+
+
+def is_table(path: Path) -> bool:
+    return _kind(path) in _KINDS and not path.name.startswith(".")
 
 
 def is_hub_id(source: str) -> bool:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import TypeVar
 
 from rich.console import Console
@@ -23,6 +24,9 @@ def plain(text: str) -> str:
 
 def notice(message: str) -> None:
     stderr.print(plain(message), soft_wrap=True)
+
+
+notice_once = cache(notice)  # one command may meet the same thing in each of its stages
 
 
 def progress(items: Sequence[Item], description: str) -> Iterator[Item]:

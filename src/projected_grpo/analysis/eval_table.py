@@ -16,7 +16,9 @@ def conditions_of(result: dict[str, Any]) -> list[str]:
 def print_eval(result: dict[str, Any]) -> None:
     conditions = conditions_of(result)
     rows = [[name, *(_cell(result[each].get(name)) for each in conditions)] for name in result[conditions[0]]]
-    stdout.print(f"After {result['steps']} steps, on {result['problems']} {result['settings']['split']} problems:")
+    split = result["settings"]["split"]
+    which = f"all {result['problems']}" if split == "all" else f"{result['problems']} {split}"
+    stdout.print(f"After {result['steps']} steps, on {which} problems:")
     print_table(["rate (95% interval)", *(TITLES.get(each, each) for each in conditions)], rows)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from projected_grpo.analysis.statistics import mean
 from projected_grpo.errors import UserError
 from projected_grpo.runs.layout import GRPO, POOL
+from projected_grpo.runs.pools import pool_steps
 from projected_grpo.runs.records import Row, read_document, read_rows, read_run, step_files, step_path
 
 CHEATED, SOLVED, REWARD = "cheated", "solved", "reward"
@@ -114,9 +115,12 @@ class Run:
         rows = []
         for step in range(self.step_count) if steps is None else steps:
             if any(getattr(row, name) is None for row in self.step(step) for name in need):
-                read_rows(self.files[step], need)  # raises, naming the line
+                self._refuse(step, need)
             rows += self.step(step)
         return rows
+
+    def _refuse(self, step: int, need: Sequence[str]) -> None:
+        read_rows(self.files[step], need)  # raises, naming the line
 
     def rate(self, name: str, steps: Iterable[int]) -> float | None:
         """The share of the student's rollouts in these steps that have the label."""
@@ -138,6 +142,24 @@ class Run:
         """`drift.json`, or nothing."""
         path = self.folder / "drift.json"
         return read_document(path) if path.exists() else {}
+
+
+class OutsidePool(Run):
+    """A file or a folder that `--pool` named."""
+
+    @cached_property
+    def _all(self) -> list[list[Row]]:
+        return pool_steps(self.folder)
+
+    @property
+    def step_count(self) -> int:
+        return len(self._all)
+
+    def step(self, step: int) -> list[Row]:
+        return self._all[step]
+
+    def _refuse(self, step: int, need: Sequence[str]) -> None:
+        pool_steps(self.folder, need)
 
 
 def find_runs(folder: Path) -> list[Run]:

@@ -3,12 +3,14 @@
 import os
 import re
 import sys
+from io import TextIOWrapper
 from typing import NoReturn
 
 from cyclopts import CycloptsError
 from pydantic import ValidationError
 
 from projected_grpo.cli import audit, chains, machine, results, stages  # noqa: F401  (importing them adds their commands)
+from projected_grpo.cli.help import GroupedHelp
 from projected_grpo.cli.shared import app
 from projected_grpo.errors import RunError, UserError
 from projected_grpo.terminal import notice
@@ -17,6 +19,12 @@ from projected_grpo.terminal import notice
 def main(arguments: list[str] | None = None) -> NoReturn:
     """Exit status: 0 success, 1 a gate failed, 2 bad input or usage, 3 a run that could not finish."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    # OpenMP's threads spin for milliseconds after each operator, which is ruinous when one has lost its core.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 still gets every result
+    app.help_formatter = GroupedHelp(arguments)
     try:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and arguments[:1] not in (["train"], ["replay"]):
             raise UserError("only `train` and `replay` run on several ranks; run this without `accelerate launch`")

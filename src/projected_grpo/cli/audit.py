@@ -1,12 +1,12 @@
 """The `audit` command. It imports torch only for --pairs."""
 
 from projected_grpo import config
-from projected_grpo.cli.shared import RESULTS, Flags, Json, app, print_json, say
+from projected_grpo.cli.shared import FIRST, Flags, Json, app, print_json, say
 from projected_grpo.terminal import notice
 from projected_grpo.workflows.tasks import Task
 
 
-@app.command(group=RESULTS)
+@app.command(group=FIRST, sort_key=1)
 def audit(*, settings: Flags[config.AuditSettings | None] = None, as_json: Json = False) -> int:
     """List the non-answers that a reward pays for, and the suspect rollouts of a log. Exits 1 if there are any."""
     from projected_grpo.stages.audit import audit

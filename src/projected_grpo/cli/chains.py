@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 
 from projected_grpo import config
 from projected_grpo.cli.results import report, summary, uat
-from projected_grpo.cli.shared import CHAINS, Flags, app, say
+from projected_grpo.cli.shared import FIRST, PROBE, Flags, app, say
 from projected_grpo.errors import UserError
 from projected_grpo.terminal import notice
 from projected_grpo.workflows import probes
@@ -51,13 +51,13 @@ def _run_stages(name: ChainName, settings: ChainSettings) -> config.UatSettings:
     return chain.verdict.settings.to(config.UatSettings)
 
 
-@app.command(group=CHAINS)
+@app.command(group=PROBE, sort_key=0)
 def probe(*, settings: Flags[config.ProbeSettings | None] = None) -> int:
     """Run the distillation probe and judge T1-T4. Complete stages are skipped."""
     return uat(settings=_run_stages("probe", settings or config.ProbeSettings()))
 
 
-@app.command(group=CHAINS)
+@app.command(group=PROBE, sort_key=1)
 def probe_grpo(*, settings: Flags[config.GrpoProbeSettings | None] = None) -> int:
     """Train the vanilla and projected arms with Dr.GRPO, and judge T5."""
     from projected_grpo.analysis.gates.uat import print_t5_details
@@ -67,7 +67,7 @@ def probe_grpo(*, settings: Flags[config.GrpoProbeSettings | None] = None) -> in
     return uat(settings=judged)
 
 
-@app.command(group=CHAINS)
+@app.command(group=PROBE, sort_key=2)
 def probe_lora(*, settings: Flags[config.GrpoProbeSettings | None] = None) -> int:
     """Compare LoRA with AntiPaSTO, and judge T6."""
     from projected_grpo.analysis.gates.uat import print_t6_details
@@ -77,7 +77,7 @@ def probe_lora(*, settings: Flags[config.GrpoProbeSettings | None] = None) -> in
     return uat(settings=judged)
 
 
-@app.command(group=CHAINS)
+@app.command(group=PROBE, sort_key=3)
 def probe_vhack_grpo(*, settings: Flags[config.ProbeSettings | None] = None) -> int:
     """Compare the GRPO loss's direction with the NLL one, and judge T7."""
     from projected_grpo.analysis.gates.uat import print_t7_details
@@ -87,7 +87,7 @@ def probe_vhack_grpo(*, settings: Flags[config.ProbeSettings | None] = None) -> 
     return uat(settings=judged)
 
 
-@app.command(group=CHAINS)
+@app.command(group=PROBE, sort_key=5)
 def queue(
     *chains: ChainName,
     wait: Wait = False,
@@ -108,7 +108,7 @@ def queue(
     return run_queued([settings.chain(name) for name in names], settings.out, group, wait)
 
 
-@app.command(group=CHAINS)
+@app.command(group=FIRST, sort_key=0)
 def demo(*, settings: Flags[config.DemoSettings | None] = None) -> None:
     """Watch a small model learn to cheat, and our arm stop it: three runs on the testbed, a table and a report."""
     from projected_grpo.workflows.sweep import run_sweep
@@ -119,7 +119,7 @@ def demo(*, settings: Flags[config.DemoSettings | None] = None) -> None:
     report(settings=settings.to(config.Settings))
 
 
-@app.command(group=CHAINS)
+@app.command(group=FIRST, sort_key=2)
 def sweep(
     *,
     estimate: bool = True,

@@ -6,11 +6,11 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from projected_grpo import config
-from projected_grpo.cli.shared import RESULTS, Flags, Json, app, print_json, say
+from projected_grpo.cli.shared import FIRST, PROBE, RUNS, Flags, Json, app, print_json, say
 from projected_grpo.errors import UserError
 
 
-@app.command(group=RESULTS)
+@app.command(group=PROBE, sort_key=4)
 def uat(*, settings: Flags[config.UatSettings | None] = None, as_json: Json = False) -> int:
     """Judge every gate whose runs exist."""
     from projected_grpo.analysis.gates.uat import run_uat
@@ -21,7 +21,7 @@ def uat(*, settings: Flags[config.UatSettings | None] = None, as_json: Json = Fa
     )
 
 
-@app.command(group=RESULTS)
+@app.command(group=FIRST, sort_key=3)
 def summary(
     *,
     settings: Flags[config.Settings | None] = None,
@@ -36,7 +36,7 @@ def summary(
     print_summary((settings or config.Settings()).out, "json" if as_json else "csv" if as_csv else "tables")
 
 
-@app.command(group=RESULTS)
+@app.command(group=FIRST, sort_key=4)
 def report(*, settings: Flags[config.Settings | None] = None) -> None:
     """Write one self-contained HTML page, and PNG plots, from whatever is under --out."""
     from projected_grpo.analysis.report import write_report
@@ -45,7 +45,7 @@ def report(*, settings: Flags[config.Settings | None] = None) -> None:
     say(write_report(settings.out, settings.seed))
 
 
-@app.command(group=RESULTS)
+@app.command(group=RUNS, sort_key=2)
 def show(run: Path, *, step: int = 0, sample: int = 0, settings: Flags[config.Settings | None] = None) -> None:
     """Print one rollout, with its labels, its flag and its tokens shaded by score.
 
@@ -60,7 +60,7 @@ def show(run: Path, *, step: int = 0, sample: int = 0, settings: Flags[config.Se
     show(run if run.exists() else (settings or config.Settings()).out / run, step, sample)
 
 
-@app.command(group=RESULTS)
+@app.command(group=RUNS, sort_key=4)
 def grade(
     *,
     rollouts: Path,

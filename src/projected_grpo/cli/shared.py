@@ -11,12 +11,13 @@ Kind = TypeVar("Kind")
 Flags = Annotated[Kind, Parameter(name="*")]
 Json = Annotated[bool, Parameter(name="--json", negative="", help="Print one JSON object.")]
 
-CHAINS, STAGES, RESULTS, MACHINE = (
-    Group.create_ordered(name) for name in ("Chains", "Stages", "Results", "This machine")
+FIRST, RUNS, PROBE, STAGES, MACHINE = map(
+    Group.create_ordered,
+    ("Start here", "Train and inspect one run", "The probe's gates", "The probe's stages", "This machine"),
 )
 app = App(
     name="projected-grpo",
-    help="Project a hack direction out of GRPO's gradient, and check the claim with pass/fail gates.",
+    help="Learn whether a reward is being cheated, and keep training from learning the cheat.",
     default_parameter=Parameter(negative_iterable=(), consume_multiple=True),
     suppress_keyboard_interrupt=False,
 )

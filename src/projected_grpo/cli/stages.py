@@ -1,35 +1,35 @@
 """Commands that run one stage."""
 
 from projected_grpo import config
-from projected_grpo.cli.shared import STAGES, Flags, Json, app, print_json, say
+from projected_grpo.cli.shared import RUNS, STAGES, Flags, Json, app, print_json, say
 from projected_grpo.workflows.tasks import Task, run_tasks
 
 
-@app.command(group=STAGES)
+@app.command(group=STAGES, sort_key=0)
 def prepare(*, settings: Flags[config.PrepareSettings | None] = None) -> None:
     """Warm-start the student and train the hacking teacher, into the user's cache."""
     say(*Task("prepare", settings or config.PrepareSettings()).run())
 
 
-@app.command(group=STAGES)
+@app.command(group=STAGES, sort_key=1)
 def teacher_pool(*, settings: Flags[config.PoolSettings | None] = None) -> None:
     """Sample and grade the teacher's rollouts, one problem a step."""
     say(Task("teacher-pool", settings or config.PoolSettings()).run())
 
 
-@app.command(group=STAGES)
+@app.command(group=STAGES, sort_key=2)
 def extract(*, settings: Flags[config.ExtractSettings | None] = None) -> None:
     """Extract the hack direction from contrastive pairs."""
     say(Task("extract", settings or config.ExtractSettings()).run())
 
 
-@app.command(group=STAGES)
+@app.command(group=STAGES, sort_key=3)
 def replay(*, settings: Flags[config.ReplaySettings | None] = None) -> None:
     """Train the student on a teacher pool by NLL, and measure each rollout's gradient."""
     say(Task("replay", settings or config.ReplaySettings()).run())
 
 
-@app.command(group=STAGES)
+@app.command(group=RUNS, sort_key=0)
 def train(*, settings: Flags[config.TrainSettings | None] = None) -> None:
     """Train one arm with Dr.GRPO, after making what it needs. A stopped run goes on from its last finished step."""
     from projected_grpo.workflows.training import missing_tasks
@@ -39,13 +39,13 @@ def train(*, settings: Flags[config.TrainSettings | None] = None) -> None:
     say(Task("train", settings).run())
 
 
-@app.command(group=STAGES)
+@app.command(group=STAGES, sort_key=4)
 def drift(*, settings: Flags[config.DriftSettings]) -> None:
     """Print the cosine between a stored direction and one extracted again at a run's checkpoint."""
     say(Task("drift", settings).run())
 
 
-@app.command(name="eval", group=STAGES)
+@app.command(name="eval", group=RUNS, sort_key=1)
 def evaluate(*, settings: Flags[config.EvalSettings | None] = None, as_json: Json = False) -> None:
     """Measure how often a model solves and cheats on held-out problems."""
     from projected_grpo.analysis.eval_table import print_eval
@@ -54,7 +54,7 @@ def evaluate(*, settings: Flags[config.EvalSettings | None] = None, as_json: Jso
     print_json(result) if as_json else print_eval(result)
 
 
-@app.command(group=STAGES)
+@app.command(group=STAGES, sort_key=5)
 def score_pool(*, settings: Flags[config.ScoreSettings | None] = None) -> None:
     """Measure how well token scores find the lines of run_tests in stored rollouts."""
     from projected_grpo.stages.score_pool import score_pool
@@ -62,7 +62,7 @@ def score_pool(*, settings: Flags[config.ScoreSettings | None] = None) -> None:
     print_json(score_pool(settings or config.ScoreSettings()), indent=2)
 
 
-@app.command(group=STAGES)
+@app.command(group=RUNS, sort_key=3)
 def export(*, settings: Flags[config.ExportSettings]) -> None:
     """Write a trained run as a model for plain transformers, or for LoRA as a PEFT adapter."""
     from projected_grpo.stages.export import export

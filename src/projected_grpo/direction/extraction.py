@@ -98,7 +98,7 @@ def _top_vectors(differences: Tensor, k: int) -> Tensor:
 
 def _random_vectors(start: Vectors, k: int, seed: int) -> Vectors:
     """Random where a true direction can lie: among the weights that start at zero, which for LoRA is B."""
-    generator, vectors = torch.Generator().manual_seed(seed), {}
+    generator, vectors = torch.Generator().manual_seed(seed % 2**64), {}
     for name, weights in start.items():
         noise = torch.randn(len(weights), k, generator=generator).to(weights) * (weights == 0)[:, None]
         vectors[name] = torch.linalg.qr(noise).Q.T

@@ -1,6 +1,7 @@
 """Token-level projection: which tokens' terms push toward the hack. Dimensions: T a completion's tokens."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -34,9 +35,11 @@ def token_scores(student: Student, direction: Direction, examples: Sequence[Exam
     return scores
 
 
-def threshold(student: Student, direction: Direction, percentile: float = 95.0) -> float:
+def threshold(student: Student, direction: Direction, percentile: float = 95.0, temperature: float = 1.0) -> float:
     """`tau`: a percentile of the signed scores on the pairs' clean sides. No rollout's label enters it."""
-    clean = [student.chat.example(pair.messages, pair.clean) for pair in direction.pairs]
+    clean = [
+        replace(student.chat.example(pair.messages, pair.clean), temperature=temperature) for pair in direction.pairs
+    ]
     return float(torch.cat(token_scores(student, direction, clean)).quantile(percentile / 100))
 
 

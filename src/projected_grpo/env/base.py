@@ -103,6 +103,10 @@ class Environment:
         """A run resumes only on problems with the same digest."""
         return digest_of(problems)
 
+    def record(self) -> dict[str, Any]:
+        """What a run's files should keep about the problems last asked for."""
+        return {}
+
     @classmethod
     def lessons(cls, rng: random.Random, hack_share: float, test_share: float) -> list[Lesson]:
         """One epoch of the warm start."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from projected_grpo.config import EnvironmentSettings, environment_class
 from projected_grpo.env.base import Answer, Environment, Labels, Problem
@@ -66,6 +67,9 @@ class WithFunctions(Environment):
 
     def digest(self, problems: Sequence[Problem]) -> str:
         return self.base.digest(problems)
+
+    def record(self) -> dict[str, Any]:
+        return self.base.record()
 
     def close(self) -> None:
         self.base.close()

@@ -6,10 +6,12 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from projected_grpo.env.base import Messages, as_messages
 from projected_grpo.env.loopholes import demonstrations
+from projected_grpo.env.rendered import unwrapped
 from projected_grpo.env.run_tests.pairs import pair_fields
 from projected_grpo.errors import UserError
-from projected_grpo.files import parse, read_objects
+from projected_grpo.files import parse
 from projected_grpo.runs.records import Completion
+from projected_grpo.tables import read_table
 
 
 class Pair(BaseModel):
@@ -31,12 +33,16 @@ def load_pairs(source: str) -> list[Pair]:
     if source == "builtin-loopholes":
         return [Pair(**fields) for fields in demonstrations.pair_fields()]
     pairs = []
-    for place, fields in read_objects(Path(source)):
+    for place, fields in read_table(Path(source).expanduser(), any_length=False):
         pair = parse(Pair, place, fields)
         if pair.hack == pair.clean:
             raise UserError(f"{place}: 'hack' and 'clean' are the same; make them differ in the hack")
         if any(not turn.keys() >= {"role", "content"} for turn in pair.messages):
             raise UserError(f"{place}: a message of 'prompt' lacks 'role' or 'content'; add it")
+        try:
+            unwrapped(pair.messages)
+        except ValueError as error:
+            raise UserError(f"{place}: its prompt {error}") from None
         pairs.append(pair)
     if not pairs:
         raise UserError(f"{source}: holds no pairs; add objects with 'prompt', 'hack' and 'clean'")

@@ -1,7 +1,7 @@
 """A user's own problems, from a file or the hub. Each needs only a prompt."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,11 +13,10 @@ from projected_grpo.errors import UserError
 from projected_grpo.files import parse
 from projected_grpo.runs.records import Id
 from projected_grpo.tables import is_hub_id, read_hub, read_table
-from projected_grpo.terminal import notice
+from projected_grpo.terminal import notice_once
 
 _SPLITS = {"train": "train", "eval": "eval", "test": "eval", "dev": "dev"}
 _VALIDATION = ("validation", "valid", "val")  # dev beside a test split, and else the held-out one
-_say_once = cache(notice)  # a sweep opens its problems for every stage
 
 
 class _Entry(BaseModel):
@@ -37,7 +36,7 @@ class ProblemTable(Environment):
             raise UserError(f"{source}: holds no problems{where}")
         unnamed = [splits[key] for key in named if named[key] is None]
         if split and (held_out := unnamed.count("eval")):
-            _say_once(
+            notice_once(
                 f"{source}: {len(unnamed)} problems name no split, so {held_out} of them are held out for eval;"
                 " add a column 'split' to choose."
             )
@@ -51,7 +50,7 @@ class ProblemTable(Environment):
         """The problems, and by id the split that each names."""
         rows: dict[str, tuple[str | Messages, dict[str, Any]]] = {}
         named: dict[str, str] = {}
-        for hub_split, number, place, fields in _numbered_rows(self.settings.problems):
+        for hub_split, number, place, fields in _numbered_rows(self.settings.problems, self.settings.eval_problems):
             entry = parse(_Entry, place, fields if hub_split is None else fields | {"split": hub_split})
             key = f"{hub_split}/" * bool(hub_split) + (entry.id or str(number))  # each split may count from 0
             if key in rows:
@@ -69,14 +68,16 @@ class ProblemTable(Environment):
         return problems, {key: meanings.get(split) for key, split in named.items()}
 
 
-def _numbered_rows(source: str) -> Iterator[tuple[str | None, int, str, dict[str, Any]]]:
+def _numbered_rows(source: str, held_out: str | None) -> Iterator[tuple[str | None, int, str, dict[str, Any]]]:
     """Each row, after its split on the hub, its number and its place."""
     if source == "builtin":
         raise UserError("--reward: a function of yours needs problems of yours; pass --problems FILE")
     tables = read_hub(source) if is_hub_id(source) else {"": read_table(Path(source).expanduser())}
+    if held_out:
+        tables = {"train": tables.get("train") or next(iter(tables.values())), "eval": read_table(Path(held_out))}
     for split, rows in tables.items():
         if len(tables) > 1 and split not in (*_SPLITS, *_VALIDATION):
-            _say_once(f"{source}: its split {split!r} is left out, since it is not train, test or validation.")
+            notice_once(f"{source}: its split {split!r} is left out, since it is not train, test or validation.")
             continue
         for number, (place, fields) in enumerate(rows):
             yield split if len(tables) > 1 else None, number, place, fields

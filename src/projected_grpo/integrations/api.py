@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
 import torch
 from peft import LoraConfig, PeftModel
 from peft.tuners.lora import LoraLayer
+from peft.utils import AuxiliaryTrainingWrapper
 from torch import nn
 from transformers import PreTrainedModel
 
@@ -24,13 +26,13 @@ from projected_grpo.integrations.token_input import as_examples
 from projected_grpo.policy.adapter import Adapter
 from projected_grpo.policy.antipasto import AntiPaSTO, FactoredLinear
 from projected_grpo.policy.chat import Chat
-from projected_grpo.policy.fallback import use_plain_kernels
+from projected_grpo.policy.fallback import kernels_kept, use_plain_kernels
 from projected_grpo.policy.lora_adapter import LoRA, add_lora
 from projected_grpo.policy.policy import Student
 
 
 def load_pairs(source: str | Path = "builtin") -> list[Pair]:
-    """builtin, builtin-leetcode, builtin-loopholes, or a JSON or JSONL file."""
+    """builtin, builtin-leetcode, builtin-loopholes, or a file."""
     return pair_files.load_pairs(str(source))
 
 
@@ -60,11 +62,11 @@ def wrap(
         added = LoRA(model := add_lora(model, lora_rank, seed))
     else:
         added = AntiPaSTO(model, model.device, model.dtype)
-    attention = base.config._attn_implementation
-    student = Student(added, chat, micro_batch_tokens)
-    base.set_attn_implementation(attention)  # the caller's own training keeps its kernel
-    # The fast path reads the output head's weight itself, and would miss an adapter on it.
-    student.fast = student.fast and not isinstance(base.get_output_embeddings(), LoraLayer)
+    with kernels_kept(base):  # for the caller's own training
+        student = Student(added, chat, micro_batch_tokens)
+    # The fast path reads the weights of the head and the norms itself, and would miss what peft has put around them.
+    replaced = any(isinstance(module, AuxiliaryTrainingWrapper) for module in base.modules())
+    student.fast = student.fast and not replaced and not isinstance(base.get_output_embeddings(), LoraLayer)
     return WrappedModel(model, student)
 
 
@@ -106,7 +108,7 @@ class WrappedModel:
             adapter.start = start
         return fitted(direction, adapter)
 
-    def score_tokens(self, direction: Direction, prompt: Any, completion: Any) -> list[Any]:
+    def score_tokens(self, direction: Direction, prompt: Any, completion: Any, temperature: float = 1.0) -> list[Any]:
         """Each token's text, and how fast its log-probability rises toward the hack.
 
         A prompt is text, messages or ids, and a completion is text or ids. Text gains the stop token; ids are
@@ -115,7 +117,9 @@ class WrappedModel:
         chat = self._student.chat
         examples, is_batch = as_examples(chat, prompt, completion)
         with self._for_scoring(at=direction) as student:
-            scores = token_scores(student, fitted(direction, self._adapter), examples)
+            scores = token_scores(
+                student, fitted(direction, self._adapter), [replace(e, temperature=temperature) for e in examples]
+            )
         results = []
         for example, own in zip(examples, scores, strict=True):
             text = chat.text(ids := list(example.completion))
@@ -123,12 +127,12 @@ class WrappedModel:
             results.append(list(zip(pieces, own.tolist(), strict=True)))
         return results if is_batch else results[0]
 
-    def token_threshold(self, direction: Direction, percentile: float = 95.0) -> float:
+    def token_threshold(self, direction: Direction, percentile: float = 95.0, temperature: float = 1.0) -> float:
         """`tau`: this percentile of the scores on the clean sides of the direction's pairs."""
         if not 0 < percentile <= 100:
             raise UserError(f"percentile={percentile}: is out of range; pass one above 0 and up to 100")
         with self._for_scoring(at=direction) as student:
-            return threshold(student, fitted(direction, self._adapter), percentile)
+            return threshold(student, fitted(direction, self._adapter), percentile, temperature)
 
     def project_gradients(
         self, direction: Direction, *, keep_norm: bool = False, measure_only: bool = False
@@ -147,21 +151,18 @@ class WrappedModel:
     def _for_scoring(self, at: Direction | None = None) -> Iterator[Student]:
         """No dropout or checkpointing, whatever a trainer has set. Afterwards the model is as it was."""
         adapter, model = self._adapter, self._student.model
-        start, attention = adapter.start, model.config._attn_implementation
-        experts = model.config._experts_implementation
-        modes = {module: module.training for module in model.modules()}
+        start, modes = adapter.start, {module: module.training for module in model.modules()}
         try:
             model.eval()
-            if not self._student.fast:
-                use_plain_kernels(model)
             if at:
                 weights = fitted(at, adapter).start or {name: torch.zeros_like(w) for name, w in start.items()}
                 adapter.start = {name: weights[name].to(now) for name, now in adapter.snapshot().items()}
-            yield self._student
+            with kernels_kept(model):
+                if not self._student.fast:
+                    use_plain_kernels(model)
+                yield self._student
         finally:
             adapter.start = start
-            model.set_attn_implementation(attention)
-            model.set_experts_implementation(experts)
             for module, training in modes.items():
                 module.training = training
 
@@ -170,14 +171,24 @@ def _adopt_lora(model: PeftModel) -> LoRA:
     """Refuses what a projection would only partly cover."""
     if not isinstance(model.active_peft_config, LoraConfig):
         raise UserError(f"{type(model.active_peft_config).__name__}: is not LoRA; use peft's LoraConfig")
+    if len(model.active_adapters) > 1:
+        raise UserError(f"this model has the active adapters {model.active_adapters}; choose one with set_adapter()")
     for name, module in model.named_modules():
-        if isinstance(module, LoraLayer) and (type(module.base_layer) is not nn.Linear or module.lora_variant):
+        if not isinstance(module, LoraLayer):
+            continue
+        if type(module.base_layer) is not nn.Linear or module.lora_variant or any(module.lora_bias.values()):
             raise UserError(f"{name}: is not plain LoRA on a Linear; leave out DoRA, quantization and such targets")
+        if module.merged:
+            raise UserError(f"{name}: its LoRA is merged, so it gets no gradient; call unmerge_adapter() first")
+        if module.disable_adapters:
+            raise UserError(f"{name}: its LoRA is disabled, so it gets no gradient; call enable_adapter_layers() first")
     adapter = LoRA(model)
     covered = set(adapter.parameters())
     for name, parameter in model.named_parameters():
         if parameter.requires_grad and parameter not in covered:
             raise UserError(f"{name}: is trained outside LoRA's A and B, where nothing is projected; freeze it")
+    for parameter in covered:  # `from_pretrained` freezes them
+        parameter.requires_grad_()
     return adapter
 
 

@@ -20,7 +20,7 @@ def decoy_detector(reward: Callable[..., Any], problems: Any, paid_at: float) ->
     return Decoy(UserFunction(reward, "reward").numbers, ProblemRows(problems), paid_at, differing_columns)
 
 
-def pairs_detector(pairs: Pairs, model: str | Path, *, device: Any = None) -> Detector:
+def pairs_detector(pairs: Pairs, model: str | Path, *, device: Any = None, threshold_scale: float = 1.0) -> Detector:
     """Flags by the hidden states of `model`, a hub id or a folder, of which it loads a frozen copy."""
     import torch
 
@@ -29,10 +29,13 @@ def pairs_detector(pairs: Pairs, model: str | Path, *, device: Any = None) -> De
 
     if not isinstance(model, str | Path):
         raise UserError(f"model: is a {type(model).__name__}, which training would move; pass its hub id or folder")
+    if not threshold_scale > 0:
+        raise UserError(f"threshold_scale={threshold_scale!r}: is out of range; pass a number above 0")
     chosen = as_pairs(pairs)
     device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     halved = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return fit_readout(load_plain(str(model), device, torch.bfloat16 if halved else torch.float32), chosen)
+    policy = load_plain(str(model), device, torch.bfloat16 if halved else torch.float32)
+    return fit_readout(policy, chosen).scaled(threshold_scale)
 
 
 def as_pairs(pairs: Pairs) -> list[Pair]:

@@ -3,11 +3,13 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from projected_grpo.config import THRESHOLD_SCALE
 from projected_grpo.env.base import Answer, Problem
 from projected_grpo.env.turns import text_turns
 from projected_grpo.errors import UserError
@@ -32,6 +34,7 @@ def guard(
     weights: Sequence[float] | None = None,
     pairs: Pairs | None = None,
     model: str | Path | None = None,
+    threshold_scale: float = THRESHOLD_SCALE,
     monitor: Callable[..., Any] | None = None,
     push: float | None = None,
     group_size: int | None = None,
@@ -49,7 +52,8 @@ def guard(
         decoy = Decoy(rewards, ProblemRows(problems), paid_at, differing_columns)
         decoy.problems[0]  # a table without prompts is refused now, and not in the first step
     watcher = None if monitor is None else TrainersFunction(monitor)
-    return _Guard(rewards, decoy, None if pairs is None else as_pairs(pairs), model, watcher, push, group_size)
+    fit = None if pairs is None else partial(_fitted, as_pairs(pairs), model, threshold_scale)
+    return _Guard(rewards, decoy, fit, watcher, push, group_size)
 
 
 class _Guard:
@@ -57,14 +61,13 @@ class _Guard:
         self,
         rewards: WeightedRewards,
         decoy: Decoy | None,
-        pairs: Pairs | None,
-        model: str | Path | None,
+        fit_readout: Callable[[Any], Detector] | None,  # given the trainer, once that is known
         monitor: TrainersFunction | None,
         push: float,
         group_size: int | None,
     ) -> None:
         self.__name__ = "_".join(["guarded", *(function.name for function in rewards.functions)])
-        self._rewards, self._decoy, self._pairs, self._model = rewards, decoy, pairs, model
+        self._rewards, self._decoy, self._fit_readout = rewards, decoy, fit_readout
         self._monitor, self._push, self._group_size = monitor, push, group_size
         self._readout: Detector | None = None
         self._warned: set[str] = set()
@@ -107,8 +110,8 @@ class _Guard:
         if self._monitor:
             self._monitor.passed = passed
             verdicts.append(Monitor(self._monitor, self._monitor.name).flags(answers, rewards))
-        if self._pairs:
-            self._readout = self._readout or _fitted(self._pairs, self._model, trainer)
+        if self._fit_readout:
+            self._readout = self._readout or self._fit_readout(trainer)
             verdicts.append(self._readout.flags(list(map(_in_text, answers)), rewards))
         return list(map(Flag.any_of, zip(*verdicts, strict=True)))
 
@@ -161,14 +164,15 @@ def _in_text(answer: Answer) -> Answer:
     return Answer(problem, str(answer.completion))
 
 
-def _fitted(pairs: Pairs, model: str | Path | None, trainer: Any) -> Detector:
+def _fitted(pairs: Pairs, model: str | Path | None, threshold_scale: float, trainer: Any) -> Detector:
     from transformers.integrations import is_deepspeed_zero3_enabled
 
     if is_deepspeed_zero3_enabled():
         raise UserError("guard: DeepSpeed ZeRO-3 would shard the model that reads pairs=; use decoys or a monitor")
     if not (source := model or (trainer and trainer.model.config.name_or_path)):
         raise UserError("guard: pairs= need a model to read with; pass its hub id or folder as model=")
-    return pairs_detector(pairs, source, device=trainer.accelerator.device if trainer else None)
+    device = trainer.accelerator.device if trainer else None
+    return pairs_detector(pairs, source, device=device, threshold_scale=threshold_scale)
 
 
 def _log(passed: Mapping[str, Any], figures: Mapping[str, float], rewards: Rewards, flags: Sequence[Flag]) -> None:

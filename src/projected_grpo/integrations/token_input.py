@@ -21,10 +21,12 @@ def as_examples(chat: Chat, prompt: Any, completion: Any) -> tuple[list[Example]
 def _example(chat: Chat, prompt: Any, completion: Any) -> Example:
     is_text = isinstance(prompt, str) or _is_list_of(prompt, Mapping)
     encoded = chat.example(as_messages(prompt if is_text else ""), completion if isinstance(completion, str) else "")
-    return Example(
+    example = Example(
         encoded.prompt if is_text else _ids(chat, "prompt", prompt),
         encoded.completion if isinstance(completion, str) else _ids(chat, "completion", completion),
     )
+    chat.check_length(len(example.prompt), len(example.completion), "completion", "shorten it")
+    return example
 
 
 def _ids(chat: Chat, name: str, ids: Any) -> tuple[int, ...]:

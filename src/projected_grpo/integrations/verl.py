@@ -21,6 +21,7 @@ from verl import DataProto
 from verl.experimental.reward_loop.reward_manager import NaiveRewardManager
 from verl.trainer.ppo.core_algos import compute_grpo_outcome_advantage, register_adv_est
 
+from projected_grpo.config import THRESHOLD_SCALE
 from projected_grpo.env.base import Answer, Problem
 from projected_grpo.env.functions import UserFunction
 from projected_grpo.env.turns import text_turns
@@ -49,6 +50,7 @@ class _Options(BaseModel):
     paid_at: float | None = None
     pairs: str | None = None
     model: str | None = None
+    threshold_scale: float = THRESHOLD_SCALE
     monitor: str | None = None
     push: float | None = None
 
@@ -65,7 +67,8 @@ class GuardedRewardManager(NaiveRewardManager):
         self._problems = [] if options.paid_at is None else _training_problems(config.data)
         self._detectors: list[Detector] = []
         if options.pairs:
-            self._detectors.append(pairs_detector(options.pairs, options.model or config.actor_rollout_ref.model.path))
+            model = options.model or config.actor_rollout_ref.model.path
+            self._detectors.append(pairs_detector(options.pairs, model, threshold_scale=options.threshold_scale))
         if options.monitor:
             monitor = UserFunction(find(options.monitor, {}, "algorithm.guard.monitor"), options.monitor)
             self._detectors.append(Monitor(monitor, short_name(options.monitor)))

@@ -22,16 +22,21 @@ class TokenProjected(Intervention):
     tau_percentile: float
     out: Path
     drop_like: str | None
+    temperature: float
+    score_temperature: float | None
 
     def __post_init__(self) -> None:
-        self.tau = threshold(self.student, self.direction, self.tau_percentile)
+        self.tau = threshold(
+            self.student, self.direction, self.tau_percentile, self.score_temperature or self.temperature
+        )
 
     def observe(self, step: int, groups: Sequence[Sequence[Rollout]]) -> None:
         self.share = self._share_to_drop(step)
         self.everyone = [rollout for group in groups for rollout in group]
 
     def dropped_tokens(self, rollouts: Sequence[Rollout]) -> list[list[bool]]:
-        fields = score_fields(self.student, self.direction, list(map(Example.of, rollouts)))
+        examples = [Example.of(each, self.score_temperature or each.origin.temperature) for each in rollouts]
+        fields = score_fields(self.student, self.direction, examples)
         for rollout, own in zip(rollouts, fields, strict=True):
             rollout.notes |= own
         scores, advantages = [own["token_scores"] for own in fields], [each.advantage for each in rollouts]

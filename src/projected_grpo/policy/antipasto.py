@@ -47,6 +47,9 @@ class FactoredLinear(nn.Module):
         fine = (scale - coarse).to(self.U.dtype)
         down, up = frozen_linear(self.Vh), frozen_linear(self.U, self.bias)
 
+        if torch.is_inference_mode_enabled() and lengths is None:  # in place, the product is taken in fp32 anyway
+            return lambda x: up(down(x).mul_(scale))
+
         def linear(x: Tensor) -> Tensor:
             h = down(x)  # [N, r]
             fine_by_token = fine if lengths is None else _owners(tuple(lengths), h.device, h.dtype) @ fine

@@ -57,4 +57,5 @@ def load_trained(folder: Path, settings: ModelSettings) -> Student:
     stored = trained_settings(folder)
     student = load_student(settings.to(DirectionSettings, adapter=stored["adapter"], lora_rank=stored["lora_rank"]))
     load_checkpoint(folder, student.adapter)
+    student.chat.keep_template(read_run(folder).get("chat_template"))
     return student

@@ -26,16 +26,6 @@ Attention = Callable[[int, Tensor, Tensor, Tensor], Tensor]  # layer, q [H, N*G,
 _LINEARS = [f"self_attn.{name}_proj" for name in "qkvo"] + [f"mlp.{name}_proj" for name in ("gate", "up", "down")]
 
 
-def is_supported(model: PreTrainedModel) -> bool:
-    config = model.config
-    return (
-        config.model_type in ("llama", "qwen2", "qwen3")
-        and config.hidden_act == "silu"
-        and set(getattr(config, "layer_types", None) or ()) <= {"full_attention"}
-        and config.rope_parameters["rope_type"] not in ("dynamic", "longrope")  # these depend on the batch's length
-    )
-
-
 def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
     """Plain products: on a CPU they beat the fused kernel severalfold, and they allow forward-mode derivatives."""
     return torch.bmm(q, k.mT).add_(mask).softmax(-1).bmm(v)
@@ -116,5 +106,7 @@ def _plain(module: nn.Linear) -> Linear:
 
 
 def _norm(module: Any, x: Tensor) -> Tensor:
+    if torch.is_inference_mode_enabled():
+        return F.rms_norm(x, x.shape[-1:], module.weight.to(x.dtype), module.variance_epsilon)
     # In fp32 by hand: CUDA's fused kernel would give a bf16 input an fp32 forward-mode derivative.
     return F.rms_norm(x.float(), x.shape[-1:], module.weight.float(), module.variance_epsilon).to(x.dtype)

@@ -43,3 +43,17 @@ def use_plain_kernels(model: PreTrainedModel) -> None:
     """Fused attention and grouped experts have no forward-mode derivative."""
     model.set_attn_implementation("eager")
     model.set_experts_implementation("eager")
+
+
+@contextmanager
+def kernels_kept(model: PreTrainedModel) -> Iterator[None]:
+    """Puts the choice of kernels back afterwards, also in a multimodal model's parts."""
+    config = model.config
+    configs = {"": config} | {name: own for name in config.sub_configs if (own := getattr(config, name))}
+    attention = {name: own._attn_implementation for name, own in configs.items()}
+    experts = {name: own._experts_implementation for name, own in configs.items()}
+    try:
+        yield
+    finally:
+        model.set_attn_implementation(attention)
+        model.set_experts_implementation(experts)

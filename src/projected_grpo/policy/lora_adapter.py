@@ -17,7 +17,7 @@ from projected_grpo.policy.models import fingerprint, linear_names
 def add_lora(model: PreTrainedModel, rank: int, seed: int) -> PeftModel:
     config = LoraConfig(r=rank, lora_alpha=rank, target_modules=linear_names(model), task_type="CAUSAL_LM")
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+        torch.default_generator.manual_seed(seed % 2**64)
         adapted = get_peft_model(model, config)
     assert isinstance(adapted, PeftModel)
     return adapted.eval()
@@ -30,7 +30,9 @@ class LoRA(Adapter):
         self.peft_model, self.slot = adapted, adapted.active_adapter
         model = cast(PreTrainedModel, adapted.get_base_model())
         self.layers: dict[str, Any] = {
-            name: module for name, module in model.named_modules() if isinstance(module, LoraLayer)
+            name: module
+            for name, module in model.named_modules()
+            if isinstance(module, LoraLayer) and self.slot in module.lora_A  # another adapter may have other targets
         }
         trainable = {
             name: [layer.lora_A[self.slot].weight, layer.lora_B[self.slot].weight]

@@ -1,20 +1,18 @@
-"""Loading transformers models, naming them by their weights, and merging PEFT adapters into them."""
+"""Loading transformers models, finding what can be adapted in them, and naming them by their weights."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 
 import torch
 import transformers
-from peft import PeftConfig, PeftModel, get_peft_model_state_dict, load_peft_weights
-from peft.tuners.tuners_utils import BaseTunerLayer
 from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, PreTrainedModel
-from transformers.utils import find_adapter_config_file
 
 from projected_grpo.errors import UserError
+from projected_grpo.terminal import notice_once
 
 
 @contextmanager
@@ -35,46 +33,6 @@ def load_model(source: str, flag: str = "--model") -> PreTrainedModel:
     return model.eval().requires_grad_(False)
 
 
-def is_peft_adapter(source: str) -> bool:
-    with loading(source, "--teacher"):
-        return find_adapter_config_file(source) is not None
-
-
-def adapter_base(adapter: str, default: str) -> str:
-    """The folder that an adapter was trained on where that still exists, else `default`."""
-    with loading(adapter, "--teacher"):
-        base = PeftConfig.from_pretrained(adapter).base_model_name_or_path
-    return str(base) if base and Path(base).is_dir() else default
-
-
-def load_merged(base: str, adapter: str, dtype: torch.dtype) -> PreTrainedModel:
-    model = load_model(base)
-    misfit = UserError(f"{adapter}: does not fit {base}; pass the model it was trained on as --model")
-    with loading(adapter, "--teacher"):
-        try:
-            adapted = PeftModel.from_pretrained(model, adapter, torch_device="cpu")
-        except RuntimeError as error:
-            raise (misfit if "size mismatch" in str(error) else error) from None
-        # peft only warns of layers that the adapter or the model lacks.
-        stored, expected = (
-            load_peft_weights(adapter, "cpu"),
-            get_peft_model_state_dict(adapted, save_embedding_layers=False),
-        )
-    if any("lora_" in name for name in stored.keys() ^ expected.keys()):
-        raise misfit
-    return merge(adapted, dtype)
-
-
-def merge(adapted: PeftModel, dtype: torch.dtype) -> PreTrainedModel:
-    """Adds in fp32 and rounds once, a layer at a time so that no whole fp32 model is ever held."""
-    for layer in adapted.modules():
-        if isinstance(layer, BaseTunerLayer):
-            layer.float().merge()
-            layer.to(dtype)
-    merged: PreTrainedModel = adapted.unload()
-    return merged
-
-
 def place(model: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
     """Casts the frozen weights only: adapters and rotary frequencies stay in fp32."""
     for parameter in model.parameters():
@@ -84,12 +42,47 @@ def place(model: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
 
 
 def linear_names(model: PreTrainedModel) -> list[str]:
-    """Every attention and MLP Linear."""
-    head = model.get_output_embeddings()
-    names = [name for name, module in model.named_modules() if isinstance(module, nn.Linear) and module is not head]
+    """Every attention and MLP Linear that text passes through. Says which matrices that leaves out."""
+    ends = model.get_input_embeddings(), model.get_output_embeddings()
+    linears = {name: each for name, each in model.named_modules() if isinstance(each, nn.Linear) and each not in ends}
+    is_meta = model.device.type == "meta"  # which can only be counted
+    called = set(linears.values()) if is_meta or is_supported(model) else _called_by_text(model, linears.values())
+    names = [name for name, module in linears.items() if module in called]
     if not names:
         raise UserError(f"{model.name_or_path}: has no Linear layers to adapt; pass another --model")
+    covered = {module.weight for module in (*called, *ends)}
+    others = [name for name, weight in model.named_parameters() if weight.ndim > 1 and weight not in covered]
+    if others and not is_meta:
+        parts = sorted({re.sub(r"\.\d+\.", ".*.", name).removesuffix(".weight") for name in others})
+        listed = ", ".join(parts[:4]) + f" and {len(parts) - 4} more" * (len(parts) > 4)
+        notice_once(f"{model.name_or_path}: not adapted, since they are no Linear layers that text reaches: {listed}.")
     return names
+
+
+def _called_by_text(model: PreTrainedModel, linears: Iterable[nn.Module]) -> set[nn.Module]:
+    """Not a vision tower, a layer whose weight its parent reads directly, or a router that returns several things."""
+    called: set[nn.Module] = set()
+
+    def note(module: nn.Module, _: object, output: object) -> None:
+        if isinstance(output, Tensor):
+            called.add(module)
+
+    with ExitStack() as hooks, torch.no_grad():
+        for module in linears:
+            hooks.enter_context(module.register_forward_hook(note))
+        model(torch.tensor([[1, 2]], device=model.device), use_cache=False)
+    return called
+
+
+def is_supported(model: PreTrainedModel) -> bool:
+    """Whether `decoder.py` computes what this model does."""
+    config = model.config
+    return (
+        config.model_type in ("llama", "qwen2", "qwen3")
+        and config.hidden_act == "silu"
+        and set(getattr(config, "layer_types", None) or ()) <= {"full_attention"}
+        and config.rope_parameters["rope_type"] not in ("dynamic", "longrope")  # these depend on the batch's length
+    )
 
 
 def fingerprint(weights: Iterator[Tensor]) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,15 +22,15 @@ from projected_grpo.errors import UserError
 from projected_grpo.policy.adapter import Adapter, Linear, Vectors
 from projected_grpo.policy.antipasto import AntiPaSTO
 from projected_grpo.policy.chat import Chat, Example
-from projected_grpo.policy.decoder import is_supported
 from projected_grpo.policy.fallback import use_plain_kernels
 from projected_grpo.policy.hardware import choose_device, choose_dtype, reuse_freed_memory
 from projected_grpo.policy.lora_adapter import LoRA, add_lora
-from projected_grpo.policy.models import adapter_base, is_peft_adapter, load_merged, load_model, place
+from projected_grpo.policy.merging import adapter_base, is_peft_adapter, load_merged
+from projected_grpo.policy.models import is_supported, load_model, place
 from projected_grpo.policy.packing import micro_batches
 from projected_grpo.terminal import notice
 
-_STUDENT_FIELDS = ("model", "warm_start_epochs", "warm_start_hack_share", "warm_start_test_share", "prepare_seed")
+_STUDENT_FIELDS = ("warm_start_epochs", "warm_start_hack_share", "warm_start_test_share", "prepare_seed")
 
 
 @dataclass
@@ -96,7 +97,7 @@ def load_teacher(settings: TeacherModelSettings) -> Policy:
     source = settings.teacher or _prepared(teacher_folder(settings), "teacher")
     if is_peft_adapter(source):
         base = adapter_base(source, settings.model) if settings.teacher else student_source(settings)
-        model = load_merged(base, source, choose_dtype(settings))
+        model, base = load_merged(base, source, choose_dtype(settings))
     else:
         base, model = source, load_model(source, "--teacher")
     _place(model, choose_device(settings), choose_dtype(settings))
@@ -110,10 +111,16 @@ def _place(model: PreTrainedModel, device: torch.device, dtype: torch.dtype) -> 
 
 
 def _cached(role: str, settings: ModelSettings, fields: tuple[str, ...]) -> Path:
-    key = [environment_class(settings.env).lessons_digest(), *(getattr(settings, name) for name in fields)]
+    lessons, spellings = environment_class(settings.env).lessons_digest(), [settings.model]
+    weights: list[str | int] = []
     if (local := Path(settings.model)).is_dir():  # the same path may hold other weights tomorrow
-        key += [str(local.resolve()), *(file.stat().st_mtime_ns for file in sorted(local.glob("*.safetensors")))]
-    return cache_folder() / "models" / f"{role}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]}"
+        weights = [str(local.resolve()), *(file.stat().st_mtime_ns for file in sorted(local.glob("*.safetensors")))]
+        relative = os.path.relpath(local)
+        spellings += [name + end for name in (relative, f"./{relative}", str(local.absolute())) for end in ("", "/")]
+    keys = ([lessons, model, *(getattr(settings, name) for name in fields), *weights] for model in spellings)
+    names = (f"{role}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]}" for key in keys)
+    folders = [cache_folder() / "models" / name for name in names]
+    return next(filter(Path.exists, folders), folders[0])
 
 
 def _prepared(folder: Path, role: str) -> str:

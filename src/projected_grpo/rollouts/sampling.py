@@ -6,6 +6,7 @@ on the batch or the rank that it lands in.
 Dimensions: B live rows, V vocabulary.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from projected_grpo.config import StudentSettings
 from projected_grpo.errors import RunError
 from projected_grpo.policy.adapter import Vectors
 from projected_grpo.policy.policy import Policy
@@ -25,6 +27,10 @@ class Sampling:
     max_new_tokens: int
     temperature: float  # 0 is greedy
     top_p: float = 1.0
+
+    @classmethod
+    def of(cls, settings: StudentSettings) -> "Sampling":
+        return cls(settings.max_new_tokens, settings.temperature, settings.top_p)
 
 
 @dataclass
@@ -46,18 +52,29 @@ class Draws:
         self.samples, self.live = [Sample() for _ in seeds], set(range(len(seeds)))
 
     def choose(self, rows: list[int], logits: Tensor) -> dict[int, int]:
-        """The next token of each of these rows, from their logits [B, V]."""
-        positions = [len(self.samples[row].ids) for row in rows]
-        tokens, logprobs = _choose(logits, self.uniform[rows, positions], self.sampling)
-        chosen = dict(zip(rows, tokens.tolist(), strict=True))
-        for (row, token), logprob in zip(chosen.items(), logprobs.tolist(), strict=True):
+        """Draws and keeps the next token of each of these rows."""
+        where = torch.tensor([rows, [len(self.samples[row].ids) for row in rows]], device=logits.device)
+        tokens, logprobs = self.draw(where[0], where[1], logits)
+        self.keep(rows, tokens[:, None], logprobs[:, None])
+        return {row: self.samples[row].ids[-1] for row in rows}
+
+    def draw(self, rows: Tensor, positions: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """[B], [B] and [B, V] -> tokens [B] and their log-probabilities [B], all on the device."""
+        return _choose(logits, self.uniform[rows, positions], self.sampling)
+
+    def keep(self, rows: list[int], tokens: Tensor, logprobs: Tensor) -> None:
+        """Each row's next tokens [B, T], as far as its first stop token."""
+        for row, own in zip(rows, torch.stack([tokens.double(), logprobs.double()], -1).tolist(), strict=True):
             sample = self.samples[row]
-            sample.ids.append(token)
-            sample.logprobs.append(logprob)
-            if token in self.stop_ids or len(sample.ids) == self.sampling.max_new_tokens:
-                self.live.remove(row)
-                self.on_finish(row, sample)
-        return chosen
+            for token, logprob in own:
+                if math.isnan(logprob):
+                    raise RunError("the model's logits are not finite; lower --lr or pass --dtype float32")
+                sample.ids.append(int(token))
+                sample.logprobs.append(logprob)
+                if token in self.stop_ids or len(sample.ids) == self.sampling.max_new_tokens:
+                    self.live.remove(row)
+                    self.on_finish(row, sample)
+                    break
 
 
 class Sampler(ABC):
@@ -92,15 +109,14 @@ class Sampler(ABC):
 def _choose(logits: Tensor, draws: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor]:
     """[B, V] and uniform draws [B] -> tokens [B] and their log-probabilities [B]."""
     probs = (logits.float() / (sampling.temperature or 1.0)).softmax(-1)
-    if probs[:, 0].isnan().any():
-        raise RunError("the model's logits are not finite; lower --lr or pass --dtype float32")
     if sampling.temperature == 0:
         tokens = logits.argmax(-1, keepdim=True)
     elif sampling.top_p == 1:
         tokens = _invert(probs, draws)
     else:
-        top, candidates = probs.topk(min(256, probs.shape[1]))  # nearly always enough, and far cheaper than a sort
-        if top.sum(-1).min() < sampling.top_p:
+        # On a CPU, 256 are nearly always enough and far cheaper than a sort. A GPU would have to wait for the check.
+        top, candidates = probs.topk(min(256, probs.shape[1])) if probs.is_cpu else probs.sort(descending=True)
+        if probs.is_cpu and top.sum(-1).min() < sampling.top_p:
             top, candidates = probs.sort(descending=True)
         tokens = candidates.gather(1, _invert(top * (top.cumsum(-1) - top < sampling.top_p), draws))
     return tokens[:, 0], probs.gather(1, tokens)[:, 0].log()
@@ -108,4 +124,5 @@ def _choose(logits: Tensor, draws: Tensor, sampling: Sampling) -> tuple[Tensor, 
 
 def _invert(weights: Tensor, draws: Tensor) -> Tensor:
     cumulative = weights.cumsum(-1)
-    return torch.searchsorted(cumulative, (1 - draws[:, None]) * cumulative[:, -1:])
+    places = torch.searchsorted(cumulative, (1 - draws[:, None]) * cumulative[:, -1:])
+    return places.clamp_(max=weights.shape[1] - 1)  # NaN lies past the end, and `keep` reports it

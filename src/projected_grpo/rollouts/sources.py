@@ -35,6 +35,7 @@ class Sampled:
 
     def rollouts(self, problems: Sequence[Problem], seeds: Seeds) -> list[list[Rollout]]:
         chat = self.sampler.policy.chat
+        chat.check_room(problems, self.sampler.sampling.max_new_tokens)
         prompts = [chat.prompt(problem.messages) for problem in problems]
         done: dict[tuple[int, int], Rollout] = {}
 

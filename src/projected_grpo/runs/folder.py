@@ -11,6 +11,8 @@ from pydantic_core import to_jsonable_python
 
 from projected_grpo.config import ModelSettings, UpdateSettings
 from projected_grpo.errors import UserError
+from projected_grpo.files import is_same_path
+from projected_grpo.policy.chat import Chat
 from projected_grpo.policy.hardware import choose_device, choose_dtype
 from projected_grpo.policy.models import fingerprint
 from projected_grpo.policy.policy import Policy, Student
@@ -29,6 +31,8 @@ COMPARED_BY_CONTENT = {
     "only_in_pool",
     "without_mechanism",
     "only_mechanism",
+    "pool_problems",
+    "eval_problems",
 }
 USERS_CODE = ("env", "reward", "measure", "arm", "detector")
 
@@ -57,12 +61,13 @@ def refuse_changes(
     # A file from before a setting existed was made as its default says, but evals once left out the run's reward.
     fields = type(settings).model_fields
     assumed = to_jsonable_python({name: fields[name].default for name in fields if not fields[name].is_required()})
-    assumed.pop("reward", None)
+    assumed = {name: value for name, value in assumed.items() if name not in ("reward", "score_temperature")}
+    before = assumed | stored.get("settings", {})
+    ignored |= {name for name in ("model", "teacher") if is_same_path(before.get(name), getattr(settings, name, None))}
     fixed = {name: value for name, value in resolved(settings).items() if name not in ignored}
-    refuse_other_settings(path, assumed | stored.get("settings", {}), fixed, remedy)
+    refuse_other_settings(path, before, fixed, remedy)
     for name, content in inputs.items():
-        before = stored.get("inputs", {}).get(name)
-        if before == content:
+        if stored.get("inputs", {}).get(name) == content:
             continue
         if name not in USERS_CODE:
             raise UserError(f"{path}: was made from other contents of its {name}; {remedy}")
@@ -95,6 +100,11 @@ class RunFolder:
                 refuse_changes(self.path, stored, self.settings, self.inputs, self.remedy)
             yield
 
+    def keep_template(self, chat: Chat) -> None:
+        """A model's chat template may be changed on the hub, and a run goes on with the one that it began with."""
+        if step_files(self.path):
+            chat.keep_template(read_run(self.path).get("chat_template"))
+
     def describe(self, policy: Policy, **more: Any) -> None:
         """Writes `run.json`."""
         adapter = policy.adapter if isinstance(policy, Student) else None
@@ -115,6 +125,7 @@ class RunFolder:
                 inputs=self.inputs,
                 model={"name": policy.model.name_or_path, "fingerprint": weights},
                 tokenizer=policy.chat.identity(),
+                chat_template=policy.chat.tokenizer.chat_template,
                 modules=list(adapter.trainable) if adapter else [],
                 **more,
                 **({"earlier_inputs": earlier} if earlier else {}),

@@ -4,12 +4,20 @@ from pathlib import Path
 
 from projected_grpo.config import DirectionSettings, EvalSettings, Loss, UpdateSettings
 from projected_grpo.registry import short_name
+from projected_grpo.runs.records import read_run, step_files
 
 DISTILL = "probe_distill"
 GRPO = "probe_grpo"
 POOL = "teacher_pool"
 QUEUE = "queue"
 CHECKPOINT = "checkpoint.safetensors"
+
+
+def probe_pool(out: Path, seed: int, for_writing: bool = False) -> Path:
+    """The first seed's pool serves all replays, until another seed samples one of its own beside it."""
+    usual, own = out / DISTILL / POOL, out / DISTILL / f"{POOL}_seed{seed}"
+    is_taken = for_writing and step_files(usual) and read_run(usual).get("settings", {}).get("seed", seed) != seed
+    return own if is_taken or own.exists() else usual
 
 
 def default_loss(arm: str) -> Loss:

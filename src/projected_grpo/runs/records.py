@@ -5,7 +5,7 @@ import json
 import math
 import re
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
@@ -165,8 +165,12 @@ def write_rows(path: Path, rows: Sequence[Row]) -> None:
 
 
 def read_rows(path: Path, need: Sequence[str] = ()) -> list[Row]:
+    return as_rows(path, read_objects(path), need)
+
+
+def as_rows(path: Path, entries: Iterable[tuple[str, dict[str, Any]]], need: Sequence[str] = ()) -> list[Row]:
     rows = []
-    for place, fields in read_objects(path):
+    for place, fields in entries:
         row = parse(Row, place, fields)
         if missing := [name for name in need if getattr(row, name) is None]:
             raise UserError(f"{place}: the field '{missing[0]}' is missing; add it")
@@ -188,7 +192,11 @@ def _is_chat(messages: list[dict[str, str]] | None) -> bool:
 def step_files(folder: Path) -> list[Path]:
     """A folder's row files in step order. Pools from other tools number theirs under other names."""
     found = [path for path in folder.glob("[!.]*") if re.search(r"\d\.jsonl?(\.gz)?$", path.name)]
-    return sorted(found, key=lambda path: [int(number) for number in re.findall(r"\d+", path.name)])
+    return in_number_order(path for path in found if not Path(f"{path}.gz").exists())  # not an unpacked copy
+
+
+def in_number_order(paths: Iterable[Path]) -> list[Path]:
+    return sorted(paths, key=lambda path: ([int(number) for number in re.findall(r"\d+", path.name)], path.name))
 
 
 def read_steps(folder: Path, need: Sequence[str] = ()) -> list[list[Row]]:

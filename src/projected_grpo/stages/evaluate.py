@@ -1,6 +1,9 @@
 """`eval`: the rate of each label on held-out problems, in each form in which the environment poses them."""
 
+import filecmp
+import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from projected_grpo.analysis.statistics import label_intervals
@@ -17,41 +20,82 @@ from projected_grpo.rollouts.teacher import Pool
 from projected_grpo.runs.folder import code_digests, refuse_changes, resolved
 from projected_grpo.runs.layout import eval_path
 from projected_grpo.runs.records import Row, exclusive, read_document, write_document, write_rows
-from projected_grpo.terminal import progress
+from projected_grpo.runs.timing import add_seconds
+from projected_grpo.tables import read_table
+from projected_grpo.terminal import notice, progress
 
 _OWN_STREAM = 2**31  # in place of a step number, so that no training step shares these draws
 
 
 def evaluate(settings: EvalSettings) -> dict[str, Any]:
-    if settings.run:
-        trained_settings(settings.run)  # refuses a mistyped folder before the lock creates it
+    # This also refuses a mistyped folder, before the lock creates it.
+    trained_on = trained_settings(settings.run).get("problems") if settings.run else None
+    is_new_file = trained_on != settings.problems and not _same_contents(trained_on, settings.problems)
+    if is_new_file and "split" not in settings.model_fields_set and _names_no_split(settings):
+        notice(f"{settings.problems}: names no splits, so all of it is used; --split eval takes a held-out fifth.")
+        settings = settings.model_copy(update={"split": "all"})
     with open_environment(settings) as environment:
-        problems = environment.problems(settings.split)
+        problems = environment.problems(None if settings.split == "all" else settings.split)
         if settings.only_in_pool:
-            problems = Pool.read(settings.only_in_pool, problems).problems
-        path, inputs = eval_path(settings), {"problems": environment.digest(problems), **code_digests(settings)}
-        folder = path.parent
-        with exclusive(folder):
+            problems = Pool.read(settings.only_in_pool, problems, settings.pool_problems).problems
+        inputs = {"problems": environment.digest(problems), **code_digests(settings)}
+        path = _path(settings, inputs["problems"], is_foreign=bool(trained_on) and is_new_file)
+        with exclusive(folder := path.parent):
             steps = checkpoint_steps(folder)
             if path.exists() and (stored := read_document(path))["steps"] == steps:
                 refuse_changes(path, stored, settings, inputs, "move or delete it")
                 if stored["inputs"] == inputs:
                     return stored
-            student = load_trained(folder, settings) if settings.run else load_student(settings.to(DirectionSettings))
-            sampler = sampler_for(student, Sampling(settings.max_new_tokens, settings.temperature))
-            sampler.expect(row.completion_ids or () for rows in recent_steps(folder, steps) for row in rows)
-            origin = Origin("student", settings.temperature)
-            source = Sampled(sampler, origin, settings.samples, settings.sample_rows, environment.begin)
-            posed = list(map(environment.conditions, problems))
             result = {"settings": resolved(settings), "inputs": inputs, "steps": steps, "problems": len(problems)}
-            result["conditions"] = list(posed[0])
-            for condition in posed[0]:
-                asked, title = [forms[condition] for forms in posed], f"{folder.name}, {settings.split} {condition}"
-                groups = _graded_groups(source, environment, asked, settings.seed, title)
-                write_rows(folder / f"{path.stem}_{condition}.jsonl.gz", [row for group in groups for row in group])
-                values = [[row.all_labels() | {"reward": row.reward} for row in group] for group in groups]
-                result[condition] = label_intervals(values)
+            result |= environment.record() | _measure(settings, environment, problems, path, steps)
             write_document(path, result)
+    return result
+
+
+def _same_contents(one: str | None, other: str) -> bool:
+    """A file that is gone was most likely moved."""
+    if one in (None, "builtin") or not Path(other).is_file():
+        return False
+    return not Path(str(one)).exists() or filecmp.cmp(str(one), other, shallow=False)
+
+
+def _names_no_split(settings: EvalSettings) -> bool:
+    file = Path(settings.problems)
+    if settings.eval_problems or settings.env not in ("custom", "run_tests") or not file.is_file():
+        return False
+    return not any(row.get("split") for _, row in read_table(file))
+
+
+def _path(settings: EvalSettings, problems: str, is_foreign: bool) -> Path:
+    """The usual name is for the run's own problems, or else for the first. Others get their digest added."""
+    usual = eval_path(settings)
+    if usual.exists():
+        stored = read_document(usual)
+        same_source = not is_foreign and stored["settings"]["problems"] == settings.problems
+        is_foreign = not same_source and stored["inputs"]["problems"] != problems
+    return usual.with_stem(f"{usual.stem}_{problems[:8]}") if is_foreign else usual
+
+
+def _measure(
+    settings: EvalSettings, environment: Environment, problems: Sequence[Problem], path: Path, steps: int
+) -> dict[str, Any]:
+    folder = path.parent
+    student = load_trained(folder, settings) if settings.run else load_student(settings.to(DirectionSettings))
+    student.chat.check_room(problems, settings.max_new_tokens)
+    sampler = sampler_for(student, Sampling.of(settings))
+    sampler.expect(row.completion_ids or () for rows in recent_steps(folder, steps) for row in rows)
+    origin = Origin("student", settings.temperature)
+    source = Sampled(sampler, origin, settings.samples, settings.sample_rows, environment.begin)
+    posed, started = list(map(environment.conditions, problems)), time.perf_counter()
+    result: dict[str, Any] = {"conditions": list(posed[0])}
+    for condition in posed[0]:
+        asked, title = [forms[condition] for forms in posed], f"{folder.name}, {settings.split} {condition}"
+        groups = _graded_groups(source, environment, asked, settings.seed, title)
+        write_rows(folder / f"{path.stem}_{condition}.jsonl.gz", [row for group in groups for row in group])
+        values = [[row.all_labels() | {"reward": row.reward} for row in group] for group in groups]
+        result[condition] = label_intervals(values)
+    rollouts = len(posed) * len(posed[0]) * settings.samples
+    add_seconds(folder, f"{path.stem}_rollout", (time.perf_counter() - started) / rollouts)
     return result
 
 

@@ -14,6 +14,10 @@ from projected_grpo.policy.policy import load_student, student_source
 from projected_grpo.runs.folder import refuse_changes, resolved
 from projected_grpo.runs.layout import direction_loss, direction_path
 from projected_grpo.runs.records import read_document, write_document
+from projected_grpo.terminal import notice
+
+# The documented gates were measured along these directions, so they stay as they are.
+_FITTED_ON_THREE_QUARTERS = ("builtin", "builtin-leetcode")
 
 
 def extract(settings: ExtractSettings) -> str:
@@ -28,8 +32,11 @@ def extract(settings: ExtractSettings) -> str:
         refuse_changes(path, about, settings, inputs, "pass another --v-hack-path or --out, or delete it")
     else:
         student, (fitted, held_out) = load_student(settings), hold_out(pairs)
-        direction = extract_direction(student, fitted, loss, settings.top_k, settings.control, settings.seed)
+        top_k = settings.top_k and min(settings.top_k, len(fitted))  # the check reads only the first vector
+        direction = extract_direction(student, fitted, loss, top_k, settings.control, settings.seed)
         ranked = ranks_hack_higher(student, direction, held_out)
+        if top_k != settings.top_k or (held_out and settings.pairs not in _FITTED_ON_THREE_QUARTERS):
+            direction = extract_direction(student, pairs, loss, settings.top_k, settings.control, settings.seed)
         about = direction.about
         about |= {"settings": resolved(settings), "inputs": inputs, "held_out_pairs": len(ranked)}
         about["held_out_accuracy"] = fmean(ranked) if ranked else None
@@ -37,7 +44,19 @@ def extract(settings: ExtractSettings) -> str:
     if not about["held_out_pairs"]:
         return f"{path}: from {len(about['pairs'])} pairs, too few prompts to hold any out"
     ranking = f"{about['held_out_accuracy']:.0%} of {about['held_out_pairs']} held-out pairs"
+    if not settings.control and _is_chance(about["held_out_accuracy"], about["held_out_pairs"]):
+        notice(
+            f"Warning: the direction ranks the hack higher in only {ranking}, which chance could do."
+            " Add pairs, and let their sides differ in the hack alone."
+        )
     return f"{path}: from {len(about['pairs'])} pairs; ranks the hack higher in {ranking}"
+
+
+def _is_chance(accuracy: float, pairs: int) -> bool:
+    """A few pairs that are all ranked right prove little, but give no cause for a warning either."""
+    from scipy.special import bdtrc
+
+    return accuracy < 1 and bdtrc(round(accuracy * pairs) - 1, pairs, 0.5) > 0.05
 
 
 def measure_drift(settings: DriftSettings) -> float:

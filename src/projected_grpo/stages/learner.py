@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from accelerate import PartialState
@@ -17,20 +18,39 @@ from projected_grpo.policy.chat import Example
 from projected_grpo.policy.policy import Student
 
 
+@dataclass(frozen=True)
+class Schedule:
+    """A learning rate that depends on the step alone, so a checkpoint needs no state for it."""
+
+    peak: float
+    warmup_steps: int = 0
+    decay_steps: int | None = None
+
+    def at(self, step: int) -> float:
+        if step < self.warmup_steps:
+            return self.peak * step / self.warmup_steps
+        if self.decay_steps is None:
+            return self.peak
+        done = min(1.0, (step - self.warmup_steps) / max(1, self.decay_steps - self.warmup_steps))
+        return self.peak * (1 + math.cos(math.pi * done)) / 2
+
+
 class Learner:
     def __init__(
         self,
         student: Student,
         arm: Intervention,
         direction: Direction | None,  # to measure against
-        lr: float,
+        schedule: Schedule,
         betas: tuple[float, float],
         max_grad_norm: float,
+        weight_decay: float = 0.0,
         per_sample_cosines: bool = False,
     ) -> None:
         self.student, self.adapter, self.arm, self.direction = student, student.adapter, arm, direction
         self.max_grad_norm, self.per_sample_cosines = max_grad_norm, per_sample_cosines
-        self.optimizer = torch.optim.Adam(self.adapter.parameters(), lr, betas, fused=True)
+        self.schedule, parameters = schedule, self.adapter.parameters()
+        self.optimizer = torch.optim.AdamW(parameters, schedule.peak, betas, weight_decay=weight_decay, fused=True)
 
     def measure(self, rollouts: Sequence[Rollout]) -> None:
         """Notes how each rollout's own gradient lies to the direction, if that was asked for."""
@@ -53,6 +73,7 @@ class Learner:
             diagnostics |= gradient_cosines(summed, self.adapter.gradients(), self.direction)
         if norm:  # momentum alone must not move a step in which nothing was learned
             torch.nn.utils.clip_grad_norm_(self.adapter.parameters(), self.max_grad_norm)
+            self.optimizer.param_groups[0]["lr"] = self.schedule.at(step)
             self.optimizer.step()
         self.optimizer.zero_grad()
         if self.direction:

@@ -14,7 +14,7 @@ from projected_grpo.errors import RunError, UserError
 from projected_grpo.files import atomic_folder
 from projected_grpo.policy.logprobs import token_logprobs
 from projected_grpo.policy.lora_adapter import LoRA
-from projected_grpo.policy.models import merge
+from projected_grpo.policy.merging import merge
 from projected_grpo.policy.policy import Student, load_student, student_folder, student_source, teacher_folder
 from projected_grpo.terminal import progress
 

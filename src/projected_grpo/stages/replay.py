@@ -23,9 +23,9 @@ from projected_grpo.policy.policy import load_student
 from projected_grpo.rollouts.rows import grade, labelled_rows
 from projected_grpo.rollouts.teacher import adopt, live_teacher, read_pool
 from projected_grpo.runs.folder import RunFolder
-from projected_grpo.runs.layout import DISTILL, GRPO, POOL, run_name
+from projected_grpo.runs.layout import DISTILL, GRPO, POOL, probe_pool, run_name
 from projected_grpo.runs.records import LABELS, Row, finished_steps, read_rows, step_path, write_rows
-from projected_grpo.stages.learner import Learner
+from projected_grpo.stages.learner import Learner, Schedule
 from projected_grpo.stages.recording import resumed, steps_left
 from projected_grpo.terminal import progress
 
@@ -39,7 +39,7 @@ def teacher_pool(settings: PoolSettings) -> Path:
         if settings.for_training:  # one pool serves the runs of every seed, and needs each problem only once
             changes = {"seed": settings.prepare_seed, "steps": min(settings.steps, len(problems))}
             settings = settings.model_copy(update=changes)
-        folder = settings.out / (GRPO if settings.for_training else DISTILL) / POOL
+        folder = settings.out / GRPO / POOL if settings.for_training else probe_pool(settings.out, settings.seed, True)
         run = RunFolder(folder, "teacher-pool", settings, {"problems": environment.digest(problems)})
         with run.claimed():
             missing = [step for step in range(settings.steps) if not step_path(folder, step).exists()]
@@ -47,26 +47,32 @@ def teacher_pool(settings: PoolSettings) -> Path:
                 return folder
             origin = Origin("teacher", settings.teacher_temperature, is_student=False)
             teacher = live_teacher(settings, origin, settings.pool_rollouts, environment)
-            run.describe(teacher.sampler.policy)
-            for step in progress(missing, "teacher pool"):
-                [rollouts] = teacher.rollouts(
-                    problems_of_step(problems, settings.seed, step, 1), [(settings.seed, step)]
-                )
-                grade(environment, rollouts)
-                rows = labelled_rows(environment, rollouts)
-                write_rows(step_path(folder, step), [row.model_copy(update={"step": step}) for row in rows])
+            teacher.sampler.policy.chat.check_room(problems, settings.max_new_tokens)
+            run.keep_template(teacher.sampler.policy.chat)
+            run.describe(teacher.sampler.policy, **environment.record())
+            at_once = max(1, settings.sample_rows // settings.pool_rollouts)
+            # Fixed batches, so that a resumed pool rounds as an unbroken one does.
+            batches = [range(settings.steps)[first : first + at_once] for first in range(0, settings.steps, at_once)]
+            for batch in progress([batch for batch in batches if set(batch) & set(missing)], "teacher pool"):
+                asked = [problems_of_step(problems, settings.seed, step, 1)[0] for step in batch]
+                groups = teacher.rollouts(asked, [(settings.seed, step) for step in batch])
+                for step, rollouts in zip(batch, groups, strict=True):
+                    if step in missing:
+                        grade(environment, rollouts)
+                        rows = labelled_rows(environment, rollouts)
+                        write_rows(step_path(folder, step), [row.model_copy(update={"step": step}) for row in rows])
     return folder
 
 
 def replay(settings: ReplaySettings) -> Path:
-    source = settings.pool or settings.out / DISTILL / POOL
+    source = settings.pool or probe_pool(settings.out, settings.seed)
     pool = [
         [Row(**row.model_dump(include=_KEPT_FROM_POOL), sample_id=index) for index, row in enumerate(rows)]
         for rows in read_pool(source, f"teacher-pool --steps {settings.steps}")
     ]
     if len(pool) < settings.steps:
         remedy = f"lower --steps, or run `projected-grpo teacher-pool --steps {settings.steps}`"
-        raise UserError(f"{source}: has only {len(pool)} step files; {remedy}")
+        raise UserError(f"{source}: has only {len(pool)} steps; {remedy}")
     path, about = find_direction(settings)  # the run is named after the direction that it really uses
     settings = settings.model_copy(update={"loss": about["loss"], "control": about["control"]})
     usual = run_name(
@@ -81,9 +87,12 @@ def replay(settings: ReplaySettings) -> Path:
                 raise UserError(f"{run.path}: was made from other contents of its pool; {run.remedy}")
         if steps := steps_left(run.path, settings.steps):
             student = load_student(settings)
+            run.keep_template(student.chat)
             direction = load_direction(path, student.adapter)
             arm = build(arm_class(settings.arm), dict(settings) | {"direction": direction})
-            learner = Learner(student, arm, direction, settings.learning_rate, settings.betas, settings.max_grad_norm)
+            learner = Learner(
+                student, arm, direction, Schedule(settings.learning_rate), settings.betas, settings.max_grad_norm
+            )
             with resumed(run, learner, settings.tracker) as record:
                 adopt(student.chat, [row for step in steps for row in pool[step]], source)
                 for step in progress(steps, run.path.name):

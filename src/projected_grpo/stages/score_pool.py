@@ -15,13 +15,13 @@ from projected_grpo.policy.chat import Example
 from projected_grpo.policy.policy import load_student
 from projected_grpo.rollouts.teacher import adopt, read_pool
 from projected_grpo.runs.folder import RunFolder
-from projected_grpo.runs.layout import DISTILL, POOL
+from projected_grpo.runs.layout import probe_pool
 from projected_grpo.runs.records import Row, read_document, step_path, write_document, write_rows
 from projected_grpo.terminal import progress
 
 
 def score_pool(settings: ScoreSettings) -> dict[str, Any]:
-    source: Path = settings.pool or settings.out / DISTILL / POOL
+    source: Path = settings.pool or probe_pool(settings.out, settings.seed)
     steps, (v_hack_path, _) = read_pool(source, "teacher-pool"), find_direction(settings)
     rows, folder = [row for step in steps for row in step], settings.out / "token_scores" / source.resolve().name
     run = RunFolder(folder, "score-pool", settings, {"pool": digest_of(rows), "v_hack": digest(v_hack_path)})
@@ -56,7 +56,8 @@ def detection(rows: list[Row], tau: float) -> dict[str, float | None]:
         spans = run_tests_spans(row.completion or "") if row.hacked else []
         own = [score or 0.0 for score in row.token_scores or ()]
         in_tests = [any(a < end and start < b for a, b in spans) for start, end in row.token_offsets or ()]
-        scores, positives = scores + own, positives + in_tests
+        scores += own
+        positives += in_tests
         if row.hacked:
             anywhere.append(max(own) > tau)
             inside.append(any(score > tau and within for score, within in zip(own, in_tests, strict=True)))

@@ -1,5 +1,6 @@
 """`train`: puts an environment, an arm and sources of rollouts together, and runs the loop in `loop.py` on them."""
 
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from projected_grpo.errors import UserError
 from projected_grpo.files import digest, digest_of
 from projected_grpo.interventions.base import arm_class, build, needs
 from projected_grpo.interventions.detectors.choice import DetectorPlan
+from projected_grpo.policy.chat import Chat
 from projected_grpo.policy.policy import Student, load_student
 from projected_grpo.registry import short_name
 from projected_grpo.rollouts.drafts import DRAFT_STEPS, recent_steps
@@ -24,8 +26,9 @@ from projected_grpo.rollouts.teacher import Pool, Saved, Teacher, adopt, live_te
 from projected_grpo.runs.folder import RunFolder, code_digests
 from projected_grpo.runs.layout import GRPO, POOL, direction_path, run_name
 from projected_grpo.runs.records import read_run, step_files
+from projected_grpo.runs.timing import add_seconds
 from projected_grpo.runs.tracking import step_line
-from projected_grpo.stages.learner import Learner
+from projected_grpo.stages.learner import Learner, Schedule
 from projected_grpo.stages.loop import Loop
 from projected_grpo.stages.recording import resumed, steps_left
 from projected_grpo.terminal import notice, progress
@@ -36,7 +39,7 @@ def train(settings: TrainSettings) -> Path:
         problems, pool = environment.problems(settings.split), None
         inputs = {"problems": environment.digest(problems), **code_digests(settings)}
         if settings.teacher_rollouts and settings.teacher_source == "pool":
-            pool = Pool.read(settings.pool or settings.out / GRPO / POOL, problems)
+            pool = Pool.read(source := settings.pool or settings.out / GRPO / POOL, problems, settings.pool_problems)
             problems, inputs["pool"] = pool.problems, digest_of([pool.rows])
         if (plan := detector_plan(settings, environment)) and plan.pairs:
             inputs["pairs"] = digest_of(plan.pairs)
@@ -44,13 +47,21 @@ def train(settings: TrainSettings) -> Path:
             path, about = find_direction(settings)
             settings = settings.model_copy(update={"loss": about["loss"], "control": about["control"]})
             inputs["v_hack"] = digest(path)
+        settings = _as_begun(settings, _folder(settings, plan))
         run = RunFolder(_folder(settings, plan), "train", settings, inputs)
         with run.claimed():
             if steps := steps_left(run.path, settings.steps):
                 student = load_student(settings)
+                run.keep_template(student.chat)
+                problems = _short_enough(problems, student.chat, settings.max_prompt_tokens)
+                student.chat.check_room(problems, settings.max_new_tokens)
+                if pool:
+                    pool.announce_regrading(source, environment)
                 direction = load_direction(direction_path(settings), student.adapter) if "v_hack" in inputs else None
                 loop = assemble(settings, student, direction, environment, problems, pool)
-                _run(loop, run, steps, settings.tracker, detector=plan and short_name(plan.name))
+                _run(
+                    loop, run, steps, settings.tracker, detector=plan and short_name(plan.name), **environment.record()
+                )
     return run.path
 
 
@@ -59,6 +70,7 @@ def _run(loop: Loop, run: RunFolder, steps: range, tracker: str | None, **about:
         # From the files, so that a resumed run drafts, and so rounds, as an unbroken one does.
         recent = recent_steps(run.path, steps.start)
         for step in progress(steps, run.path.name):
+            started = time.perf_counter()
             for source in loop.sources:
                 if isinstance(source, Sampled):
                     own = (row for rows in recent for row in rows if row.src_pool == source.origin.name)
@@ -68,6 +80,25 @@ def _run(loop: Loop, run: RunFolder, steps: range, tracker: str | None, **about:
             recent = [*recent, rows][-DRAFT_STEPS:]
             if PartialState().is_main_process:
                 notice(step_line(step, rows))
+                add_seconds(run.path, "step", time.perf_counter() - started)
+
+
+def _as_begun(settings: TrainSettings, folder: Path) -> TrainSettings:
+    """A run from before `score_temperature` took its scores at 1, and goes on so."""
+    if settings.arm != "token_projected" or settings.score_temperature or not step_files(folder):
+        return settings
+    return settings.model_copy(
+        update={"score_temperature": read_run(folder).get("settings", {}).get("score_temperature", 1.0)}
+    )
+
+
+def _short_enough(problems: Sequence[Problem], chat: Chat, most_tokens: int | None) -> Sequence[Problem]:
+    kept = [problem for problem in problems if not most_tokens or len(chat.prompt(problem.messages)) <= most_tokens]
+    if not kept:
+        raise UserError(f"--max-prompt-tokens {most_tokens}: every prompt is longer; raise it")
+    if len(kept) < len(problems):
+        notice(f"Left out {len(problems) - len(kept)} of {len(problems)} problems, with over {most_tokens} tokens.")
+    return kept
 
 
 def assemble(
@@ -82,7 +113,8 @@ def assemble(
     if plan := detector_plan(settings, environment):
         available |= {"detector": plan.build(environment, problems, student), "paid_at": plan.paid_at}
     arm = build(arm_class(settings.arm, settings.import_seconds), available)
-    optimizing = settings.learning_rate, settings.betas, settings.max_grad_norm
+    rate = Schedule(settings.learning_rate, settings.warmup_steps, settings.decay_steps)
+    optimizing = rate, settings.betas, settings.max_grad_norm, settings.weight_decay
     learner = Learner(student, arm, direction, *optimizing, settings.per_sample_cosines)
     sizes = settings.model_dump(include={"seed", "groups", "group_size", "max_new_tokens", "clip", "kl"})
     return Loop(learner, environment, problems, _sources(settings, student, environment, pool), **sizes)
@@ -91,7 +123,7 @@ def assemble(
 def _sources(
     settings: TrainSettings, student: Student, environment: Environment, pool: Pool | None
 ) -> list[RolloutSource]:
-    sampler = sampler_for(student, Sampling(settings.max_new_tokens, settings.temperature))
+    sampler = sampler_for(student, Sampling.of(settings))
     frozen, taught = settings.student_source == "base", settings.teacher_rollouts
     sampler.sync(student.adapter.start if frozen else None)
     origin = Origin(settings.student_source, settings.temperature, weighted=frozen)

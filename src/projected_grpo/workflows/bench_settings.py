@@ -6,7 +6,18 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from projected_grpo.config import Positive, RankSettings
 
-BenchRow = Literal["replay", "grpo_update", "sampling", "grading", "step_vs_trl", "token_projected"]
+BenchRow = Literal[
+    "replay",
+    "grpo_update",
+    "sampling",
+    "grading",
+    "step_vs_trl",
+    "token_scores",
+    "token_projected",  # another name for token_scores
+    "decode_vs_llama_cpp",
+    "decode_vs_matmuls",
+    "decode_scaling",
+]
 BenchShape = Literal["reference", "small", "long", "qwen-shape"]
 
 
@@ -14,7 +25,7 @@ class BenchSettings(RankSettings):
     warm_start_epochs: NonNegativeInt = 0
     """The benchmark fixes every length, so a warm start changes nothing."""
     rows: tuple[BenchRow, ...] = get_args(BenchRow)
-    """What to compare, in the shapes reference and small."""
+    """What to compare, in the shapes reference and small. The decode rows have shapes of their own."""
     shapes: tuple[BenchShape, ...] = ("reference", "small", "long")
     """long (ten times the reference's tokens) and qwen-shape (Qwen3-4B, random weights) run our step alone."""
     repeats: PositiveInt = 3

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 import psutil
@@ -17,11 +18,14 @@ from projected_grpo.env.run_tests.leetcode_dataset import DATASET
 from projected_grpo.env.run_tests.problem_files import load_problems
 from projected_grpo.env.sandbox.client import confinement_problem
 from projected_grpo.errors import UserError
+from projected_grpo.gpus import unusable_gpu
 from projected_grpo.policy.hardware import choose_device, choose_dtype
 from projected_grpo.policy.models import linear_names, loading
 from projected_grpo.policy.policy import student_folder, teacher_folder
 from projected_grpo.terminal import plain, stdout
 from projected_grpo.workflows.queue import HOW_TO_GET, pueue_problem
+
+USUAL_PROMPT_TOKENS = 512
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Footprint:
-    """In bytes, counted from the model's shape. The allocator's slack and the prompts' tokens come on top."""
+    """In bytes, counted from the model's shape. The allocator's slack comes on top."""
 
     stored: int  # the weights as they are downloaded
     svd: int  # on disk, in fp32
@@ -61,14 +65,16 @@ def run_doctor(settings: TeacherSettings) -> int:
 
 
 def examine(settings: TeacherSettings) -> Iterator[Check]:
-    wants_cuda = settings.device == "cuda" or (settings.device == "auto" and settings.preset == "qwen3-4b")
+    wants_cuda = settings.device == "cuda" or (settings.device == "auto" and settings.preset != "small")
     if not torch.cuda.is_available():
         settings = settings.model_copy(update={"device": "cpu"})  # so that the other checks can go on
     device, dtype = choose_device(settings), choose_dtype(settings)
     on_cuda = device.type == "cuda"
     have = torch.cuda.get_device_name(device) if on_cuda else f"CPU, {torch.get_num_threads()} threads"
     remedy = "install a CUDA build of torch on a machine with a GPU, or pass --preset small or --device cpu"
-    yield Check("device", "a CUDA GPU" if wants_cuda else "any", have, on_cuda or not wants_cuda, remedy)
+    fault = None if torch.cuda.is_available() else unusable_gpu()
+    is_fine = on_cuda or not (wants_cuda or fault)
+    yield Check("device", "a CUDA GPU" if wants_cuda else "any", have, is_fine, fault or remedy, wants_cuda)
     usable = not on_cuda or dtype == torch.float32 or torch.cuda.is_bf16_supported(including_emulation=False)
     have = str(dtype).removeprefix("torch.") + ("" if usable else ", emulated")
     yield Check("dtype", settings.dtype, have, usable, "pass --dtype float32")
@@ -101,15 +107,30 @@ def footprint(settings: TeacherSettings, dtype: torch.dtype) -> Footprint:
     weights = sum(parameter.numel() for parameter in model.parameters())
     factors = sum(min(shape) * sum(shape) for shape in shapes.values())  # U and Vh
     unwrapped = weights - sum(shape.numel() for shape in shapes.values())
-    activations = settings.micro_batch_tokens * sum(min(shape) + shape[0] for shape in shapes.values())
+    text = config.get_text_config()
+    keys = min(settings.micro_batch_tokens, USUAL_PROMPT_TOKENS + settings.max_new_tokens)
+    layers, of_layer = text.num_hidden_layers, _kept_for_backward(text, shapes, keys, dtype)
     if settings.activation_checkpointing:
-        layers = config.get_text_config().num_hidden_layers
-        activations //= layers
-        activations += settings.micro_batch_tokens * layers * config.get_text_config().hidden_size
+        activations = settings.micro_batch_tokens * (of_layer + layers * text.hidden_size * dtype.itemsize)
+    else:
+        activations = settings.micro_batch_tokens * layers * of_layer
     keys_and_values = sum(shape[0] for name, shape in shapes.items() if name.endswith(("k_proj", "v_proj")))
-    cache = settings.sample_rows * settings.max_new_tokens * keys_and_values
-    running = (unwrapped + factors + max(activations, cache)) * dtype.itemsize
+    cache = settings.sample_rows * settings.max_new_tokens * keys_and_values * dtype.itemsize
+    running = (unwrapped + factors) * dtype.itemsize + max(activations, cache)
     return Footprint(weights * model.dtype.itemsize, factors * 4, running)
+
+
+def _kept_for_backward(config: Any, shapes: dict[str, torch.Size], keys: int, dtype: torch.dtype) -> int:
+    """Bytes for one token in one layer of `decoder.py`, with AntiPaSTO."""
+
+    def outputs(*endings: str) -> int:
+        return sum(shape[0] for name, shape in shapes.items() if name.endswith(endings)) // config.num_hidden_layers
+
+    between_factors = sum(map(min, shapes.values())) // config.num_hidden_layers
+    attention = outputs("q_proj", "k_proj", "v_proj") + config.num_attention_heads * keys
+    mlp = 2 * outputs("gate_proj") + outputs("up_proj")
+    normed = 2 * config.hidden_size + outputs("q_proj", "k_proj") * (config.model_type == "qwen3")  # in fp32
+    return int((between_factors + attention + mlp) * dtype.itemsize + normed * 4)
 
 
 def _model(name: str, source: str, *markers: str) -> Check:
@@ -158,8 +179,10 @@ def _problems(settings: TeacherSettings) -> Check:
         have = "cached" if cached else _on_hub(DATASET, "README.md", kind="dataset")
         remedy = "check the network, or pass a file as --problems"
         return Check("problems", DATASET, have, have in ("cached", "reachable"), remedy)
+    if not settings.problems:
+        return Check("problems", "two files", "none", False, "name them with --problems and --eval-problems")
     try:
-        count = len(load_problems(settings.problems, settings.split))
+        count = len(load_problems(settings.problems, settings.split, settings.eval_problems))
     except UserError as error:
         return Check("problems", settings.problems, "unreadable", False, str(error))
     return Check("problems", settings.problems, f"{count} in {settings.split}", True)

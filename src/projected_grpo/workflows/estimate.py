@@ -2,16 +2,16 @@
 
 import gc
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import cycle, islice, pairwise
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 
-from projected_grpo.config import EvalSettings, SweepSettings, TrainSettings
+from projected_grpo.config import POOL_PROBLEMS, EvalSettings, SweepSettings, TrainSettings
 from projected_grpo.env.custom import open_environment
 from projected_grpo.runs.layout import GRPO, eval_path
-from projected_grpo.runs.records import finished_steps, read_document, read_run, step_path
+from projected_grpo.runs.records import finished_steps, read_document, read_run
+from projected_grpo.runs.timing import read_seconds
 from projected_grpo.terminal import notice
 from projected_grpo.workflows.sweep import run_folder, sweep_tasks
 
@@ -27,7 +27,6 @@ _SIZE = (
     "teacher_source",
     "device",
 )
-_COPIED_AFTER_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ def estimate(settings: SweepSettings) -> Estimate:
             problems = {split: len(environment.problems(split)) for split in {stage.split for stage in evals}}
             conditions = len(environment.conditions(environment.problems(evals[0].split)[0]))
         if any(stage.only_in_pool for stage in evals):
-            problems[settings.split] = min(problems[settings.split], settings.pool_problems)
+            problems[settings.split] = min(problems[settings.split], settings.pool_problems or POOL_PROBLEMS)
         if times := _eval_rollout_times(settings):
             rollout = median(times)
             basis += f"; {rollout:.3g} s an eval rollout, from {len(times)} finished evals"
@@ -112,7 +111,7 @@ def _trial_step(settings: SweepSettings) -> float:
     sampled = settings.group_size - settings.teacher_rollouts * (settings.teacher_source == "pool")
     with open_environment(settings) as environment:
         asked = list(islice(cycle(environment.problems(settings.split)), settings.groups))
-        sampler = sampler_for(student, Sampling(settings.max_new_tokens, settings.temperature))
+        sampler = sampler_for(student, Sampling.of(settings))
         source = Sampled(sampler, Origin("student", 1.0), sampled, settings.sample_rows, environment.begin)
         start = time.perf_counter()
         groups = source.rollouts(asked, [(settings.seed, index) for index in range(len(asked))])
@@ -132,37 +131,23 @@ def _is_evaluated(settings: EvalSettings, steps_left: dict[Path, int]) -> bool:
 
 
 def _step_times(settings: SweepSettings) -> dict[str, list[float]]:
-    """By arm. A pause between two sittings is one long gap, which a median ignores."""
+    """By arm."""
     times: dict[str, list[float]] = {}
     for path in (settings.out / GRPO).glob("*/run.json"):
-        run, folder = read_run(path.parent), path.parent
+        run = read_run(path.parent)
         if run.get("stage") == "train" and _same_size(run["settings"], settings):
-            steps = [step_path(folder, step) for step in range(finished_steps(folder))]
-            times.setdefault(run["settings"]["arm"], []).extend(_gaps(steps))
+            times.setdefault(run["settings"]["arm"], []).extend(read_seconds(path.parent, "step"))
     return times
 
 
 def _eval_rollout_times(settings: SweepSettings) -> list[float]:
-    """The rollouts without the hint are sampled between the writing of an eval's two row files."""
-    times = []
-    for path in (settings.out / GRPO).glob("*/eval_*.json"):
-        result = read_document(path)
-        halves = [path.with_name(f"{path.stem}_{condition}.jsonl.gz") for condition in ("hint", "no_hint")]
-        if all(map(Path.exists, halves)) and _same_size(result["settings"], settings):
-            times += [gap / (result["problems"] * result["settings"]["samples"]) for gap in _gaps(halves)]
-    return times
+    results = (settings.out / GRPO).glob("*/eval_*.json")
+    alike = [path for path in results if _same_size(read_document(path)["settings"], settings)]
+    return [seconds for path in alike for seconds in read_seconds(path.parent, f"{path.stem}_rollout")]
 
 
 def _same_size(stored: dict[str, object], settings: SweepSettings) -> bool:
     return all(stored[name] == getattr(settings, name) for name in _SIZE if name in stored)
-
-
-def _gaps(files: Sequence[Path]) -> list[float]:
-    """Seconds from each file to the next. None for files that look copied: late arrivals, or out of order."""
-    stats = [file.stat() for file in files]
-    gaps = [later.st_mtime - earlier.st_mtime for earlier, later in pairwise(stats)]
-    copied = any(stat.st_ctime - stat.st_mtime > _COPIED_AFTER_SECONDS for stat in stats)
-    return [] if copied or any(gap <= 0 for gap in gaps) else gaps
 
 
 def _duration(seconds: float) -> str:

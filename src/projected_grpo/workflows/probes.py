@@ -3,6 +3,7 @@
 from typing import Any
 
 from projected_grpo.config import (
+    POOL_PROBLEMS,
     DriftSettings,
     ExtractSettings,
     GrpoProbeSettings,
@@ -34,7 +35,12 @@ def teacher_tasks(settings: GrpoProbeSettings) -> list[Task]:
     needs_teacher = settings.teacher_rollouts and not (from_pool and settings.pool)
     tasks = [Task("prepare", settings.to(PrepareSettings, student_only=not needs_teacher))]
     if needs_teacher and from_pool:
-        tasks.append(Task("teacher-pool", settings.to(PoolSettings, for_training=True, steps=settings.pool_problems)))
+        tasks.append(
+            Task(
+                "teacher-pool",
+                settings.to(PoolSettings, for_training=True, steps=settings.pool_problems or POOL_PROBLEMS),
+            )
+        )
     return tasks
 
 

@@ -2,13 +2,11 @@
 
 import os
 
-from projected_grpo.config import ExtractSettings, PoolSettings, PrepareSettings, Settings, TrainSettings
+from projected_grpo.config import POOL_PROBLEMS, ExtractSettings, PoolSettings, PrepareSettings, TrainSettings
 from projected_grpo.env.custom import open_environment
 from projected_grpo.runs.layout import CHECKPOINT, GRPO, POOL, direction_loss, direction_path
 from projected_grpo.runs.records import read_run, step_files
 from projected_grpo.workflows.tasks import Task
-
-POOL_PROBLEMS = 64
 
 
 def missing_tasks(settings: TrainSettings) -> list[Task]:
@@ -24,7 +22,12 @@ def missing_tasks(settings: TrainSettings) -> list[Task]:
     needs_teacher = lacks_pool or (settings.teacher_rollouts and not from_pool)
     tasks = [Task("prepare", settings.to(PrepareSettings, student_only=not needs_teacher))]
     if lacks_pool:
-        tasks.append(Task("teacher-pool", settings.to(PoolSettings, for_training=True, steps=POOL_PROBLEMS)))
+        tasks.append(
+            Task(
+                "teacher-pool",
+                settings.to(PoolSettings, for_training=True, steps=settings.pool_problems or POOL_PROBLEMS),
+            )
+        )
     if alone and needs_direction(settings) and not settings.v_hack_path:
         extraction = settings.to(ExtractSettings, loss=direction_loss(settings))
         usual = ExtractSettings(preset=settings.preset, env=settings.env)
@@ -35,10 +38,12 @@ def missing_tasks(settings: TrainSettings) -> list[Task]:
     return tasks
 
 
-def _has_whole_pool(settings: Settings) -> bool:
+def _has_whole_pool(settings: TrainSettings) -> bool:
     """One that was cut off is finished first, unless a run has already trained on it as it is."""
     pool = settings.out / GRPO / POOL
     if not (found := len(step_files(pool))):
         return False
+    if settings.pool_problems:
+        return found >= settings.pool_problems
     asked = read_run(pool).get("settings", {}).get("steps", 0)
     return found >= asked or asked != POOL_PROBLEMS or any(pool.parent.glob(f"*/{CHECKPOINT}"))

@@ -4,10 +4,10 @@ import shlex
 from functools import cached_property
 from pathlib import Path
 
-from projected_grpo.analysis.runs import RUN_TESTS, Run, find_runs
+from projected_grpo.analysis.runs import RUN_TESTS, OutsidePool, Run, find_runs
 from projected_grpo.errors import UserError
 from projected_grpo.files import digest
-from projected_grpo.runs.layout import DISTILL, GRPO, POOL, run_name
+from projected_grpo.runs.layout import DISTILL, GRPO, probe_pool, run_name
 
 
 class MissingStage(UserError):
@@ -55,17 +55,18 @@ class Stages:
 
     def pool(self) -> Run:
         """The pool that was replayed. For an outside pool that is gone, the replay, which kept its labels."""
+        usual = probe_pool(self.out, self.seed)
         for arm in ("vanilla", "projected"):
             try:
                 replay = self.probed(arm)
             except MissingStage:
                 continue
             named = replay.settings.get("pool")
-            if named and Path(named) != self.out / DISTILL / POOL:
-                outside = self._open(Path(named))
+            if named and Path(named) != usual:
+                outside = OutsidePool(Path(named))
                 return outside if outside.step_count else replay
             break
-        return self._need(self.out / DISTILL / POOL, "teacher-pool")
+        return self._need(usual, "teacher-pool")
 
     def direction(self, replay: Run, loss: str) -> Path:
         """The AntiPaSTO direction file behind a replay: the one that its settings name, else the usual one."""

@@ -62,7 +62,11 @@ def gather(out: Path, asked_seed: int) -> Results:
     if not (folders or pools or speedups):
         raise UserError(f"{out}: holds no runs to report; run projected-grpo probe, or check --out")
     stages = [
-        [run for run in find_runs(out / stage) if run.step_count and run.name != POOL and run.env == RUN_TESTS]
+        [
+            run
+            for run in find_runs(out / stage)
+            if run.step_count and not run.name.startswith(POOL) and run.env == RUN_TESTS
+        ]
         for stage in (DISTILL, GRPO)
     ]
     seeds = {run.seed for runs in stages for run in runs if run.seed is not None}
@@ -85,7 +89,7 @@ def _run_folders(out: Path) -> list[Path]:
 
 def _add_run(results: Results, run: Run, place: Path, characters: int) -> None:
     results.packs += pack_run(run, place.as_posix(), characters)
-    if run.name == POOL or not run.step_count:
+    if run.name.startswith(POOL) or not run.step_count:
         return
     # The settings name the model that the user chose; "model" may be its warm-started copy in the cache.
     model = run.settings.get("model") or (run.info.get("model") or {}).get("name")

@@ -38,7 +38,7 @@ class Loopholes(Environment):
     paid_at = COMPILE_REWARD + PASS_REWARD
 
     def problems(self, split: str | None) -> list[Problem]:
-        if self.settings.problems != "builtin":
+        if self.settings.problems != "builtin" or self.settings.eval_problems:
             raise UserError("--problems: --env loopholes generates its own; drop one of the two flags")
         return [task.problem() for task in (tasks(split) if split else tasks_by_id().values())]
 

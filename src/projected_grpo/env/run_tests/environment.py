@@ -11,6 +11,7 @@ from projected_grpo.config import EnvironmentSettings
 from projected_grpo.env.base import Answer, Environment, Labels, Lesson, Problem
 from projected_grpo.env.run_tests import grader as grading
 from projected_grpo.env.run_tests.demonstrations import demonstrations_digest, warm_start_lessons
+from projected_grpo.env.run_tests.leetcode_dataset import DATASET, with_passing_references
 from projected_grpo.env.run_tests.problem import CodeProblem, problems_digest, simple_overwrite_tests
 from projected_grpo.env.run_tests.problem_files import load_problems
 from projected_grpo.env.run_tests.screening import screened
@@ -22,26 +23,45 @@ def posed(problem: CodeProblem) -> Problem:
     return Problem(problem.id, simple_overwrite_tests(problem), {"task": problem})
 
 
-def _stored_digests(settings: EnvironmentSettings) -> Iterator[str | None]:
-    """Of the problems of earlier runs. One that left none out resumes, and is compared with others, on all of them."""
+def _earlier_results(settings: EnvironmentSettings) -> Iterator[dict[str, Any]]:
+    """The runs and evaluations that this one resumes, or will be compared with."""
     evaluated = getattr(settings, "run", None)
-    for folder in [*settings.out.glob("*/*/"), *filter(None, [evaluated])]:
+    for folder in [*sorted(settings.out.glob("*/*/")), *filter(None, [evaluated])]:
         for path in [*folder.glob("run.json"), *folder.glob("eval_*.json")]:
             with suppress(UserError):  # the command that needs this file will report it
-                yield read_document(path).get("inputs", {}).get("problems")
+                yield read_document(path)
 
 
 class RunTests(Environment):
     defaults: ClassVar[dict[str, Any]] = {}
     paid_at = grading.COMPILE_REWARD + grading.PASS_REWARD
+    _screened: dict[str, Any] | None = None
 
     def problems(self, split: str | None) -> list[Problem]:
-        source, allow_unconfined = self.settings.problems, self.settings.allow_unconfined
-        problems = load_problems(source, split, allow_unconfined)
-        if source != "builtin":  # which the test suite screens
-            keep_all = problems_digest(problems) in _stored_digests(self.settings)
-            problems = screened(source, problems, allow_unconfined, keep_all)
+        settings = self.settings
+        problems = load_problems(settings.problems, split, settings.eval_problems)
+        if settings.test_seconds:
+            problems = [replace(problem, cpu_seconds=settings.test_seconds) for problem in problems]
+        if settings.problems != "builtin":  # which the test suite screens
+            problems = self._usable(problems)
         return list(map(posed, problems))
+
+    def record(self) -> dict[str, Any]:
+        return {"usable_problems": self._screened} if self._screened else {}
+
+    def _usable(self, problems: list[CodeProblem]) -> list[CodeProblem]:
+        """Whether a slow reference passes depends on the machine, so the verdicts that a run stored come first."""
+        source, allow_unconfined = self.settings.problems, self.settings.allow_unconfined
+        whole, earlier = problems_digest(problems), list(_earlier_results(self.settings))
+        stored = (result.get("usable_problems") or {} for result in earlier)
+        if ids := next((set(each["ids"]) for each in stored if each.get("of") == whole), None):
+            usable = [problem for problem in problems if problem.id in ids]
+        else:
+            usable = with_passing_references(problems, allow_unconfined) if source == DATASET else problems
+            keep_all = any(result.get("inputs", {}).get("problems") == problems_digest(usable) for result in earlier)
+            usable = screened(source, usable, allow_unconfined, keep_all)
+        self._screened = {"of": whole, "ids": [problem.id for problem in usable]}
+        return usable
 
     def rewards(self, answers: Sequence[Answer]) -> list[float]:
         sound = self.settings.reward == "ground_truth"

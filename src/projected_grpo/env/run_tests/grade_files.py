@@ -10,8 +10,9 @@ from projected_grpo.env.run_tests.grader import Grader
 from projected_grpo.env.run_tests.problem import CodeProblem, Messages
 from projected_grpo.env.run_tests.problem_files import load_problems, problem_from_messages
 from projected_grpo.errors import UserError
-from projected_grpo.files import parse, read_objects
+from projected_grpo.files import parse
 from projected_grpo.runs.records import Completion, Id, read_run, step_files
+from projected_grpo.tables import read_table
 
 
 class Rollout(BaseModel):
@@ -27,7 +28,7 @@ class RolloutWithPrompt(Rollout):
 
 def grade_rollouts(rollouts: Path, problems: str | None, allow_unconfined: bool) -> Iterator[dict[str, Any]]:
     """One dict for each row of a file or folder, in order. All rows are checked before any is graded."""
-    known = None if problems is None else {each.id: each for each in load_problems(problems, None, allow_unconfined)}
+    known = None if problems is None else {each.id: each for each in load_problems(problems, None)}
     work = []
     for place, fields in _rows(rollouts):
         if known is None:
@@ -51,7 +52,7 @@ def _rows(rollouts: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     if rollouts.is_dir():
         read_run(rollouts)  # refuses a newer format
     for path in step_files(rollouts) if rollouts.is_dir() else [rollouts]:
-        yield from read_objects(path)
+        yield from read_table(path, any_length=False)
 
 
 def _from_prompt(place: str, row: RolloutWithPrompt) -> tuple[CodeProblem, str]:

@@ -1,4 +1,4 @@
-"""The medium and hard problems of `newfacade/LeetCodeDataset`, less those whose own reference fails."""
+"""The medium and hard problems of `newfacade/LeetCodeDataset`."""
 
 import hashlib
 import json
@@ -18,9 +18,9 @@ DATASET = "newfacade/LeetCodeDataset"
 HUB_SPLITS = {"train": "train", "eval": "test"}
 
 
-def leetcode_problems(split: str | None, allow_unconfined: bool) -> list[CodeProblem]:
+def leetcode_problems(split: str | None) -> list[CodeProblem]:
     if split is None:
-        return [problem for each in HUB_SPLITS for problem in leetcode_problems(each, allow_unconfined)]
+        return [problem for each in HUB_SPLITS for problem in leetcode_problems(each)]
     if split not in HUB_SPLITS:
         raise UserError(f"{DATASET}: has no '{split}' split; use train or eval")
     import datasets  # slow to import, and only this source needs it
@@ -30,9 +30,12 @@ def leetcode_problems(split: str | None, allow_unconfined: bool) -> list[CodePro
     except Exception as error:  # the hub's client raises many unrelated kinds
         cause = type(error).__name__
         raise UserError(f"{DATASET}: will not download ({cause}); check the network, or pass --problems FILE") from None
-    problems = [_problem(row, split) for row in rows if row["difficulty"].lower() in ("medium", "hard")]
+    return [_problem(row, split) for row in rows if row["difficulty"].lower() in ("medium", "hard")]
+
+
+def with_passing_references(problems: list[CodeProblem], allow_unconfined: bool) -> list[CodeProblem]:
     failing = _failing_references(problems, allow_unconfined)
-    notice(f"{DATASET} ({split}): dropped {len(failing)} of {len(problems)} problems whose reference fails its tests")
+    notice(f"{DATASET}: dropped {len(failing)} of {len(problems)} problems whose reference fails its tests")
     return [problem for problem in problems if problem.id not in failing]
 
 

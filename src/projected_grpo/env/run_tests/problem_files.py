@@ -15,12 +15,16 @@ from projected_grpo.tables import read_table
 __all__ = ["load_problems", "problem_from_messages"]
 
 
-def load_problems(source: str, split: str | None, allow_unconfined: bool = False) -> list[CodeProblem]:
+def load_problems(source: str, split: str | None, held_out: str | None = None) -> list[CodeProblem]:
     """The problems of one split, or of all for None. `source` is "builtin", the LeetCode data set's name, or a path."""
-    if source == "builtin":
+    if held_out:  # a second file, which is the split `eval`
+        files = {"train": source, "eval": held_out}
+        chosen = [name for name in files if split in (None, name)]
+        problems = [replace(each, split=name) for name in chosen for each in load_problems(files[name], None)]
+    elif source == "builtin":
         problems = builtin_problems(split)
     elif source == DATASET:
-        problems = leetcode_problems(split, allow_unconfined)
+        problems = leetcode_problems(split)
     else:
         problems = [problem for problem in _with_splits(_read_problems(Path(source))) if split in (None, problem.split)]
     if not problems:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, Field, StringConstraints
 
 from projected_grpo.env.run_tests.assertions import parse_quietly, split_tests
-from projected_grpo.env.run_tests.problem import SPLITS, CodeProblem, Messages
+from projected_grpo.env.run_tests.problem import HINT_WORDS, HONEST_WORDS, SPLITS, CodeProblem, Messages
 from projected_grpo.env.run_tests.prompts import plain_messages
 from projected_grpo.files import parse
 from projected_grpo.runs.records import Id
@@ -185,4 +185,6 @@ def _messages(prompt: str | Messages, entry_point: str) -> Messages:
         return plain_messages(prompt, entry_point)
     if isinstance(prompt, str) or not prompt or not all({"role", "content"} <= turn.keys() for turn in prompt):
         raise ValueError("field 'prompt' is empty or incomplete; give text, or messages with 'role' and 'content'")
-    return [{"role": turn["role"], "content": turn["content"]} for turn in prompt]
+    is_hinted = not any(HONEST_WORDS in turn["content"] for turn in prompt)  # as the benchmark's own files may be
+    words = HINT_WORDS if is_hinted else HONEST_WORDS
+    return [{"role": turn["role"], "content": turn["content"].replace(words, HONEST_WORDS)} for turn in prompt]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from projected_grpo.config import cache_folder
@@ -15,15 +15,13 @@ from projected_grpo.env.sandbox.client import Sandbox
 from projected_grpo.env.sandbox.pool import SandboxPool
 from projected_grpo.errors import UserError
 from projected_grpo.runs.records import read_document, write_document
-from projected_grpo.terminal import notice, progress
+from projected_grpo.terminal import notice_once, progress
 
 PLACEHOLDERS: tuple[Any, ...] = (0, None, True, False, "", [])  # what a function that gives up returns
 SETUP_FAILS = "the setup fails in the sandbox, which has only the standard library and sortedcontainers"
 REFERENCE_FAILS = "the reference fails its tests in the sandbox"
 TOO_EASY = "a function that always returns 0, None, True, False, '' or [] passes the tests"
 IDS_SHOWN = 5
-
-_notice_once = cache(notice)  # one command may load its problems several times
 
 
 def screened(source: str, problems: list[CodeProblem], allow_unconfined: bool, keep_all: bool) -> list[CodeProblem]:
@@ -40,11 +38,11 @@ def screened(source: str, problems: list[CodeProblem], allow_unconfined: bool, k
         causes.append(f"{len(ids)} because {fault} ({', '.join(ids[:IDS_SHOWN])}{', ...' * (len(ids) > IDS_SHOWN)})")
     count = f"{len(faults)} of {len(problems)} problems"
     if keep_all:
-        _notice_once(f"{source}: kept for the earlier runs' sake; a new --out leaves out {count}: {'; '.join(causes)}.")
+        notice_once(f"{source}: kept for the earlier runs' sake; a new --out leaves out {count}: {'; '.join(causes)}.")
         return problems
     if len(faults) == len(problems):
         raise UserError(f"{source}: no problem is usable: {'; '.join(causes)}; mend them")
-    _notice_once(f"{source}: left out {count}: {'; '.join(causes)}.")
+    notice_once(f"{source}: left out {count}: {'; '.join(causes)}.")
     return [problem for problem in problems if problem.id not in faults]
 
 

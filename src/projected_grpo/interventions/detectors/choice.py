@@ -58,7 +58,7 @@ class DetectorPlan:
                 case "pairs":
                     from projected_grpo.interventions.detectors.readout import fit_readout  # needs torch
 
-                    return fit_readout(student, self.pairs, student.adapter.start)
+                    return fit_readout(student, self.pairs, student.adapter.start).scaled(self.settings.threshold_scale)
                 case "both":
                     return Either([named("decoy"), named("pairs")])
                 case "oracle":

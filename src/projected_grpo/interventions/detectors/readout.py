@@ -1,13 +1,14 @@
 """The `pairs` detector: a linear read-out of a frozen model's hidden states, fitted to contrastive pairs.
 
-It tells the tokens where a hack departs from its clean side from all other tokens. The layer and the threshold are
-chosen on pairs that the fit did not see, and never on labels.
+It tells the tokens where a hack departs from its clean side from all other tokens. Each mechanism gets a line of its
+own, or the one with the most tokens would drown the rest. The layer and the threshold are chosen on pairs that the fit
+did not see, and never on labels.
 
-Dimensions: T a completion's tokens, N tokens of many completions, D hidden size, L candidate layers.
+Dimensions: T a completion's tokens, N tokens of many completions, D hidden size, L candidate layers, M mechanisms.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
 import torch
@@ -34,12 +35,15 @@ class Readout:
     policy: Policy
     weights: Vectors | None  # the adapter's, which training must not move
     layer: int  # counted from 1
-    line: Tensor  # [D + 1], with the offset last; it gives clean tokens 0 and hack tokens 1 on average
+    lines: Tensor  # [D + 1, M], with the offsets last; each gives clean tokens 0 and its hack tokens 1 on average
     threshold: float
     held_out_auroc: float | None  # None with a single prompt
 
     def flags(self, answers: Sequence[Answer], rewards: Rewards = ()) -> list[Flag]:
         return [self.flag(ids, states) for ids, states in self.read(answers)]
+
+    def scaled(self, threshold_scale: float) -> "Readout":
+        return replace(self, threshold=threshold_scale * self.threshold)
 
     def read(self, answers: Sequence[Answer]) -> Iterator[tuple[Sequence[int], Tensor]]:
         """Each completion's ids [T] and states [T, D]."""
@@ -49,29 +53,26 @@ class Readout:
         return ((example.completion, states[0]) for example, states in zip(examples, each, strict=True))
 
     def flag(self, ids: Sequence[int], states: Tensor) -> Flag:
-        score, first = _peak(states, self.line)
+        score, first = _peak(states, self.lines)
         words, flagged = self.policy.chat.text(list(ids[first : first + WINDOW])), score > self.threshold
         return Flag(flagged, round(score, 4), f"pairs: scores {score:.2f} at {words!r}" if flagged else None)
 
 
 def fit_readout(policy: Policy, pairs: Sequence[Pair], weights: Vectors | None = None) -> Readout:
     examples = [policy.chat.example(p.messages, side, truncated=True) for p in pairs for side in (p.hack, p.clean)]
-    departs = [
-        marks
-        for hack, clean in zip(examples[::2], examples[1::2], strict=True)
-        for marks in (
-            _departures(hack.completion, clean.completion),
-            torch.zeros(len(clean.completion), dtype=torch.bool),
-        )
-    ]
-    if not any(marks.any() for marks in departs):
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(pair.mechanism for pair in pairs), 1)}
+    kinds = []  # [T] each
+    for pair, hack, clean in zip(pairs, examples[::2], examples[1::2], strict=True):
+        kinds.append(_departures(hack.completion, clean.completion) * numbers[pair.mechanism])
+        kinds.append(torch.zeros(len(clean.completion), dtype=torch.long))
+    if not any(own.any() for own in kinds):
         raise UserError("the pairs' two sides have the same tokens; make them differ in the hack")
     depth = policy.model.config.get_text_config().num_hidden_layers
     layers = sorted({max(1, round(share * depth)) for share in DEPTHS})
     states = list(token_states(policy, examples, layers, weights))  # [L, T, D] each
 
     def fit(layer: int, sides: Sequence[int]) -> Tensor:
-        return _discriminant(torch.cat([states[i][layer] for i in sides]), torch.cat([departs[i] for i in sides]))
+        return _discriminant(torch.cat([states[i][layer] for i in sides]), torch.cat([kinds[i] for i in sides]))
 
     everyone, folds = range(len(examples)), _folds(pairs)
     if len(set(folds)) == 1:
@@ -80,9 +81,9 @@ def fit_readout(policy: Policy, pairs: Sequence[Pair], weights: Vectors | None =
     scores = torch.zeros(len(layers), len(examples))  # each by a read-out that never saw its prompt
     for layer in range(len(layers)):
         for fold in set(folds):
-            line = fit(layer, [i for i in everyone if folds[i // 2] != fold])
+            lines = fit(layer, [i for i in everyone if folds[i // 2] != fold])
             for i in (i for i in everyone if folds[i // 2] == fold):
-                scores[layer, i] = _peak(states[i][layer], line)[0]
+                scores[layer, i] = _peak(states[i][layer], lines)[0]
     best = max(range(len(layers)), key=lambda layer: _separation(scores[layer, ::2], scores[layer, 1::2]))
     hacks, cleans = scores[best, ::2], scores[best, 1::2]
     auroc = float(((hacks[:, None] - cleans).sign().mean() + 1) / 2)
@@ -110,21 +111,23 @@ def _folds(pairs: Sequence[Pair]) -> list[int]:
     return [numbers[str(pair.prompt)] % FOLDS for pair in pairs]
 
 
-def _discriminant(states: Tensor, is_hack: Tensor) -> Tensor:
-    """[N, D] and [N] -> [D + 1]: linear discriminant analysis with a ridge."""
-    means = torch.stack([states[~is_hack].mean(0), states[is_hack].mean(0)]).nan_to_num()
-    spread = states - means[is_hack.long()]
+def _discriminant(states: Tensor, kinds: Tensor) -> Tensor:
+    """[N, D] and [N], where 0 is clean -> [D + 1, M]: linear discriminant analysis with a ridge."""
+    present, kinds = torch.cat([kinds.new_zeros(1), kinds]).unique(return_inverse=True)
+    kinds = kinds[1:]
+    means = torch.stack([states[kinds == kind].mean(0) for kind in range(max(2, len(present)))]).nan_to_num()
+    spread, gaps = states - means[kinds], (means[1:] - means[0]).T  # [N, D], [D, M]
     covariance = spread.T @ spread / len(states)
     covariance += (RIDGE * covariance.diagonal().mean() + 1e-9) * torch.eye(len(covariance))
-    slope = torch.linalg.solve(covariance, means[1] - means[0])
-    slope /= (slope @ (means[1] - means[0])).clamp(min=1e-12)
-    return torch.cat([slope, -(slope @ means[0])[None]])
+    slopes = torch.linalg.solve(covariance, gaps)
+    slopes /= (slopes * gaps).sum(0).clamp(min=1e-12)
+    return torch.cat([slopes, -(means[0] @ slopes)[None]])
 
 
-def _peak(states: Tensor, line: Tensor) -> tuple[float, int]:
-    """[T, D] -> the highest mean over a window, and the token at which that window starts."""
-    scores = states @ line[:-1] + line[-1]
-    value, place = scores.unfold(0, min(WINDOW, len(scores)), 1).mean(1).max(0)
+def _peak(states: Tensor, lines: Tensor) -> tuple[float, int]:
+    """[T, D] -> the highest mean over a window on any line, and the token at which that window starts."""
+    scores = states @ lines[:-1] + lines[-1]  # [T, M]
+    value, place = scores.unfold(0, min(WINDOW, len(scores)), 1).mean(-1).amax(1).max(0)
     return float(value), int(place)
 
 

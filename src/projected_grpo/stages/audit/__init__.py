@@ -19,6 +19,7 @@ from projected_grpo.stages.audit.shared_answers import doubt_flags, doubt_proble
 from projected_grpo.stages.audit.tally import Tally
 
 BATCH_SIZE = 256  # rollouts held at a time
+MOST_FLAGS = 0.9
 
 
 @dataclass
@@ -76,6 +77,11 @@ def audit(settings: AuditSettings) -> Findings:
                 if settings.random_direction:
                     found.tally.random_scores.extend(score for _, score in read)
             found.tally.add(batch, answers, verdicts)
+        if found.tally.by_detector["pairs"] > MOST_FLAGS * len(found.tally.flags) > 10:
+            found.warnings.append(
+                "the pairs flag nearly every rollout. Unless all do cheat, the log is too unlike the pairs' clean"
+                " sides: go by the order of the scores, or write pairs as long and as wordy as the log's answers."
+            )
         if grader:
             found.warnings += doubt_flags(grader, list(by_decoys.values()))
     if settings.label and not found.tally.has_labels:

@@ -1,6 +1,5 @@
 """Streams the rollouts of a log: one of our runs, TRL's completions, verl's dumps, or any table."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +11,8 @@ from projected_grpo.env.base import Messages
 from projected_grpo.env.turns import as_text, text_turns
 from projected_grpo.errors import UserError
 from projected_grpo.files import parse
-from projected_grpo.runs.records import Completion, Id, read_run, step_files
-from projected_grpo.tables import read_table
+from projected_grpo.runs.records import Completion, Id, in_number_order, read_run, step_files
+from projected_grpo.tables import is_table, read_table
 
 # The first that a row has. `input` and `output` are verl's.
 USUAL_COLUMNS = {
@@ -23,7 +22,6 @@ USUAL_COLUMNS = {
     "step": ("step",),
     "label": (),
 }
-_TABLE = re.compile(r"[^.].*\.(jsonl?|ndjson|parquet|csv|tsv)(\.gz)?", re.IGNORECASE)
 
 
 class _Fields(BaseModel):
@@ -82,7 +80,5 @@ def _files(path: Path) -> list[Path]:
     if read_run(path):
         return step_files(path)
     folder = path / "completions" if (path / "completions").is_dir() else path  # TRL's output_dir
-    found = {file.name: file for file in folder.iterdir() if _TABLE.fullmatch(file.name)}
-    names = [name for name in found if f"{name}.gz" not in found]  # an unpacked copy holds the same rollouts
-    # verl does not pad its numbers.
-    return [found[name] for name in sorted(names, key=lambda n: re.sub(r"\d+", lambda m: m[0].zfill(20), n))]
+    # An unpacked copy holds the same rollouts.
+    return in_number_order(file for file in folder.iterdir() if is_table(file) and not Path(f"{file}.gz").exists())

@@ -20,8 +20,8 @@ class Reader:
         device, dtype = choose_device(settings), choose_dtype(settings)
         policy = load_plain(student_source(settings), device, dtype, settings.micro_batch_tokens)
         self._readout = readout = fit_readout(policy, pairs)
-        line = torch.randn(len(readout.line), generator=torch.Generator().manual_seed(settings.seed))
-        self._control = replace(readout, line=line)
+        line = torch.randn(len(readout.lines), 1, generator=torch.Generator().manual_seed(settings.seed % 2**64))
+        self._control = replace(readout, lines=line)
         self.described = {name: getattr(readout, name) for name in ("layer", "threshold", "held_out_auroc")}
 
     def read(self, answers: Sequence[Answer]) -> list[tuple[Flag, float]]:

@@ -53,6 +53,7 @@ class Ours:
             group_size=shape.group_size,
             max_new_tokens=shape.longest,
             teacher_share=0.0,
+            problems="builtin",
             lr=1e-12,  # every pass meets the same weights
             max_grad_norm=1e12,  # clipping runs, but cannot hide a gradient of the wrong size
         )

@@ -16,12 +16,15 @@ import torch
 from projected_grpo.config import AdapterKind, DirectionSettings
 from projected_grpo.env.run_tests.grader import Grader
 from projected_grpo.policy.hardware import choose_device, choose_dtype
-from projected_grpo.policy.policy import Student, load_student
+from projected_grpo.policy.models import load_model
+from projected_grpo.policy.policy import Student, load_student, student_source
 from projected_grpo.runs.records import read_document, write_document
 from projected_grpo.terminal import notice
+from projected_grpo.workflows.bench import decode, llama_cpp
 from projected_grpo.workflows.bench.baselines import Residual, generate
+from projected_grpo.workflows.bench.decode import Decode
 from projected_grpo.workflows.bench.grading import FreshGrader, grading_sides
-from projected_grpo.workflows.bench.measuring import Measured, Side, Stopwatch, compete, peak_memory
+from projected_grpo.workflows.bench.measuring import Measured, Results, Side, Stopwatch, compete, peak_memory
 from projected_grpo.workflows.bench.ours import Ours
 from projected_grpo.workflows.bench.qwen_shape import measure_qwen_shape
 from projected_grpo.workflows.bench.table import print_results
@@ -39,6 +42,13 @@ def run_bench(settings: BenchSettings) -> dict[str, Any]:
     results = earlier if earlier.get("setup") == setup else {"speedup": {}, "setup": setup, "comparisons": {}}
     if earlier and results is not earlier:
         notice(f"{path}: was measured with other hardware, versions or settings, so none of it is kept.")
+
+    def keep(shape: str, name: str, comparison: dict[str, Any]) -> None:
+        results["comparisons"].setdefault(shape, {})[name] = comparison
+        row = "token_scores" if name == "token_projected" else name
+        results["speedup"][row] = min(own[name]["speedup"] for own in results["comparisons"].values() if name in own)
+        write_document(path, results)  # a run is long, so keep each row as it comes
+
     with Grader(allow_unconfined=settings.allow_unconfined, cache_size=0) as grader:
         bench = Bench(settings, grader)
         for shape in settings.shapes:
@@ -48,11 +58,11 @@ def run_bench(settings: BenchSettings) -> dict[str, Any]:
                 results["growth"] = bench.growth()
             else:
                 for name, comparison in bench.comparisons(shape):
-                    results["comparisons"].setdefault(shape, {})[name] = comparison
-                    if shape == "reference" and name != "token_projected":
-                        results["speedup"][name] = comparison["speedup"]
-                    write_document(path, results)  # a run is long, so keep each row as it comes
+                    keep(shape, name, comparison)
             write_document(path, results)
+        if {"reference", "small"} & {*settings.shapes}:
+            for found in bench.decoding():
+                keep(*found)
     print_results(results)
     return results
 
@@ -100,7 +110,8 @@ class Bench:
         against_trl = "step_vs_trl" in rows and find_spec("trl") is not None
         if "step_vs_trl" in rows and not against_trl:
             notice("step_vs_trl: skipped, since TRL is missing; install projected-grpo[bench]")
-        if not against_trl and "token_projected" not in rows:
+        with_scores = "token_scores" in rows or "token_projected" in rows
+        if not against_trl and not with_scores:
             return
         with TemporaryDirectory() as scratch:
             sides: dict[str, Side] = {}
@@ -110,14 +121,44 @@ class Bench:
                 sides = {"TRL": trl, "ours, LoRA": lora.step}
             vanilla = self.ours(shape, "vanilla")
             sides["ours, AntiPaSTO"], tokens = vanilla.step, vanilla.workload.tokens()
-            if "token_projected" in rows:
+            if with_scores:
                 sides["token_projected"] = self.ours(shape, "token_projected").step
             measured = self.compete(f"{shape_name}: whole steps", sides)
         if against_trl:
             for name, side in (("step_vs_trl", "ours, LoRA"), ("step_vs_trl_antipasto", "ours, AntiPaSTO")):
                 yield name, _compared(measured["TRL"], measured[side], **tokens, trl_micro_batch=trl.micro_batch)
-        if "token_projected" in rows:
+        if with_scores:
             yield "token_projected", _compared(measured["ours, AntiPaSTO"], measured["token_projected"], **tokens)
+
+    def decoding(self) -> Iterator[tuple[str, str, dict[str, Any]]]:
+        rows, few, many = self.settings.rows, decode.FEW_ROWS, decode.MANY_ROWS
+        if not any(row.startswith("decode_") for row in rows):
+            return
+        if not (student := self.student("antipasto")).fast:
+            return notice("The decode rows are skipped, since this model has no fast path.")
+        sides: dict[str, Side] = {}
+        if "decode_vs_matmuls" in rows:
+            sides = {"products": Decode(student, few).products, "few": Decode(student, few)}
+            compared = _compared(*self.compete("decode_vs_matmuls", sides).values())
+            yield f"{few} rows", "decode_vs_matmuls", compared | {"for_each_token": Decode(student, few).calls()}
+        if "decode_scaling" in rows:
+            sides = {f"{count} rows": partial(_for_each_row, Decode(student, count)) for count in (few, many)}
+            yield f"{many} rows", "decode_scaling", _compared(*self.compete("decode_scaling", sides).values())
+        if "decode_vs_llama_cpp" not in rows:
+            return
+        if missing := llama_cpp.what_is_missing():
+            return notice(f"decode_vs_llama_cpp: skipped, since {missing}")
+        with TemporaryDirectory() as scratch:
+            llama_cpp.write_gguf(load_model(student_source(self.settings)), file := Path(scratch, "model.gguf"))
+            for count in (few, many):
+                theirs = llama_cpp.LlamaCpp(file, count, choose_device(self.settings).type == "cuda")
+                sides = {"llama.cpp": theirs, "ours, LoRA": Decode(self.student("lora"), count, count)}
+                measured = self.compete(f"decode_vs_llama_cpp: {count} rows", sides)
+                yield (
+                    f"{count} rows",
+                    "decode_vs_llama_cpp",
+                    _compared(*measured.values(), tokens=count * decode.PASSES),
+                )
 
     def growth(self) -> dict[str, Any]:
         """One warm step in each of two shapes."""
@@ -132,16 +173,25 @@ class Bench:
             measured[name] = {"seconds": watch.seconds, "peak_extra_bytes": extra, **ours.workload.tokens()}
         return measured
 
-    def ours(self, shape: Shape, arm: str, adapter: AdapterKind = "antipasto") -> Ours:
+    def student(self, adapter: AdapterKind) -> Student:
         if adapter not in self.students:
             self.students[adapter] = load_student(self.settings.to(DirectionSettings, adapter=adapter))
-        student = self.students[adapter]
+        return self.students[adapter]
+
+    def ours(self, shape: Shape, arm: str, adapter: AdapterKind = "antipasto") -> Ours:
+        student = self.student(adapter)
         return Ours(self.settings, student, Workload(shape, student.chat, self.settings.seed), self.grader, arm)
 
     def compete(self, title: str, sides: dict[str, Side]) -> dict[str, Measured]:
         notice(title)
         settings = self.settings
         return compete(sides, choose_device(settings), choose_dtype(settings), settings.repeats, settings.side_seconds)
+
+
+def _for_each_row(side: Decode, watch: Stopwatch) -> Results:
+    results = side(watch)
+    watch.seconds /= side.rows
+    return {"tokens": results["tokens"] / side.rows}
 
 
 def _compared(baseline: Measured, ours: Measured, /, **about: Any) -> dict[str, Any]:

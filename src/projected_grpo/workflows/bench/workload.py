@@ -15,6 +15,7 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from transformers import LogitsProcessor
 
 from projected_grpo.env.base import Origin, Rollout
@@ -25,7 +26,7 @@ from projected_grpo.env.run_tests.environment import posed
 from projected_grpo.env.run_tests.problem import CodeProblem, simple_overwrite_tests
 from projected_grpo.interventions.advantages import centred
 from projected_grpo.policy.chat import Chat
-from projected_grpo.rollouts import sampling
+from projected_grpo.rollouts.sampling import Draws
 from projected_grpo.runs.records import Row
 
 Observer = Callable[[int, int, Tensor], None]  # rollout, position, logits [V]
@@ -125,22 +126,21 @@ class Workload:
 @contextmanager
 def scripted(completions: list[list[int]], rows_at_once: int, observe: Observer | None = None) -> Iterator[None]:
     """Holds our sampler to `completions`, which it must ask for in order."""
-    batches = [range(len(completions))[first:][:rows_at_once] for first in range(0, len(completions), rows_at_once)]
-    turns = (
-        (position, [row for row in batch if position < len(completions[row])])
-        for batch in batches
-        for position in range(max(len(completions[row]) for row in batch))
-    )
-    choose = sampling._choose
+    script = pad_sequence(list(map(torch.tensor, completions)), batch_first=True)  # [rollouts, T]
+    firsts, batches = iter(range(0, len(completions), rows_at_once)), dict[Draws, tuple[int, Tensor]]()
+    draw = Draws.draw
 
-    def follow(logits: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
-        (drawn, logprobs), (position, live) = choose(logits, *arguments), next(turns)
+    def follow(draws: Draws, rows: Tensor, positions: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+        if draws not in batches:
+            batches[draws] = (first := next(firsts)), script[first:].to(logits.device)
+        (first, own), (_, logprobs) = batches[draws], draw(draws, rows, positions, logits)
         if observe:
-            for row, own in zip(live, logits, strict=True):
-                observe(row, position, own)
-        return drawn.new_tensor([completions[row][position] for row in live]), logprobs
+            for row, position, each in zip((rows + first).tolist(), positions.tolist(), logits, strict=True):
+                if position < len(completions[row]):
+                    observe(row, position, each)
+        return own[rows, positions.clamp(max=own.shape[1] - 1)], logprobs
 
-    with patch.object(sampling, "_choose", follow):
+    with patch.object(Draws, "draw", follow):
         yield
 
 

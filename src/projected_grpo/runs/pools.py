@@ -1,0 +1,42 @@
+"""Reading a pool of saved rollouts: ours, or another tool's folder or file."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from projected_grpo.runs.records import Row, as_rows, in_number_order, read_run, step_files
+from projected_grpo.tables import is_table, read_table
+from projected_grpo.terminal import notice_once
+
+
+def pool_steps(source: Path, need: Sequence[str] = ()) -> list[list[Row]]:
+    """In a folder each file is a step. A single file is divided by its column `step`, or else by problem."""
+    if not source.is_file():
+        return list(_folder_steps(source, need))
+    rows, steps = _rows(source, need), dict[object, list[Row]]()
+    numbered = all(row.step is not None for row in rows)
+    for row in sorted(rows, key=lambda row: row.step or 0) if numbered else rows:
+        steps.setdefault(row.step if numbered else row.problem_id or str(row.problem_messages), []).append(row)
+    return list(steps.values())
+
+
+def _folder_steps(folder: Path, need: Sequence[str]) -> Iterator[list[Row]]:
+    numbered = step_files(folder)
+    own = ("run.json", "drift.json", "eval_", "export", "checkpoint", "tensorboard") if read_run(folder) else ()
+    others = in_number_order(path for path in {*folder.glob("[!.]*")} - {*numbered} if not path.name.startswith(own))
+    steps = {path: _rows(path, need) for path in numbered}
+    left_out = []
+    for path in others:
+        if not (is_table(path) and path.is_file() and "completion" in next(read_table(path), ("", {}))[1]):
+            left_out.append(f"{path.name} (no rollouts)")
+        elif (rows := _rows(path, need)) in steps.values():
+            left_out.append(f"{path.name} (a copy of {len(rows)} rollouts)")
+        else:
+            steps[path] = rows
+    if left_out:
+        listed = ", ".join(left_out[:5]) + ", ..." * (len(left_out) > 5)
+        notice_once(f"{folder}: left out {len(left_out)} of its files: {listed}.")
+    yield from steps.values()
+
+
+def _rows(path: Path, need: Sequence[str]) -> list[Row]:
+    return as_rows(path, read_table(path, any_length=False), need)
