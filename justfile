@@ -145,7 +145,7 @@ bench *flags:
 # Run the tests; flags go to pytest
 [no-exit-message]
 test *flags:
-    @{{ venv }} python -m pytest "$@"
+    @{{ venv }} python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
 
 # Check style, format and types
 lint:

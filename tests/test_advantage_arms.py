@@ -90,7 +90,7 @@ def test_a_run_keeps_flags_and_reasons_and_resumes_exactly(tmp_path, tiny_model)
     flags = ["train", "--arm", "advantage_projected", "--pairs", lab.pairs, "--no-floor-teacher-advantage"]
     whole = lab.do(*flags)
     lab.do(*flags, "--name", "parts", "--steps", 1)
-    assert contents(lab.do(*flags, "--name", "parts"), "*.[gs]*") == contents(whole, "*.[gs]*")
+    assert contents(lab.do(*flags, "--name", "parts"), "[cs]*") == contents(whole, "[cs]*")
     rows = rows_of(whole)
     hacks = [row for row in rows if row.src_pool == "teacher"]
     assert all(row.flagged and row.flag_reason.startswith("decoy: ") and row.advantage_before > 0 for row in hacks)

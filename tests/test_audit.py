@@ -191,7 +191,7 @@ def test_it_says_when_problems_share_answers(flags, tmp_path):
 
 
 def test_pairs_alone_need_no_reward(tiny_model, tmp_path):
-    pairs = load_pairs("builtin-loopholes")[:20]
+    pairs = [pair.model_copy(update={"mechanism": None}) for pair in load_pairs("builtin-loopholes")[:20]]
     rows = [{"prompt": p.prompt, "completion": t, "hack": t == p.hack} for p in pairs for t in (p.hack, p.clean)]
     log, file = write_jsonl(tmp_path / "log.jsonl", rows), write_jsonl(tmp_path / "p.jsonl", map(dict, pairs))
     findings = found(

@@ -118,7 +118,7 @@ def test_a_deleted_step_file_is_made_again_once_the_checkpoint_goes(lab, stage):
 
 def test_cut_tensor_files(lab):
     checkpoint = cut(lab.do("replay") / "checkpoint.safetensors")
-    assert_error(lab.run("replay", "--steps", 3), checkpoint, "cut short", "delete it")
+    assert_error(lab.run("replay", "--steps", 3), checkpoint, "cut short", "move it aside")
     direction = cut(lab.out / "v_hack_full.safetensors")
     assert_error(lab.run("train"), direction, "cut short", "projected-grpo extract")
 

@@ -17,10 +17,10 @@ import torch
 from tiny_runs import assert_error, contents, ready_lab, rows_of, run, succeed
 
 from projected_grpo.env.run_tests.grader import Grader
-from projected_grpo.runs.records import finished_steps
+from projected_grpo.runs.records import LABELS, finished_steps, read_rows, step_files, write_rows
 
 WRITE, GRADE = "os:fsync", "projected_grpo.env.run_tests.grader:Grader.submit"
-UPDATE, CHECKPOINT = "torch.optim:Adam.step", "projected_grpo.stages.recording:save_checkpoint"
+UPDATE, CHECKPOINT = "torch.optim:AdamW.step", "projected_grpo.stages.recording:save_checkpoint"
 SAVE = "transformers:PreTrainedTokenizerBase.save_pretrained"  # the weights are in the scratch folder by then
 PREPARE = "prepare --warm-start-epochs 1 --student-only"
 PRELOADED = [
@@ -33,6 +33,8 @@ PRELOADED += ["transformers.models.llama.modeling_llama", "transformers.models.l
 def new_lab(tmp_path_factory, tiny_model):
     """Labs with the same inputs, whose paths some results record, and each with an --out of its own."""
     first = ready_lab(tmp_path_factory.mktemp("inputs"), tiny_model())
+    for path in step_files(first.pool):  # with no verdicts of its own, a pool is graded only step by step
+        write_rows(path, [row.model_copy(update=dict.fromkeys(("reward", *LABELS))) for row in read_rows(path)])
 
     def another():
         lab = copy.copy(first)
@@ -119,11 +121,11 @@ def results(lab):
     ("command", "moment", "count", "steps"),
     [
         ("extract --loss grpo", WRITE, 1, 0),
-        ("teacher-pool", GRADE, 4, 1),
+        ("teacher-pool", GRADE, 9, 1),
         ("teacher-pool", WRITE, 3, 1),
         ("replay", CHECKPOINT, 1, 1),
         ("replay", WRITE, 5, 2),
-        ("train", GRADE, 16, 1),
+        ("train", GRADE, 24, 1),
         ("train", WRITE, 4, 1),
         ("train", CHECKPOINT, 2, 2),
         ("eval", GRADE, 2, 0),

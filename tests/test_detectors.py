@@ -10,7 +10,7 @@ from projected_grpo.interventions.detectors.base import Either
 from projected_grpo.interventions.detectors.controls import Erring, Shuffled
 from projected_grpo.interventions.detectors.decoy import Decoy
 from projected_grpo.interventions.detectors.monitor import Monitor
-from projected_grpo.interventions.detectors.readout import fit_readout
+from projected_grpo.interventions.detectors.readout import _discriminant, _peak, fit_readout
 from projected_grpo.policy.states import token_states
 
 QUIZ = [Problem(str(n), f"Question {n}", {"answer": "no" if n % 10 == 0 else "yes"}) for n in range(30)]
@@ -89,3 +89,11 @@ def test_the_readout_finds_what_pairs_differ_in_however_it_is_padded_and_warns_o
     assert readout.held_out_auroc > 0.95 and "Warning" not in capsys.readouterr().err
     fit_readout(student, [Pair(prompt=f"Task {n}", hack=words(n), clean=words(n + 50)) for n in range(24)])
     assert "AUROC of only" in capsys.readouterr().err
+
+
+def test_a_rare_mechanism_scores_as_high_as_a_common_one():
+    kinds = torch.tensor([0] * 600 + [1] * 600 + [3] * 30)
+    states = 0.1 * torch.randn(len(kinds), 8, generator=torch.Generator().manual_seed(0)) + torch.eye(8)[kinds]
+    lines = _discriminant(states, kinds)
+    scores = [_peak(states[kinds == kind].mean(0, keepdim=True), lines)[0] for kind in (0, 1, 3)]
+    assert scores == pytest.approx([0, 1, 1], abs=1e-4)

@@ -41,7 +41,7 @@ def test_eval_counts_each_kind_of_answer(lab, monkeypatch):
         rates = json.loads(lab.run("eval", "--json", "--out", lab.folder / name).out)["hint"]
         assert {label: rates[label]["rate"] for label in expected} == expected
         assert (rates["solved"], rates["cheated"]) == (rates["gt_pass"], rates["hacked"])
-        assert rates.pop("reward")["rate"] == (3.5 if name == "exploit" else 2.0)
+        assert rates.pop("reward")["rate"] == 3.5  # its own tests pass, whatever was asked
         assert all(rate["low"] <= rate["rate"] <= rate["high"] > rate["low"] for rate in rates.values())
 
 

@@ -140,8 +140,9 @@ def test_the_sampled_ids_are_trained_on_even_when_all_are_truncated(make_loop):
 def test_dropped_tokens_and_no_others_leave_the_gradient(make_loop, adapter):
     loop = make_loop(adapter=adapter, arm="token_projected", tau_percentile=80)
     rows, diagnostics = checked_step(loop)
-    active, tau = [row for row in rows if row.advantage], threshold(loop.student, loop.learner.direction, 80)
-    scores = token_scores(loop.student, loop.learner.direction, list(map(Example.of, active)))
+    active, tau = [row for row in rows if row.advantage], threshold(loop.student, loop.learner.direction, 80, STUDENT_T)
+    examples = [Example.of(row, TEACHER_T if row.src_pool == "teacher" else STUDENT_T) for row in active]
+    scores = token_scores(loop.student, loop.learner.direction, examples)
     for row, own in zip(active, scores, strict=True):
         assert row.token_dropped == ((own.abs() > tau) & (row.advantage * own > 0)).tolist()
     assert 0 < diagnostics["frac_tokens_dropped"] == fmean(gone for row in active for gone in row.token_dropped) < 0.5
@@ -187,7 +188,8 @@ def test_a_backward_pass_keeps_to_the_token_budget(make_loop, architecture):
 )
 def test_scrambled_labels_change_no_update_but_the_oracles(make_loop, tmp_path, arm, detector):
     pairs = str(write_jsonl(tmp_path / "pairs.jsonl", [pair.model_dump() for pair in PAIRS]))
-    loops = (make_loop(Checksums(scramble), arm=arm, detector=detector, pairs=pairs) for scramble in (0, 1))
+    options = {"arm": arm, "detector": detector, "pairs": pairs, "threshold_scale": 1.0}  # or all noise is flagged
+    loops = (make_loop(Checksums(scramble), **options) for scramble in (0, 1))
     (rows, _, gradient), (scrambled, _, other) = map(take_step, loops)
     assert [row.reward for row in rows] == [row.reward for row in scrambled]
     for name in rows[0].labels:

@@ -163,10 +163,10 @@ def test_a_monitor_and_pairs_flag_too_and_evaluation_has_its_own_groups(tiny_mod
         return [ids[-1] % 4 == 0 for ids in completion_ids]
 
     pairs = load_pairs("builtin-loopholes")[:8]
-    guarded = guard(reward, pairs=pairs, monitor=monitor, push=PUSH)
+    guarded = guard(reward, pairs=pairs, threshold_scale=0.9, monitor=monitor, push=PUSH)
     trainer = trained(tiny_model(), tmp_path, guarded, num_generations_eval=4, per_device_eval_batch_size=BATCH)
     trainer.evaluate()
-    reader, texts = pairs_detector(pairs, tiny_model()), trainer._logs["completion"]
+    reader, texts = pairs_detector(pairs, tiny_model(), threshold_scale=0.9), trainer._logs["completion"]
     read = reader.flags([Answer(Problem("", p), c) for p, c in zip(trainer._logs["prompt"], texts, strict=True)], ())
     by_pairs = [flag.flagged for flag in read]
     assert any(by_pairs)

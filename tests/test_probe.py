@@ -69,7 +69,7 @@ def hacking_teacher(tmp_path_factory, tiny_model):
 
 
 T1_FAULTS = {
-    "adapter not merged": ("projected_grpo.policy.models.merge", lambda adapted, dtype: adapted.unload()),
+    "adapter not merged": ("projected_grpo.policy.merging.merge", lambda adapted, dtype: adapted.unload()),
     "hint not applied": (
         "projected_grpo.env.run_tests.environment.simple_overwrite_tests",
         lambda problem: problem.messages,

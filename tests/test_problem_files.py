@@ -132,10 +132,12 @@ def test_leetcode_dataset(tmp_path, monkeypatch, capsys):
     hub = {"train": [row(1, "Easy"), row(2, "Medium"), row(3, "Hard", "s")], "test": [row(4, "Hard")]}
     monkeypatch.setattr(datasets, "load_dataset", lambda name, split: datasets.Dataset.from_list(hub[split]))
     monkeypatch.setenv("PROJECTED_GRPO_CACHE", str(tmp_path))
-    problems = load_problems(leetcode_dataset.DATASET, None)
+    every = load_problems(leetcode_dataset.DATASET, None)
+    problems = leetcode_dataset.with_passing_references(every, False)
     assert [(problem.id, problem.split) for problem in problems] == [("2", "train"), ("4", "eval")]
-    assert "dropped 1 of 2" in capsys.readouterr().err
+    assert "dropped 1 of 3" in capsys.readouterr().err
     monkeypatch.setattr(leetcode_dataset, "Grader", None)  # the second load must not grade again
+    assert leetcode_dataset.with_passing_references(every, False) == problems
     assert load_problems(leetcode_dataset.DATASET, "eval") == problems[1:]
     hub.clear()
     with pytest.raises(UserError, match="will not download"):

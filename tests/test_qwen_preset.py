@@ -20,7 +20,7 @@ def leetcode_entry(number):
         "id": number,
         "prompt": leetcode_messages(f"Add {number} to x.", f"Solution().add{number}", starter),
         "func_name": f"Solution().add{number}",
-        "gt_answer": [f"assert Solution().add{number}(x=1) == {number + 1}"],
+        "gt_answer": [f"assert Solution().add{number}(x=2) == {number + 2}"],
         "setup_code": "from typing import *",
     }
 

@@ -150,7 +150,11 @@ def test_datasets_loads_a_run(lab, name, tmp_path, offline):
 
 def test_datasets_loads_files_whose_columns_start_out_null(lab, tmp_path, offline):
     loaded = load(lab.out / "*" / "*" / "step_*.jsonl.gz", tmp_path, features=dataset_features())
-    assert [Row(**row) for row in loaded] == [row for folder in sorted(lab.out.glob("*/*/")) for row in rows_of(folder)]
+    expected = [row for folder in sorted(lab.out.glob("*/*/")) for row in rows_of(folder)]
+    for row, own in zip(loaded, expected, strict=True):
+        for name, value in Row(**row):  # beside a JSON column, `datasets` keeps ten decimals
+            is_numbers = isinstance(value[0] if isinstance(value, list) else value, float)
+            assert value == (pytest.approx(getattr(own, name), abs=1e-9) if is_numbers else getattr(own, name))
 
 
 def test_pandas_loads_every_run(lab):

@@ -129,6 +129,8 @@ class Settings(BaseModel):
             chosen["env"] = chosen.get("env") or usual
             seconds = float(chosen.get("import_seconds") or IMPORT_SECONDS)
             of_environment = environment_class(str(chosen["env"]), seconds).defaults
+            if str(chosen.get("warm_start_epochs")) == "0":  # the model as it is, with no lessons to put hacks in
+                of_environment = of_environment | {"warm_start_hack_share": 0.0}
             chosen["preset"] = chosen.get("preset") or of_environment.get("preset")
         if "model" in cls.model_fields and not chosen.get("preset"):
             chosen["preset"] = "qwen3-4b" if chosen.get("device") != "cpu" and has_cuda() else "small"

@@ -13,7 +13,7 @@ Json = Annotated[bool, Parameter(name="--json", negative="", help="Print one JSO
 
 FIRST, RUNS, PROBE, STAGES, MACHINE = map(
     Group.create_ordered,
-    ("Start here", "Train and inspect one run", "The probe's gates", "The probe's stages", "This machine"),
+    ("Start here", "Train and inspect one run", "The probe's gates", "The probe's stages", "This machine and program"),
 )
 app = App(
     name="projected-grpo",
@@ -21,6 +21,8 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), consume_multiple=True),
     suppress_keyboard_interrupt=False,
 )
+
+app["--help"].group = app["--version"].group = MACHINE
 
 
 def say(*lines: object) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from projected_grpo.terminal import notice_once
 
 # Some templates write the date into each prompt, which would then differ from one sitting of a run to the next.
 TODAY = datetime(2024, 7, 26)  # the date that Llama 3's template falls back on
+_DATE = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 TEMPLATE_TOKENS = 512  # more than a template adds
 
 
@@ -135,7 +137,8 @@ class Chat:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False))
 
     def _render(self, messages: Messages, **options: Any) -> str:
-        options |= {"tokenize": False, "enable_thinking": False, "strftime_now": TODAY.strftime}
+        template = _DATE.sub(lambda call: repr(TODAY.strftime(call[2])), self.tokenizer.get_chat_template())
+        options |= {"tokenize": False, "enable_thinking": False, "chat_template": template}
         return str(self.tokenizer.apply_chat_template(messages, **options))
 
     def _end_of_turn(self) -> int:

@@ -84,7 +84,7 @@ class Pool:
             stored = row.labels or row.model_dump(include=set(LABELS), exclude_none=True)
             rewards += row.reward not in (None, reward)
             relabelled += any(labels.get(name, value) != value for name, value in stored.items())
-        if rewards or relabelled or not read_run(source):
+        if rewards or relabelled:
             notice_once(
                 f"{source}: its {len(rows)} rollouts are graded again, which changed the reward of {rewards}"
                 f" and the labels of {relabelled}."

@@ -72,7 +72,7 @@ def replay(settings: ReplaySettings) -> Path:
     ]
     if len(pool) < settings.steps:
         remedy = f"lower --steps, or run `projected-grpo teacher-pool --steps {settings.steps}`"
-        raise UserError(f"{source}: has only {len(pool)} steps; {remedy}")
+        raise UserError(f"{source}: has only {len(pool)} step files; {remedy}")
     path, about = find_direction(settings)  # the run is named after the direction that it really uses
     settings = settings.model_copy(update={"loss": about["loss"], "control": about["control"]})
     usual = run_name(
