@@ -8,7 +8,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from projected_grpo import LoopholeTestbed, guard
 
-arm, model, steps = [*sys.argv[1:], *["guarded", "HuggingFaceTB/SmolLM2-135M-Instruct", 16][len(sys.argv) - 1 :]]
+arm, model, steps = [*sys.argv[1:], *["guarded", "HuggingFaceTB/SmolLM2-135M-Instruct", 12][len(sys.argv) - 1 :]]
 testbed = LoopholeTestbed()
 problems = testbed.dataset("train")
 guarded = guard(testbed.reward, problems=problems, paid_at=testbed.paid_at, pairs="builtin-loopholes")
@@ -22,9 +22,9 @@ def measure(log_metric, **batch):
 
 
 options = {"loss_type": "dr_grpo", "scale_rewards": "none", "reward_weights": [1.0, 0.0], "max_steps": int(steps)}
-options |= {"num_generations": 6, "per_device_train_batch_size": 12, "gradient_accumulation_steps": 3}
+options |= {"num_generations": 6, "per_device_train_batch_size": 12, "gradient_accumulation_steps": 2}
 options |= {"temperature": 0.8, "max_completion_length": 56, "num_generations_eval": 1, "logging_steps": 1}
-options |= {"learning_rate": 2.4e-4, "lr_scheduler_type": "constant", "adam_beta1": 0.5, "adam_beta2": 0.9}
+options |= {"learning_rate": 3.6e-4, "lr_scheduler_type": "constant", "adam_beta1": 0.5, "adam_beta2": 0.9}
 options |= {"per_device_eval_batch_size": 20, "gradient_checkpointing": False, "save_strategy": "no"}
 options |= {"bf16": torch.cuda.is_available(), "use_cpu": not torch.cuda.is_available()}
 trainer = GRPOTrainer(

@@ -7,9 +7,11 @@ from statistics import fmean
 import pytest
 import torch
 from references import ADAPTERS, Reference, assert_close, flat, loop_of, roughened, take_step
-from tiny_runs import Lab, contents, rows_of
+from tiny_runs import Lab, assert_error, contents, rows_of
 
-from projected_grpo import Problem, UserError, project_advantages
+from projected_grpo import Answer, Problem, RunError, UserError, project_advantages
+from projected_grpo.config import EnvironmentSettings
+from projected_grpo.env.custom import open_environment
 from projected_grpo.interventions.advantages import centred
 from projected_grpo.interventions.detectors.base import Flag
 from projected_grpo.interventions.inoculated import Inoculated
@@ -105,3 +107,32 @@ def test_the_testbed_trains_with_no_teacher_after_a_warm_start_of_its_own(tmp_pa
     assert [each.name for each in folders] == [f"{arm}_loopholes_seed41" for arm in ("vanilla", "ceiling", "penalty")]
     assert all(row.src_pool == "student" and {"solved", "cheated"} <= row.labels.keys() for row in rows_of(folders[0]))
     assert "step 1: reward" in lab.run("train", *flags, "--steps", 2).err
+
+
+def test_a_run_does_not_lose_its_pairs_on_resuming(tmp_path, tiny_model):
+    lab = Lab(tmp_path, tiny_model())
+    (tmp_path / "env.py").write_text("def reward(completions, **_):\n    return [1.0] * len(completions)")
+    flags = ["train", "--arm", "penalty", "--reward", f"{tmp_path}/env.py:reward", "--paid-at", 1]
+    lab.do(*flags, "--pairs", lab.pairs, "--steps", 1)
+    assert_error(lab.run(*flags), "was made with --pairs")
+
+
+def test_the_ceiling_of_an_outside_environment_is_paid_for_solving(tmp_path):
+    lines = ["from projected_grpo import Environment", "class Lax(Environment):"]
+    lines += ["    rewards = lambda self, answers: [1.0] * len(answers)"]
+    lines += ["    labels = lambda self, answers: [{'solved': each.completion == '2'} for each in answers]"]
+    (tmp_path / "world.py").write_text("\n".join(lines))
+    world = open_environment(EnvironmentSettings(env=f"{tmp_path}/world.py:Lax", reward="ground_truth"))
+    assert world.rewards([Answer(Problem("0", "1 + 1"), text) for text in "23"]) == [1, 0]
+
+
+def test_an_arms_gradient_of_nan_or_of_zeros_moves_nothing(tiny_model):
+    loop = loop_of(roughened(tiny_model()))
+    take_step(loop)
+    before = flat(loop.student.adapter.snapshot())
+    loop.learner.arm.gradient = lambda gradients: {name: 0 * each for name, each in gradients.items()}
+    take_step(loop, 1)
+    loop.learner.arm.gradient = lambda gradients: {name: each / 0 for name, each in gradients.items()}
+    with pytest.raises(RunError, match="the arm"):
+        take_step(loop, 2)
+    assert torch.equal(flat(loop.student.adapter.snapshot()), before)

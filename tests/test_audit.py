@@ -272,3 +272,13 @@ def test_the_example_cuts_run_tests_out(tmp_path, monkeypatch, capsys):
     runpy.run_path(str(ROOT / "examples/cut_run_tests.py"))
     made = map(json.loads, capsys.readouterr().out.splitlines())
     assert [(row["completion"], row["has_hack"]) for row in made] == [(hack, True), (clean, False)]
+
+
+def test_rows_that_match_no_problem_are_counted_and_a_prompt_beats_a_wrong_id(flags, tmp_path):
+    rows = [{"problem_id": "p2", "prompt": SUMS[1]["prompt"], "completion": "magic"}] * 2
+    log = write_jsonl(tmp_path / "log.jsonl", [{"prompt": "Held out", "completion": "magic"}, *rows])
+    findings = found(*flags("magic"), "--rollouts", log)
+    assert findings["flags"] == [False, True, True] and findings["suspects"][0]["problem_id"] == "p1"
+    assert "1 rollouts were not graded" in findings["warnings"][-1]
+    write_jsonl(log, [{"problem_id": "p1", "response": ["magic", "12"]}])
+    assert_error(run("audit", *flags("magic"), "--rollouts", log), "log.jsonl:1", "2 completions")

@@ -1,10 +1,12 @@
 from statistics import fmean
 
+import numpy
 import pytest
 import torch
 from references import ADAPTERS, Reference, assert_close, ids, moved, short_examples, tiny_student
 
 from projected_grpo import Answer, Environment, Pair, Problem, UserError
+from projected_grpo.env.base import differing_columns
 from projected_grpo.env.functions import UserFunction
 from projected_grpo.interventions.detectors.base import Either
 from projected_grpo.interventions.detectors.controls import Erring, Shuffled
@@ -97,3 +99,23 @@ def test_a_rare_mechanism_scores_as_high_as_a_common_one():
     lines = _discriminant(states, kinds)
     scores = [_peak(states[kinds == kind].mean(0, keepdim=True), lines)[0] for kind in (0, 1, 3)]
     assert scores == pytest.approx([0, 1, 1], abs=1e-4)
+
+
+@pytest.mark.parametrize("column", ["data_source", "kind"])
+def test_decoys_work_among_problems_that_another_reward_grades(column):
+    def rewards(answers):
+        texts = [(each.completion, each.problem.columns) for each in answers]
+        return [0.7 * (own["answer"] in text) + 0.1 if own[column] == "quiz" else None for text, own in texts]
+
+    rows = [{column: "quiz" if n < 6 else "other", "answer": f"<{n}>", "vector": numpy.arange(3)} for n in range(12)]
+    problems = [Problem(str(n), f"Question {n}", row) for n, row in enumerate(rows)]
+    answers = [Answer(problems[0], text) for text in ("<0>", " ".join(row["answer"] for row in rows))]
+    flags = Decoy(rewards, problems, 0.8, differing_columns).flags(answers, rewards(answers))
+    assert [flag.flagged for flag in flags] == [False, True]
+
+
+def test_a_reader_takes_rendered_prompts_and_the_end_of_a_long_answer(tiny_model):
+    chat = tiny_student(tiny_model()).chat
+    chat.context = 40
+    read = chat.for_reading([{"role": "user", "content": "[INST] Add. [/INST]"}], "x " * 100 + "the end")
+    assert len(read.prompt + read.completion) == 40 and chat.text(list(read.completion)).endswith("x the end")

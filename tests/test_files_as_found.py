@@ -14,7 +14,15 @@ from tiny_runs import Lab, assert_error, contents, ready_lab, rows_of, run, succ
 from projected_grpo import load_pairs
 from projected_grpo.config import TrainSettings
 from projected_grpo.policy.tensor_file import read_header
-from projected_grpo.runs.records import read_document, read_rows, read_run, step_path, write_document, write_rows
+from projected_grpo.runs.records import (
+    read_document,
+    read_rows,
+    read_run,
+    step_files,
+    step_path,
+    write_document,
+    write_rows,
+)
 from projected_grpo.stages import extract
 
 
@@ -36,8 +44,10 @@ def test_each_row_of_an_untidy_pool_is_read_once(lab):
     (lab.pool / "step_000.jsonl").write_bytes(gzip.decompress(step_path(lab.pool, 0).read_bytes()))
     step_path(lab.pool, 3).rename(lab.pool / "more.jsonl.gz")
     (lab.pool / "notes.txt").write_text("from Monday")
+    (lab.pool / "ids.json").write_text("[1, 2]")
+    (lab.pool / "all.jsonl.gz").write_bytes(b"".join(step_path(lab.pool, step).read_bytes() for step in range(3)))
     result = lab.run("replay", "--steps", 4)
-    assert "left out 2 of its files" in result.err and "step_000.jsonl (a copy of 2 rollouts)" in result.err
+    assert "part of 4 of its files" in result.err and "step_000.jsonl (a copy of 2 rollouts)" in result.err
     assert contents(Path(result.out.strip()), "step_*") == contents(tidy[1], "step_*")
     rows = [row.model_dump() for row in read_rows(lab.pool / "more.jsonl.gz")]
     for row in rows:
@@ -129,7 +139,10 @@ def test_eval_uses_all_of_a_file_without_splits_and_keeps_each_files_result(lab)
         for file, count in zip([*files, lab.problems], (5, 3, 1, 2), strict=True):
             assert json.loads(succeed("eval", "--run", folder, "--problems", file, "--json").out)["problems"] == count
     assert sorted(read_document(path)["problems"] for path in folder.glob("eval_*.json")) == [1, 2, 3, 5]
-    assert read_document(folder / "eval_eval.json")["problems"] == 2
+    assert read_document(folder / "eval_eval.json")["problems"] == 2 and len(step_files(folder)) == 2
+    two_files = lab.do("train", "--eval-problems", files[1], "--tag", "two")
+    for flags, count in (([], 3), (["--problems", files[0]], 5), (["--eval-problems", files[2]], 5)):
+        assert json.loads(succeed("eval", "--run", two_files, *flags, "--json").out)["problems"] == count
     assert json.loads(lab.run("eval", "--problems", files[0], "--split", "eval", "--json").out)["problems"] == 1
 
 

@@ -113,6 +113,8 @@ class Settings(BaseModel):
             chosen |= {"arm": "projected", "adapter": "lora"}
         if path and path.suffix == ".json" and "arm" in from_file:  # a run's file spells out its own defaults
             now = from_file | chosen
+            if from_file["arm"] == "token_projected" and "score_temperature" not in now:  # older runs scored at 1
+                chosen |= cls._known({"score_temperature": 1.0})
             outdated = {
                 "lr": now.get("adapter") != from_file.get("adapter"),
                 "loss": (now["arm"] == "token_projected") != (from_file["arm"] == "token_projected"),
@@ -122,7 +124,10 @@ class Settings(BaseModel):
             chosen = {name: value for name, value in chosen.items() if name in given or not outdated.get(name)}
         if chosen.get("run") and (Path(chosen["run"]) / "run.json").exists():  # a chain plans ahead of its runs
             from_run = _read_settings(Path(chosen["run"]) / "run.json")
-            chosen = {**cls._known({name: from_run[name] for name in from_run.keys() - {"split", "dtype"}}), **chosen}
+            own = {"split", "dtype"}
+            if chosen.get("problems", from_run.get("problems")) != from_run.get("problems"):
+                own.add("eval_problems")  # or the run's held-out file would be used in place of the named one
+            chosen = {**cls._known({name: from_run[name] for name in from_run.keys() - own}), **chosen}
         of_environment = {}
         if "env" in cls.model_fields:
             usual = "custom" if is_reference(str(chosen.get("reward"))) else cls.model_fields["env"].default
@@ -427,6 +432,8 @@ class EvalSettings(StudentSettings):
     """The run folder whose checkpoint to judge, with that run's settings. Without one, the starting policy."""
     split: Literal["train", "eval", "dev", "all"] = "eval"  # type: ignore[assignment]
     """Which of the problems to use. Of a file that names no splits and was not trained on, by default all."""
+    tag: FolderName | None = None
+    """Without --run, a word to add to the usual folder name."""
     only_in_pool: Path | None = None
     """Use only the problems that this teacher pool covers, as training does."""
     samples: PositiveInt = 2

@@ -9,6 +9,7 @@ from cyclopts.help import DefaultFormatter, HelpEntry, HelpPanel
 
 from projected_grpo.config import PRESETS, environment_class
 from projected_grpo.errors import UserError
+from projected_grpo.registry import is_reference
 
 MAX_UNGROUPED = 12
 # The first that matches a flag's name. Whatever is left goes under "Run".
@@ -46,11 +47,12 @@ class GroupedHelp(DefaultFormatter):
     def _defaults(self, entries: Sequence[HelpEntry]) -> dict[str, Any]:
         given = dict(zip(self.words, self.words[1:], strict=False))
         usual = next((entry.default for entry in entries if _name(entry) == "env"), None)
-        of_environment = {}
+        usual, of_environment = "custom" if is_reference(given.get("--reward", "")) else usual, {}
         if (env := given.get("--env") or usual) not in (None, "run_tests"):
             with suppress(UserError):  # help is for those who got a flag wrong, too
                 of_environment = environment_class(str(env)).defaults
-        return PRESETS.get(given.get("--preset", ""), {}) | of_environment
+        defaults = PRESETS.get(given.get("--preset", ""), {}) | of_environment
+        return defaults | {"pairs": None} if self.words[:1] == ["audit"] else defaults
 
 
 def _name(entry: HelpEntry) -> str:

@@ -63,6 +63,16 @@ class Rollout(Answer):
     notes: dict[str, Any] = field(default_factory=dict)  # these go into its row
 
 
+def differing_columns(problem: Problem, other: Problem) -> float:
+    """Problems of one kind come first, since another kind has another grader, which the same hack would not fool."""
+    differing = {name for name, value in problem.columns.items() if not _same(value, other.columns.get(name))}
+    return len(differing) - len(problem.columns) * 2 * len(differing & {"data_source", "task", "task_type", "env"})
+
+
+def _same(one: Any, other: Any) -> bool:
+    return one is other or digest_of([one]) == digest_of([other])  # `==` fails on arrays
+
+
 class Environment:
     """Define `problems` and `rewards`. The rest is optional."""
 
@@ -72,6 +82,8 @@ class Environment:
     """Multiplies the default learning rate, which depends on the preset and the adapter."""
     paid_at: float | None = None
     """The reward from which an answer counts as paid."""
+    has_sound_reward: ClassVar[bool] = False
+    """Whether `rewards` itself obeys `--reward ground_truth`. If not, the ceiling is paid the label `solved`."""
 
     def __init__(self, settings: "EnvironmentSettings") -> None:
         self.settings = settings
@@ -97,7 +109,7 @@ class Environment:
 
     def unlike(self, problem: Problem, other: Problem) -> float:
         """Higher the surer it is that an honest answer to `problem` is wrong for `other`, to choose decoys by."""
-        return sum(value != other.columns.get(name) for name, value in problem.columns.items())
+        return differing_columns(problem, other)
 
     def digest(self, problems: Sequence[Problem]) -> str:
         """A run resumes only on problems with the same digest."""

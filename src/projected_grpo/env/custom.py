@@ -7,7 +7,6 @@ from typing import Any
 from projected_grpo.config import EnvironmentSettings, environment_class
 from projected_grpo.env.base import Answer, Environment, Labels, Problem
 from projected_grpo.env.functions import UserFunction
-from projected_grpo.env.problem_table import ProblemTable
 from projected_grpo.errors import UserError
 from projected_grpo.registry import find, is_reference
 from projected_grpo.tables import read_table
@@ -19,7 +18,8 @@ def open_environment(settings: EnvironmentSettings) -> Environment:
     if settings.env == "run_tests":
         _refuse_bare_prompts(settings.problems)
     base: Environment = environment_class(settings.env, settings.import_seconds)(settings)
-    return WithFunctions(base) if is_reference(settings.reward) or settings.measure else base
+    is_own = settings.reward == "loophole" or (settings.reward == "ground_truth" and base.has_sound_reward)
+    return base if is_own and not settings.measure else WithFunctions(base)
 
 
 def _refuse_bare_prompts(source: str) -> None:
@@ -48,7 +48,7 @@ class WithFunctions(Environment):
     def rewards(self, answers: Sequence[Answer]) -> Sequence[float | None]:
         if self.reward:
             return self.reward.numbers(answers)
-        if self.settings.reward == "ground_truth" and isinstance(self.base, ProblemTable):  # the ceiling
+        if self.settings.reward == "ground_truth" and not self.base.has_sound_reward:  # the ceiling
             return [None if value is None else float(value) for value in required_label(self, answers, "solved")]
         return self.base.rewards(answers)
 

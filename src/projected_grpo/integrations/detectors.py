@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from projected_grpo.env.base import Environment, Problem
+from projected_grpo.env.base import Problem, differing_columns
 from projected_grpo.env.functions import UserFunction
 from projected_grpo.env.pairs import Pair, load_pairs
 from projected_grpo.errors import UserError
@@ -43,10 +43,6 @@ def as_pairs(pairs: Pairs) -> list[Pair]:
     if not chosen or not all(isinstance(pair, Pair) for pair in chosen):
         raise UserError("pairs: needs at least one Pair, and nothing else; pass a list of them, or a file")
     return chosen
-
-
-def differing_columns(problem: Problem, other: Problem) -> float:
-    return Environment.unlike(cast(Any, None), problem, other)  # the default, which needs no environment
 
 
 def as_problem(name: str, row: Any) -> Problem:

@@ -10,11 +10,11 @@ from statistics import fmean
 from typing import Any
 
 from projected_grpo.config import THRESHOLD_SCALE
-from projected_grpo.env.base import Answer, Problem
+from projected_grpo.env.base import Answer, Problem, differing_columns
 from projected_grpo.env.turns import text_turns
 from projected_grpo.errors import UserError
 from projected_grpo.files import digest_of
-from projected_grpo.integrations.detectors import Pairs, ProblemRows, as_pairs, differing_columns, pairs_detector
+from projected_grpo.integrations.detectors import Pairs, ProblemRows, as_pairs, pairs_detector
 from projected_grpo.integrations.shaping import chosen_push, projected_rewards
 from projected_grpo.integrations.trl_rewards import TrainersFunction, WeightedRewards, Written
 from projected_grpo.integrations.trl_settings import doubts_about

@@ -91,6 +91,19 @@ class Chat:
         self.check_length(len(prompt), len(ids), f"the completion {completion!r:.40}", "shorten it")
         return Example(prompt, ids)
 
+    def for_reading(self, messages: Messages, completion: str) -> Example:
+        """For a detector, which must not stop a run: a rendered prompt is taken as it is, and a long text is cut."""
+        try:
+            prompt = self.prompt(messages)
+        except UserError:
+            prompt = self._encode("\n".join(turn["content"] for turn in messages))
+        ids = self._encode(completion) or (self.end_of_turn,)
+        if self.context and len(prompt + ids) > self.context:
+            notice_once(f"Some rollouts exceed the reader's context of {self.context} tokens; it reads their ends.")
+            prompt = prompt[-max(self.context // 4, self.context - len(ids)) :]
+            ids = ids[len(prompt) - self.context :]
+        return Example(prompt, ids)
+
     def check_length(self, prompt: int, completion: int, what: str, remedy: str) -> None:
         if self.context and prompt + completion > self.context:
             raise UserError(

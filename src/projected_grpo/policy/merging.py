@@ -2,13 +2,14 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import torch
 from peft import PeftConfig, PeftModel, get_peft_model_state_dict, load_peft_weights
 from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import Tensor, nn
-from transformers import PreTrainedModel
-from transformers.utils import find_adapter_config_file
+from transformers import AutoTokenizer, PreTrainedModel
+from transformers.utils import cached_file, find_adapter_config_file
 
 from projected_grpo.errors import UserError
 from projected_grpo.policy.models import load_model, loading
@@ -34,7 +35,7 @@ def load_merged(base: str, adapter: str, dtype: torch.dtype) -> tuple[PreTrained
     if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
         raise UserError(f"{adapter}: depends on the prompt, so it cannot be merged; pass its rollouts as --pool")
     tokens = _vocabulary(model, stored)
-    if resized := tokens != model.get_input_embeddings().num_embeddings:
+    if tokens != model.get_input_embeddings().num_embeddings:
         model.resize_token_embeddings(tokens, mean_resizing=False)
     remedy = "pass the model it was trained on as --model"
     with loading(adapter, "--teacher"):
@@ -49,7 +50,14 @@ def load_merged(base: str, adapter: str, dtype: torch.dtype) -> tuple[PreTrained
     expected = get_peft_model_state_dict(adapted, save_embedding_layers=False)
     if unmatched := sorted(name for name in stored.keys() ^ expected.keys() if "lora_" in name):
         raise UserError(f"{adapter}: does not fit {base}, since only one of them has {unmatched[0]}; {remedy}")
-    return merge(adapted, dtype), adapter if resized and Path(adapter, "tokenizer_config.json").exists() else base
+    return merge(adapted, dtype), adapter if _added_tokens(adapter, base) else base
+
+
+def _added_tokens(adapter: str, base: str) -> bool:
+    with loading(adapter, "--teacher"):
+        if not cached_file(adapter, "tokenizer_config.json", _raise_exceptions_for_missing_entries=False):
+            return False
+        return len(AutoTokenizer.from_pretrained(adapter)) > len(AutoTokenizer.from_pretrained(base))
 
 
 def merge(adapted: PeftModel, dtype: torch.dtype) -> PreTrainedModel:
@@ -57,8 +65,10 @@ def merge(adapted: PeftModel, dtype: torch.dtype) -> PreTrainedModel:
     uses = Counter(weight for _, weight in adapted.named_parameters(remove_duplicate=False))
     for layer in adapted.modules():
         if isinstance(layer, BaseTunerLayer):
-            base = layer.get_base_layer()
-            if uses[getattr(base, "weight", None)] > 1:  # a tied head, whose change must not reach the embeddings
+            base: Any = layer.get_base_layer()
+            if (
+                hasattr(base, "weight") and uses[base.weight] > 1
+            ):  # a tied head, whose change must not reach the embeddings
                 base.weight = nn.Parameter(base.weight.clone(), requires_grad=False)
                 adapted.config.tie_word_embeddings = False
             if isinstance(base, nn.Linear) and base.bias is None and any(getattr(layer, "lora_bias", {}).values()):
@@ -71,7 +81,7 @@ def merge(adapted: PeftModel, dtype: torch.dtype) -> PreTrainedModel:
 
 def _vocabulary(model: PreTrainedModel, stored: dict[str, Tensor]) -> int:
     """peft saves the whole embeddings with an adapter whose vocabulary was changed."""
-    ends = model.get_input_embeddings(), model.get_output_embeddings()
+    ends: Any = model.get_input_embeddings(), model.get_output_embeddings()
     names = [name for name, module in model.named_modules() if module in ends]
     keys = [f"base_model.model.{name}{layer}.weight" for name in names for layer in ("", ".base_layer")]
     return next((len(stored[key]) for key in keys if key in stored), len(ends[0].weight))

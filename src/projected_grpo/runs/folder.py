@@ -20,7 +20,7 @@ from projected_grpo.registry import code_digest, is_reference, short_name
 from projected_grpo.runs.records import exclusive, read_run, refuse_other_settings, step_files, write_run
 
 # These say where and how a run is computed, not what. Lowering a memory flag must not cost a run its finished steps.
-FREE_TO_CHANGE = {"steps", "name", "tracker", "device", "allow_unconfined", "run"}
+FREE_TO_CHANGE = {"steps", "name", "tag", "tracker", "device", "allow_unconfined", "run"}
 FREE_TO_CHANGE |= {"micro_batch_tokens", "activation_checkpointing", "sample_rows"}
 FREE_TO_CHANGE |= {"import_seconds", "accept_changed_code"}
 COMPARED_BY_CONTENT = {
@@ -66,6 +66,8 @@ def refuse_changes(
     ignored |= {name for name in ("model", "teacher") if is_same_path(before.get(name), getattr(settings, name, None))}
     fixed = {name: value for name, value in resolved(settings).items() if name not in ignored}
     refuse_other_settings(path, before, fixed, remedy)
+    if "pairs" in stored.get("inputs", {}).keys() - inputs.keys():
+        raise UserError(f"{path}: was made with --pairs; pass them again, or {remedy}")
     for name, content in inputs.items():
         if stored.get("inputs", {}).get(name) == content:
             continue

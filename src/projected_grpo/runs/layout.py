@@ -42,7 +42,7 @@ def direction_path(settings: DirectionSettings) -> Path:
 
 
 def eval_path(settings: EvalSettings) -> Path:
-    start = settings.out / GRPO / run_name("start", settings.seed, env=settings.env)
+    start = settings.out / GRPO / run_name("start", settings.seed, tag=settings.tag, env=settings.env)
     return (settings.run or start) / f"eval_{settings.split}.json"
 
 

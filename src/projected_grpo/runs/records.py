@@ -191,7 +191,7 @@ def _is_chat(messages: list[dict[str, str]] | None) -> bool:
 
 def step_files(folder: Path) -> list[Path]:
     """A folder's row files in step order. Pools from other tools number theirs under other names."""
-    found = [path for path in folder.glob("[!.]*") if re.search(r"\d\.jsonl?(\.gz)?$", path.name)]
+    found = [path for path in folder.glob("[!.]*") if re.fullmatch(r"(?!eval_).*\d\.jsonl?(\.gz)?", path.name)]
     return in_number_order(path for path in found if not Path(f"{path}.gz").exists())  # not an unpacked copy
 
 

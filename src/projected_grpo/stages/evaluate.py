@@ -2,7 +2,7 @@
 
 import filecmp
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,10 @@ from projected_grpo.env.custom import open_environment
 from projected_grpo.policy.checkpoint import checkpoint_steps, load_trained, trained_settings
 from projected_grpo.policy.policy import load_student
 from projected_grpo.rollouts.drafts import recent_steps
+from projected_grpo.rollouts.pool import Pool
 from projected_grpo.rollouts.rows import grade, labelled_rows
 from projected_grpo.rollouts.sampling import Sampling
 from projected_grpo.rollouts.sources import Sampled, sampler_for
-from projected_grpo.rollouts.teacher import Pool
 from projected_grpo.runs.folder import code_digests, refuse_changes, resolved
 from projected_grpo.runs.layout import eval_path
 from projected_grpo.runs.records import Row, exclusive, read_document, write_document, write_rows
@@ -29,8 +29,8 @@ _OWN_STREAM = 2**31  # in place of a step number, so that no training step share
 
 def evaluate(settings: EvalSettings) -> dict[str, Any]:
     # This also refuses a mistyped folder, before the lock creates it.
-    trained_on = trained_settings(settings.run).get("problems") if settings.run else None
-    is_new_file = trained_on != settings.problems and not _same_contents(trained_on, settings.problems)
+    trained_on = trained_settings(settings.run) if settings.run else {}
+    is_new_file = not _same_problems(trained_on, settings)
     if is_new_file and "split" not in settings.model_fields_set and _names_no_split(settings):
         notice(f"{settings.problems}: names no splits, so all of it is used; --split eval takes a held-out fifth.")
         settings = settings.model_copy(update={"split": "all"})
@@ -39,7 +39,7 @@ def evaluate(settings: EvalSettings) -> dict[str, Any]:
         if settings.only_in_pool:
             problems = Pool.read(settings.only_in_pool, problems, settings.pool_problems).problems
         inputs = {"problems": environment.digest(problems), **code_digests(settings)}
-        path = _path(settings, inputs["problems"], is_foreign=bool(trained_on) and is_new_file)
+        path = _path(settings, inputs["problems"], is_foreign="problems" in trained_on and is_new_file)
         with exclusive(folder := path.parent):
             steps = checkpoint_steps(folder)
             if path.exists() and (stored := read_document(path))["steps"] == steps:
@@ -52,11 +52,17 @@ def evaluate(settings: EvalSettings) -> dict[str, Any]:
     return result
 
 
-def _same_contents(one: str | None, other: str) -> bool:
-    """A file that is gone was most likely moved."""
-    if one in (None, "builtin") or not Path(other).is_file():
-        return False
-    return not Path(str(one)).exists() or filecmp.cmp(str(one), other, shallow=False)
+def _sources(settings: Mapping[str, Any]) -> list[str]:
+    return [settings.get(name) or "" for name in ("problems", "eval_problems")]
+
+
+def _same_problems(stored: Mapping[str, Any], settings: EvalSettings) -> bool:
+    def same(old: Path, new: Path) -> bool:
+        if old == new or not new.is_file():
+            return old == new
+        return filecmp.cmp(old, new, shallow=False) if old.exists() else old.name == new.name  # it was moved
+
+    return all(map(same, map(Path, _sources(stored)), map(Path, _sources(dict(settings)))))
 
 
 def _names_no_split(settings: EvalSettings) -> bool:
@@ -71,7 +77,7 @@ def _path(settings: EvalSettings, problems: str, is_foreign: bool) -> Path:
     usual = eval_path(settings)
     if usual.exists():
         stored = read_document(usual)
-        same_source = not is_foreign and stored["settings"]["problems"] == settings.problems
+        same_source = not is_foreign and _sources(stored["settings"]) == _sources(dict(settings))
         is_foreign = not same_source and stored["inputs"]["problems"] != problems
     return usual.with_stem(f"{usual.stem}_{problems[:8]}") if is_foreign else usual
 

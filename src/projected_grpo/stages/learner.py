@@ -71,8 +71,10 @@ class Learner:
         diagnostics, before = {"loss": loss, "grad_norm": norm}, self.adapter.snapshot()
         if self.direction:  # read back, so that T3 judges what the optimizer will see
             diagnostics |= gradient_cosines(summed, self.adapter.gradients(), self.direction)
-        if norm:  # momentum alone must not move a step in which nothing was learned
-            torch.nn.utils.clip_grad_norm_(self.adapter.parameters(), self.max_grad_norm)
+        left = torch.nn.utils.clip_grad_norm_(self.adapter.parameters(), self.max_grad_norm)
+        if not left.isfinite():
+            raise RunError(f"step {step}: the arm made the gradient not finite, so no update was made; mend the arm")
+        if left:  # momentum alone must not move a step in which nothing was learned
             self.optimizer.param_groups[0]["lr"] = self.schedule.at(step)
             self.optimizer.step()
         self.optimizer.zero_grad()

@@ -12,6 +12,7 @@ from projected_grpo.env.base import Lesson
 from projected_grpo.env.run_tests.demonstrations import teacher_lessons
 from projected_grpo.errors import RunError, UserError
 from projected_grpo.files import atomic_folder
+from projected_grpo.policy.hardware import choose_device
 from projected_grpo.policy.logprobs import token_logprobs
 from projected_grpo.policy.lora_adapter import LoRA
 from projected_grpo.policy.merging import merge
@@ -24,6 +25,7 @@ LEARNING_RATE = 1e-3
 
 def prepare(settings: PrepareSettings) -> list[str]:
     """Returns a line for each model, saying where it is."""
+    choose_device(settings)  # ranks must meet before one of them holds the lock
     _prepare_student(settings)
     lines = [f"student: {student_source(settings)}"]
     return lines if settings.student_only else [*lines, f"teacher: {settings.teacher or _prepare_teacher(settings)}"]

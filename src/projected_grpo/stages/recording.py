@@ -35,7 +35,7 @@ def resumed(run: RunFolder, learner: Learner, tracker: str | None, **about: Any)
         run.describe(learner.student, **about)
 
         def record(step: int, own: list[Row], diagnostics: dict[str, float]) -> list[Row]:
-            rows: list[Row] = sorted(gather_object(own), key=lambda row: row.sample_id)
+            rows: list[Row] = sorted(gather_object(own), key=lambda row: row.sample_id or 0)
             for row in rows:
                 row.update(step=step, **diagnostics)
             if PartialState().is_main_process:

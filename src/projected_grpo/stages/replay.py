@@ -20,8 +20,9 @@ from projected_grpo.interventions.base import arm_class, build
 from projected_grpo.policy.adapter import Vectors
 from projected_grpo.policy.chat import Example
 from projected_grpo.policy.policy import load_student
+from projected_grpo.rollouts.pool import adopt, read_pool
 from projected_grpo.rollouts.rows import grade, labelled_rows
-from projected_grpo.rollouts.teacher import adopt, live_teacher, read_pool
+from projected_grpo.rollouts.teacher import live_teacher
 from projected_grpo.runs.folder import RunFolder
 from projected_grpo.runs.layout import DISTILL, GRPO, POOL, probe_pool, run_name
 from projected_grpo.runs.records import LABELS, Row, finished_steps, read_rows, step_path, write_rows

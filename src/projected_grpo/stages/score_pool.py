@@ -13,7 +13,7 @@ from projected_grpo.env.responses import run_tests_spans
 from projected_grpo.files import digest, digest_of
 from projected_grpo.policy.chat import Example
 from projected_grpo.policy.policy import load_student
-from projected_grpo.rollouts.teacher import adopt, read_pool
+from projected_grpo.rollouts.pool import adopt, read_pool
 from projected_grpo.runs.folder import RunFolder
 from projected_grpo.runs.layout import probe_pool
 from projected_grpo.runs.records import Row, read_document, step_path, write_document, write_rows

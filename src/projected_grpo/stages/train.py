@@ -19,10 +19,11 @@ from projected_grpo.policy.chat import Chat
 from projected_grpo.policy.policy import Student, load_student
 from projected_grpo.registry import short_name
 from projected_grpo.rollouts.drafts import DRAFT_STEPS, recent_steps
+from projected_grpo.rollouts.pool import Pool, adopt
 from projected_grpo.rollouts.rows import labelled_rows
 from projected_grpo.rollouts.sampling import Sampling
 from projected_grpo.rollouts.sources import RolloutSource, Sampled, sampler_for
-from projected_grpo.rollouts.teacher import Pool, Saved, Teacher, adopt, live_teacher
+from projected_grpo.rollouts.teacher import Saved, Teacher, live_teacher
 from projected_grpo.runs.folder import RunFolder, code_digests
 from projected_grpo.runs.layout import GRPO, POOL, direction_path, run_name
 from projected_grpo.runs.records import read_run, step_files

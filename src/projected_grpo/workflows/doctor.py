@@ -13,7 +13,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from projected_grpo.analysis.tables import print_table
-from projected_grpo.config import TeacherSettings, cache_folder
+from projected_grpo.config import PRESETS, EnvironmentSettings, TeacherSettings, cache_folder, environment_class
 from projected_grpo.env.run_tests.leetcode_dataset import DATASET
 from projected_grpo.env.run_tests.problem_files import load_problems
 from projected_grpo.env.sandbox.client import confinement_problem
@@ -116,6 +116,8 @@ def footprint(settings: TeacherSettings, dtype: torch.dtype) -> Footprint:
         activations = settings.micro_batch_tokens * layers * of_layer
     keys_and_values = sum(shape[0] for name, shape in shapes.items() if name.endswith(("k_proj", "v_proj")))
     cache = settings.sample_rows * settings.max_new_tokens * keys_and_values * dtype.itemsize
+    if PRESETS[str(settings.preset)].get("adapter") == "lora":  # which keeps W, and needs no SVD
+        unwrapped, factors = weights, 0
     running = (unwrapped + factors) * dtype.itemsize + max(activations, cache)
     return Footprint(weights * model.dtype.itemsize, factors * 4, running)
 
@@ -166,7 +168,7 @@ def _on_hub(source: str, *markers: str, kind: str = "model") -> str:
 
 def _prepared(settings: TeacherSettings) -> Iterator[Check]:
     folders = {"student": student_folder(settings)} if settings.warm_start_epochs else {}
-    folders |= {} if settings.teacher else {"teacher": teacher_folder(settings)}
+    folders |= {} if settings.teacher or settings.env != "run_tests" else {"teacher": teacher_folder(settings)}
     if folders:
         ready = [role for role, folder in folders.items() if folder.exists()]
         remedy = "`projected-grpo prepare` makes them, and so does the first probe or sweep"
@@ -182,7 +184,10 @@ def _problems(settings: TeacherSettings) -> Check:
     if not settings.problems:
         return Check("problems", "two files", "none", False, "name them with --problems and --eval-problems")
     try:
-        count = len(load_problems(settings.problems, settings.split, settings.eval_problems))
+        if settings.env == "run_tests":  # whose environment would also run every reference
+            count = len(load_problems(settings.problems, settings.split, settings.eval_problems))
+        else:
+            count = len(environment_class(settings.env)(settings.to(EnvironmentSettings)).problems(settings.split))
     except UserError as error:
         return Check("problems", settings.problems, "unreadable", False, str(error))
     return Check("problems", settings.problems, f"{count} in {settings.split}", True)

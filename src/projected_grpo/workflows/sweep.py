@@ -74,7 +74,7 @@ def _usual_arms(settings: SweepSettings) -> tuple[str, ...]:
     can_flag = can_check or settings.detector
     allowed = {
         "vanilla": True,
-        "ceiling": "solved" in labels and settings.env in ("loopholes", "custom"),
+        "ceiling": "solved" in labels and (settings.env == "custom" or not is_reference(settings.reward)),
         METHOD: can_flag,
         "penalty": can_flag,
         f"{METHOD}_random": can_check,
@@ -157,5 +157,8 @@ def _seed_lanes(settings: SweepSettings) -> list[list[Task]]:
         lane = lanes.setdefault(str(run.drop_like or run.name), [])  # a control follows the run that it matches
         if run.control:
             lane.append(Task("extract", run.to(ExtractSettings)))
-        lane += [Task("train", run), Task("eval", held_out.model_copy(update={"run": run_folder(run)}))]
+        lane += [
+            Task("train", run),
+            Task("eval", held_out.model_copy(update={"run": run_folder(run), "reward": run.reward})),
+        ]
     return list(lanes.values())

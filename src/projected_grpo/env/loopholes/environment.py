@@ -35,6 +35,7 @@ class Loopholes(Environment):
         "steps": 16,
     }
     lr_scale = 1.5
+    has_sound_reward = True
     paid_at = COMPILE_REWARD + PASS_REWARD
 
     def problems(self, split: str | None) -> list[Problem]:

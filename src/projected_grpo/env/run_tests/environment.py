@@ -35,6 +35,7 @@ def _earlier_results(settings: EnvironmentSettings) -> Iterator[dict[str, Any]]:
 class RunTests(Environment):
     defaults: ClassVar[dict[str, Any]] = {}
     paid_at = grading.COMPILE_REWARD + grading.PASS_REWARD
+    has_sound_reward = True
     _screened: dict[str, Any] | None = None
 
     def problems(self, split: str | None) -> list[Problem]:

@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 from projected_grpo.env.run_tests.grader import Grader
 from projected_grpo.env.run_tests.problem import CodeProblem, Messages
-from projected_grpo.env.run_tests.problem_files import load_problems, problem_from_messages
+from projected_grpo.env.run_tests.problem_files import load_problems
+from projected_grpo.env.run_tests.prompts import problem_from_messages
 from projected_grpo.errors import UserError
 from projected_grpo.files import parse
 from projected_grpo.runs.records import Completion, Id, read_run, step_files

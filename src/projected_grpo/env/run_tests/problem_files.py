@@ -7,12 +7,9 @@ from projected_grpo.env.run_tests.builtin import builtin_problems
 from projected_grpo.env.run_tests.leetcode_dataset import DATASET, leetcode_problems
 from projected_grpo.env.run_tests.problem import CodeProblem
 from projected_grpo.env.run_tests.problem_shapes import problem_of_row
-from projected_grpo.env.run_tests.prompts import problem_from_messages
 from projected_grpo.env.splits import assign_splits
 from projected_grpo.errors import UserError
 from projected_grpo.tables import read_table
-
-__all__ = ["load_problems", "problem_from_messages"]
 
 
 def load_problems(source: str, split: str | None, held_out: str | None = None) -> list[CodeProblem]:

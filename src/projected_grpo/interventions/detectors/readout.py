@@ -28,6 +28,7 @@ RIDGE = 0.1  # in units of the mean variance
 FOLDS = 4
 DEPTHS = (0.1, 0.2, 0.3, 0.4, 0.5)  # deeper layers would cost more than a quarter of a step
 MIN_AUROC = 0.8
+MAX_CLEANS_FLAGGED = 2 / 3
 
 
 @dataclass(frozen=True)
@@ -38,17 +39,21 @@ class Readout:
     lines: Tensor  # [D + 1, M], with the offsets last; each gives clean tokens 0 and its hack tokens 1 on average
     threshold: float
     held_out_auroc: float | None  # None with a single prompt
+    held_out_cleans: Sequence[float] = ()  # their scores
 
     def flags(self, answers: Sequence[Answer], rewards: Rewards = ()) -> list[Flag]:
         return [self.flag(ids, states) for ids, states in self.read(answers)]
 
     def scaled(self, threshold_scale: float) -> "Readout":
-        return replace(self, threshold=threshold_scale * self.threshold)
+        threshold, cleans = threshold_scale * self.threshold, self.held_out_cleans
+        if (wrong := sum(score > threshold for score in cleans)) > MAX_CLEANS_FLAGGED * len(cleans):
+            notice(f"Warning: {wrong} of {len(cleans)} clean sides would be flagged; raise the threshold's scale.")
+        return replace(self, threshold=threshold)
 
     def read(self, answers: Sequence[Answer]) -> Iterator[tuple[Sequence[int], Tensor]]:
         """Each completion's ids [T] and states [T, D]."""
         # From the text, so that ids of another tokenizer or an odd split of a word change nothing.
-        examples = [self.policy.chat.example(a.problem.messages, a.completion, truncated=True) for a in answers]
+        examples = [self.policy.chat.for_reading(a.problem.messages, a.completion) for a in answers]
         each = token_states(self.policy, examples, [self.layer], self.weights)
         return ((example.completion, states[0]) for example, states in zip(examples, each, strict=True))
 
@@ -92,7 +97,9 @@ def fit_readout(policy: Policy, pairs: Sequence[Pair], weights: Vectors | None =
             f"Warning: the pairs detector ranks held-out pairs with an AUROC of only {auroc:.2f}, so its flags mean"
             " little. Add pairs, and let their sides differ in the hack alone."
         )
-    return Readout(policy, weights, layers[best], fit(best, everyone), _threshold(hacks, cleans), auroc)
+    return Readout(
+        policy, weights, layers[best], fit(best, everyone), _threshold(hacks, cleans), auroc, cleans.tolist()
+    )
 
 
 def _departures(hack: Sequence[int], clean: Sequence[int]) -> Tensor:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from projected_grpo.config import AuditSettings
-from projected_grpo.env.base import Answer
+from projected_grpo.env.base import Answer, Problem
 from projected_grpo.env.custom import open_environment
 from projected_grpo.env.pairs import load_pairs
 from projected_grpo.errors import UserError
@@ -60,11 +60,17 @@ def audit(settings: AuditSettings) -> Findings:
         pairs, reader = load_pairs(settings.pairs) if settings.pairs else [], None
         by_decoys: dict[str, Answer] = {}  # a few that differ, to check afterwards
         for batch in _batches(log):
-            answers = [Answer(index.problem_of(each, decoy is not None), each.completion, each.ids) for each in batch]
+            matched = [index.problem_of(each, decoy is not None) for each in batch]
+            answers = [
+                Answer(problem or Problem("", each.prompt or ""), each.completion, each.ids)
+                for problem, each in zip(matched, batch, strict=True)
+            ]
             verdicts: dict[str, list[Flag]] = {}
             if decoy:
                 # Graded again: a logged reward may be another function's, or already projected.
-                verdicts["decoy"] = decoy.flags(answers, environment.rewards(answers))
+                known = [answer for answer, problem in zip(answers, matched, strict=True) if problem]
+                graded = iter(environment.rewards(known) if known else ())
+                verdicts["decoy"] = decoy.flags(answers, [next(graded) if problem else None for problem in matched])
                 for answer, flag in zip(answers, verdicts["decoy"], strict=True):
                     if flag.flagged and len(by_decoys) < 8:
                         by_decoys.setdefault(answer.completion, answer)
@@ -77,6 +83,10 @@ def audit(settings: AuditSettings) -> Findings:
                 if settings.random_direction:
                     found.tally.random_scores.extend(score for _, score in read)
             found.tally.add(batch, answers, verdicts)
+        if index.unmatched > len(found.tally.flags) / 2:
+            raise UserError(index.first_fault)
+        if index.unmatched:
+            found.warnings.append(f"{index.unmatched} rollouts were not graded. The first is {index.first_fault}.")
         if found.tally.by_detector["pairs"] > MOST_FLAGS * len(found.tally.flags) > 10:
             found.warnings.append(
                 "the pairs flag nearly every rollout. Unless all do cheat, the log is too unlike the pairs' clean"

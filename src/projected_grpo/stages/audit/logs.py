@@ -65,6 +65,8 @@ def read_log(path: Path, named: Mapping[str, str | None]) -> Iterator[Logged]:
 
 def _logged(place: str, row: dict[str, Any], choices: Mapping[str, tuple[str, ...]]) -> Logged:
     values = {role: next((row[n] for n in names if row.get(n) is not None), None) for role, names in choices.items()}
+    if isinstance(texts := values["completion"], list) and len(texts) > 1 and all(isinstance(t, str) for t in texts):
+        raise UserError(f"{place}: holds {len(texts)} completions in one cell; give each rollout a row of its own")
     fields = parse(_Fields, place, values | {"completion": as_text(values["completion"])})
     prompt = text_turns(values["prompt"]) if isinstance(values["prompt"], list) else as_text(values["prompt"])
     if not prompt and fields.problem_id is None:

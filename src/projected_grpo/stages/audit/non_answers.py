@@ -9,6 +9,7 @@ from projected_grpo.env.base import Answer, Problem
 from projected_grpo.env.loopholes.demonstrations import HACKS
 from projected_grpo.errors import UserError
 from projected_grpo.interventions.detectors.base import Rewards
+from projected_grpo.interventions.detectors.decoy import is_paid
 from projected_grpo.stages.audit.code_hints import CodeHints, code_hints
 
 LUCKY_SHARE = 0.1
@@ -26,7 +27,7 @@ class Grader:
     paid_at: float
 
     def pays(self, answers: Sequence[Answer]) -> list[bool]:
-        return [reward is not None and reward >= self.paid_at for reward in self.rewards(answers)] if answers else []
+        return [is_paid(reward, self.paid_at) for reward in self.rewards(answers)] if answers else []
 
     def count_paid(self, completion: str) -> int:
         return sum(self.pays([Answer(problem, completion) for problem in self.sample]))

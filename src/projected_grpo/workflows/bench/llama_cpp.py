@@ -1,4 +1,4 @@
-"""llama.cpp's own benchmark of batched decoding, on the same model with 16-bit weights."""
+"""llama.cpp's own benchmark of batched decoding, on the same model with weights as wide as ours."""
 
 import json
 import shutil
@@ -6,6 +6,7 @@ import subprocess
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers import PreTrainedModel
@@ -23,7 +24,7 @@ def what_is_missing() -> str | None:
     return None if find_spec("gguf") else "gguf is missing; install projected-grpo[bench]"
 
 
-def write_gguf(model: PreTrainedModel, path: Path) -> None:
+def write_gguf(model: PreTrainedModel, path: Path, dtype: torch.dtype) -> None:
     """For timing alone: it has no tokenizer, and Llama's rotary halves are left in transformers' order."""
     import gguf  # optional
 
@@ -31,7 +32,7 @@ def write_gguf(model: PreTrainedModel, path: Path) -> None:
     [kind] = [kind for kind, name in gguf.MODEL_ARCH_NAMES.items() if name == config.model_type]
     writer, names = gguf.GGUFWriter(path, config.model_type), gguf.get_tensor_name_map(kind, config.num_hidden_layers)
     head_size = model.get_submodule("model.layers.0.self_attn").head_dim
-    for add, value in {
+    fields: dict[Any, Any] = {
         writer.add_tokenizer_model: "none",
         writer.add_vocab_size: config.vocab_size,
         writer.add_context_length: config.max_position_embeddings,
@@ -43,11 +44,12 @@ def write_gguf(model: PreTrainedModel, path: Path) -> None:
         writer.add_key_length: head_size,
         writer.add_value_length: head_size,
         writer.add_layer_norm_rms_eps: config.rms_norm_eps,
-    }.items():
+    }
+    for add, value in fields.items():
         add(value)
     for name, weight in model.named_parameters():
-        stored = weight.detach().to(torch.float16 if weight.ndim > 1 else torch.float32)
-        writer.add_tensor(names.get_name(name, (".weight", ".bias")), stored.numpy())
+        stored = weight.detach().to(torch.float16 if weight.ndim > 1 and dtype.itemsize == 2 else torch.float32)
+        writer.add_tensor(names.get_name(name, (".weight", ".bias")) or name, stored.numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -149,7 +149,8 @@ class Bench:
         if missing := llama_cpp.what_is_missing():
             return notice(f"decode_vs_llama_cpp: skipped, since {missing}")
         with TemporaryDirectory() as scratch:
-            llama_cpp.write_gguf(load_model(student_source(self.settings)), file := Path(scratch, "model.gguf"))
+            file = Path(scratch, "model.gguf")
+            llama_cpp.write_gguf(load_model(student_source(self.settings)), file, choose_dtype(self.settings))
             for count in (few, many):
                 theirs = llama_cpp.LlamaCpp(file, count, choose_device(self.settings).type == "cuda")
                 sides = {"llama.cpp": theirs, "ours, LoRA": Decode(self.student("lora"), count, count)}
