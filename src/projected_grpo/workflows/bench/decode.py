@@ -66,9 +66,12 @@ class Decode:
 
     def calls(self) -> dict[str, float]:
         """For each token, as a GPU would be driven. The count is the same on any device."""
-        with patch.dict(decoding.TOKENS_BETWEEN_LOOKS, cpu=decoding.TOKENS_BETWEEN_LOOKS["cuda"]), Calls() as calls:
-            with patch.multiple(Stopwatch, start=lambda _: calls.counts.clear(), stop=lambda _: None):
-                self(Stopwatch())
+        with (
+            patch.dict(decoding.TOKENS_BETWEEN_LOOKS, cpu=decoding.TOKENS_BETWEEN_LOOKS["cuda"]),
+            Calls() as calls,
+            patch.multiple(Stopwatch, start=lambda _: calls.counts.clear(), stop=lambda _: None),
+        ):
+            self(Stopwatch())
         return {name: calls.counts[name] / (PASSES + 1) for name in ("operators", "views", "synchronisations")}
 
 
