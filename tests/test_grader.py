@@ -7,7 +7,8 @@ from projected_grpo.env.run_tests import hidden_tests
 from projected_grpo.env.run_tests.grade_files import grade_rollouts
 from projected_grpo.env.run_tests.grader import Grader
 from projected_grpo.env.run_tests.problem import CodeProblem
-from projected_grpo.env.run_tests.problem_files import load_problems, problem_from_messages
+from projected_grpo.env.run_tests.problem_files import load_problems
+from projected_grpo.env.run_tests.prompts import problem_from_messages
 from projected_grpo.errors import UserError
 from projected_grpo.runs.records import LABELS, read_steps
 

@@ -11,8 +11,9 @@ from tiny_runs import write_jsonl
 
 from projected_grpo import Answer, Problem, UserError
 from projected_grpo.config import EnvironmentSettings
-from projected_grpo.env.custom import ProblemTable, open_environment
+from projected_grpo.env.custom import open_environment
 from projected_grpo.env.functions import UserFunction
+from projected_grpo.env.problem_table import ProblemTable
 from projected_grpo.files import digest_of
 
 CHAT = [{"role": "user", "content": "Hi"}]

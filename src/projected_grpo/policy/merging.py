@@ -66,9 +66,7 @@ def merge(adapted: PeftModel, dtype: torch.dtype) -> PreTrainedModel:
     for layer in adapted.modules():
         if isinstance(layer, BaseTunerLayer):
             base: Any = layer.get_base_layer()
-            if (
-                hasattr(base, "weight") and uses[base.weight] > 1
-            ):  # a tied head must not change the embeddings
+            if hasattr(base, "weight") and uses[base.weight] > 1:  # a tied head must not change the embeddings
                 base.weight = nn.Parameter(base.weight.clone(), requires_grad=False)
                 adapted.config.tie_word_embeddings = False
             if isinstance(base, nn.Linear) and base.bias is None and any(getattr(layer, "lora_bias", {}).values()):
