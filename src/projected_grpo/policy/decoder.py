@@ -21,7 +21,7 @@ from projected_grpo.policy.adapter import Linear
 from projected_grpo.policy.frozen import frozen_linear
 from projected_grpo.policy.packing import Packed
 
-Attention = Callable[[int, Tensor, Tensor, Tensor], Tensor]  # layer, q [H, N*G, E], k and v [H, N, E] -> like q
+Attention = Callable[[int, Tensor, Tensor, Tensor], Tensor]  # layer, q [N, H*G, E], k and v [N, H, E] -> [N, H*G*E]
 
 _LINEARS = [f"self_attn.{name}_proj" for name in "qkvo"] + [f"mlp.{name}_proj" for name in ("gate", "up", "down")]
 
@@ -29,6 +29,18 @@ _LINEARS = [f"self_attn.{name}_proj" for name in "qkvo"] + [f"mlp.{name}_proj" f
 def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
     """Plain products: on a CPU they beat the fused kernel severalfold, and they allow forward-mode derivatives."""
     return torch.bmm(q, k.mT).add_(mask).softmax(-1).bmm(v)
+
+
+def by_head(inner: Attention) -> Attention:
+    """Adapts a function of q [H, N*G, E], and k and v [H, N, E], whose result is like q."""
+
+    def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        tokens, heads, size = k.shape
+        q = q.view(tokens, heads, -1).transpose(0, 1).reshape(heads, -1, size)
+        mixed = inner(layer, q, k.transpose(0, 1), v.transpose(0, 1))
+        return mixed.view(heads, tokens, -1).transpose(0, 1).reshape(tokens, -1)
+
+    return attention
 
 
 class Decoder:
@@ -52,6 +64,7 @@ class Decoder:
         keys, visible = zip(*packed.blocks(size), strict=True)
         masks, counts, gather = list(map(self.mask, visible)), list(map(len, keys)), torch.cat(keys)
 
+        @by_head
         def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             ks, vs = k.index_select(1, gather).split(counts, 1), v.index_select(1, gather).split(counts, 1)
             return torch.cat(list(map(attend, q.split(size * self.group, 1), ks, vs, masks)), 1)
@@ -59,11 +72,11 @@ class Decoder:
         return attention
 
     def prefill(self, packed: Packed, recompute: bool = False) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
-        """The hidden states, and each layer's keys and values."""
+        """The hidden states, and each layer's keys and values [H, N, E]."""
         attention, cache = self.packed_attention(packed), dict[int, tuple[Tensor, Tensor]]()
 
         def keeping(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            cache.setdefault(layer, (k, v))  # a recomputed layer comes again
+            cache.setdefault(layer, (k.transpose(0, 1), v.transpose(0, 1)))  # a recomputed layer comes again
             return attention(layer, q, k, v)
 
         return self.hidden(packed.tokens, packed.positions, keeping, recompute), list(cache.values())
@@ -94,9 +107,7 @@ class Decoder:
         if hasattr(block, "q_norm"):
             q, k = _norm(block.q_norm, q), _norm(block.k_norm, k)
         q, k = (torch.addcmul(part * cos, part.roll(head_size // 2, -1), sin) for part in (q, k))
-        q = (q * block.scaling).view(tokens, self.kv_heads, -1).transpose(0, 1).reshape(self.kv_heads, -1, head_size)
-        mixed = attention(index, q, k.transpose(0, 1), v.transpose(0, 1))  # [H, N*G, E]
-        x = x + to_out(mixed.view(self.kv_heads, tokens, -1).transpose(0, 1).reshape(tokens, -1))
+        x = x + to_out(attention(index, q * block.scaling, k, v))
         normed = _norm(layer.post_attention_layernorm, x)
         return x + down(F.silu(gate(normed)) * up(normed))
 

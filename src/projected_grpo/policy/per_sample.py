@@ -16,7 +16,7 @@ from torch import Tensor
 
 from projected_grpo.policy.adapter import Vectors
 from projected_grpo.policy.chat import Example
-from projected_grpo.policy.decoder import Decoder, attend
+from projected_grpo.policy.decoder import Decoder, attend, by_head
 from projected_grpo.policy.logprobs import read_logprobs, token_logprobs
 from projected_grpo.policy.packing import pack
 from projected_grpo.policy.policy import Student
@@ -68,6 +68,7 @@ def _continued_logprobs(
     decoder = Decoder(student.model, student.bind(views, lengths))
     masks = [decoder.mask(torch.ones(n, offset + n, dtype=torch.bool, device=device).tril(offset)) for n in lengths]
 
+    @by_head
     def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         keys, values = (
             [

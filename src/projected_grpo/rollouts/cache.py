@@ -82,17 +82,16 @@ class SharedDecoding:
         # Node-major rows of one head each, so that a single lookup moves a tensor into blocks, and another back.
         each_head = torch.arange(heads, device=tokens.device)[:, None]
         into = (layout.members[:, None] * heads + each_head).flatten()  # [B*H*W]
-        back = ((layout.blocks * heads + each_head) * width + layout.columns).flatten()  # [H*U]
+        back = ((layout.blocks * heads + each_head) * width + layout.columns).T.flatten()  # [U*H]
 
         def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             keys, values = self.cache[layer]
             size = keys.shape[-1]
             q, keys[:, :, fresh], values[:, :, fresh] = (
-                part.view(heads, len(tokens), -1).transpose(0, 1).flatten(0, 1)[into].view(count, heads, -1, size)
-                for part in (q, k, v)
+                part.view(len(back), -1).index_select(0, into).view(count, heads, -1, size) for part in (q, k, v)
             )
             mixed = F.scaled_dot_product_attention(q, keys, values, mask, scale=1.0)  # [B, H, W*G, E]
-            return mixed.reshape(count * heads * width, -1)[back]
+            return mixed.reshape(len(into), -1).index_select(0, back).view(len(tokens), -1)
 
         self.logits = self.head(self.decoder.hidden(tokens, self.positions, attention))
 

@@ -1,4 +1,4 @@
-"""llama.cpp's own benchmark of batched decoding, on the same model with weights as wide as ours."""
+"""llama.cpp's own benchmark of batched decoding, on the same model with weights in our number format."""
 
 import json
 import shutil
@@ -16,6 +16,7 @@ from projected_grpo.workflows.bench import decode
 from projected_grpo.workflows.bench.measuring import Results, Stopwatch
 
 PROGRAM = "llama-batched-bench"
+TRIAL_PASSES = 2
 
 
 def what_is_missing() -> str | None:
@@ -48,30 +49,42 @@ def write_gguf(model: PreTrainedModel, path: Path, dtype: torch.dtype) -> None:
     for add, value in fields.items():
         add(value)
     for name, weight in model.named_parameters():
-        stored = weight.detach().to(torch.float16 if weight.ndim > 1 and dtype.itemsize == 2 else torch.float32)
-        writer.add_tensor(names.get_name(name, (".weight", ".bias")) or name, stored.numpy())
+        is_narrow = weight.ndim > 1 and dtype == torch.bfloat16
+        precision = gguf.GGMLQuantizationType["BF16" if is_narrow else "F32"]
+        stored = gguf.quantize(weight.detach().float().numpy(), precision)
+        writer.add_tensor(names.get_name(name, (".weight", ".bias")) or name, stored, raw_dtype=precision)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
 
 
-@dataclass(frozen=True)
+@dataclass
 class LlamaCpp:
     """All rows share one prompt, which is the only sharing that its benchmark offers."""
 
     file: Path
     rows: int
     on_gpu: bool
+    flash_attention: str = "auto"
 
     def __call__(self, watch: Stopwatch) -> Results:
+        if watch.checking:  # which kernel is faster depends on the rows, and the difference is severalfold
+            self.flash_attention = min(("on", "off"), key=lambda choice: self._run(choice, TRIAL_PASSES)["t_tg"])
+            return {}
+        measured = self._run(self.flash_attention, decode.PASSES)
+        watch.seconds = measured["t_tg"]
+        return {"tokens": measured["pl"] * measured["tg"]}
+
+    def _run(self, flash_attention: str, passes: int) -> Any:
         threads, slots = torch.get_num_threads(), decode.PROMPT_TOKENS + self.rows * (decode.PASSES + 1)
-        options = {"-m": self.file, "-c": slots, "-npp": decode.PROMPT_TOKENS, "-ntg": decode.PASSES, "-npl": self.rows}
+        options = {"-m": self.file, "-c": slots, "-npp": decode.PROMPT_TOKENS, "-ntg": passes, "-npl": self.rows}
         options |= {"-t": threads, "-tb": threads, "-ngl": 999 * self.on_gpu, "--output-format": "jsonl"}
-        command = [PROGRAM, "-pps", "-kvu", *(str(word) for option in options.items() for word in option)]
+        command = [PROGRAM, "-pps", "-kvu", "-fa", flash_attention, *(str(w) for each in options.items() for w in each)]
         done = subprocess.run(command, capture_output=True, text=True)
         lines = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
         if done.returncode or not lines:
             raise RunError(f"{PROGRAM} failed ({done.stderr.strip()[-200:]}); leave decode_vs_llama_cpp out of --rows")
-        watch.seconds = lines[-1]["t_tg"]
-        return {"tokens": lines[-1]["pl"] * lines[-1]["tg"]}
+        if (lines[-1]["pl"], lines[-1]["tg"]) != (self.rows, passes):
+            raise RunError(f"{PROGRAM} decoded other rows or tokens than it was asked to; try another version")
+        return lines[-1]

@@ -158,7 +158,7 @@ class Bench:
                 yield (
                     f"{count} rows",
                     "decode_vs_llama_cpp",
-                    _compared(*measured.values(), tokens=count * decode.PASSES),
+                    _compared(*measured.values(), tokens=count * decode.PASSES, flash_attention=theirs.flash_attention),
                 )
 
     def growth(self) -> dict[str, Any]:
