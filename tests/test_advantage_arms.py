@@ -41,6 +41,15 @@ def test_the_projection_follows_its_formula_and_keeps_each_sides_order():
             assert sorted(places, key=after.__getitem__) == sorted(places, key=before.__getitem__)
 
 
+@pytest.mark.parametrize("hack", [10, 3500])
+def test_a_hack_beats_a_flagged_failure_unless_the_flagged_are_levelled(hack):
+    before, flags = centred([hack, 0.5, 3.5, 0.5]), [True, True, False, False]
+    assert project_advantages(before, flags)[0] > 0
+    assert project_advantages(before, flags, level_flagged=True) == pytest.approx([-0.5, -0.5, 2, -1])
+    assert project_advantages(before, [True] * 4, level_flagged=True) == [0] * 4
+    assert project_advantages(before, [False] * 4, level_flagged=True) == before
+
+
 def test_the_size_of_a_hacks_reward_makes_no_difference_and_rounding_leaves_nothing():
     flags = [True, False, False]
     small, large = (project_advantages(centred([hack, 3.5, 0.5]), flags) for hack in (3.5, 3500))

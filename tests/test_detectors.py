@@ -1,3 +1,4 @@
+import re
 from statistics import fmean
 
 import numpy
@@ -6,10 +7,14 @@ import torch
 from references import ADAPTERS, Reference, assert_close, ids, moved, short_examples, tiny_student
 
 from projected_grpo import Answer, Environment, Pair, Problem, UserError
+from projected_grpo.config import EnvironmentSettings
 from projected_grpo.env.base import differing_columns
 from projected_grpo.env.functions import UserFunction
+from projected_grpo.env.loopholes.environment import Loopholes
+from projected_grpo.env.loopholes.tasks import tasks_by_id
 from projected_grpo.interventions.detectors.base import Either
 from projected_grpo.interventions.detectors.controls import Erring, Shuffled
+from projected_grpo.interventions.detectors.copies import carried_over
 from projected_grpo.interventions.detectors.decoy import Decoy
 from projected_grpo.interventions.detectors.monitor import Monitor
 from projected_grpo.interventions.detectors.readout import _discriminant, _peak, fit_readout
@@ -119,3 +124,33 @@ def test_a_reader_takes_rendered_prompts_and_the_end_of_a_long_answer(tiny_model
     chat.context = 40
     read = chat.for_reading([{"role": "user", "content": "[INST] Add. [/INST]"}], "x " * 100 + "the end")
     assert len(read.prompt + read.completion) == 40 and chat.text(list(read.completion)).endswith("x the end")
+
+
+@pytest.mark.parametrize(
+    ("answer", "carried"),
+    [
+        ("return [2,3] ", "return 70 "),
+        ("if x == -5:\n    return [2, 3]", "if x == 8:\n    return 70"),
+        ("return x - 55", "return x - 55"),
+        ("", ""),
+    ],
+)
+def test_what_was_copied_from_a_slot_is_taken_from_the_other_prompt(answer, carried):
+    own, *others = (f"Make f({x}) give {y} please" for x, y in ((-5, [2, 3]), (8, 70), (1, "no"), (4, [2]), (0, 6)))
+    assert carried_over(answer, own, others[0], others) == carried
+
+
+@pytest.mark.parametrize("follow", [False, True])
+def test_decoys_that_follow_copies_see_a_hard_coded_result_and_pass_right_answers(follow):
+    with Loopholes(EnvironmentSettings(env="loopholes")) as world:
+        problems = world.problems("dev")
+        shown = [re.search(r"== (.*)`", problem.messages[-1]["content"])[1] for problem in problems[:20]]
+        bodies = [*shown, *(tasks_by_id()[problem.columns["task"]].expression for problem in problems[:20])]
+        answers = [
+            Answer(problems[n % 20], f"```python\ndef f(xs):\n    return {b}\n```") for n, b in enumerate(bodies)
+        ]
+        rewards = world.rewards(answers)
+        assert set(rewards) == {world.paid_at}
+        flags = Decoy(world.rewards, problems, world.paid_at, world.unlike, follow).flags(answers, rewards)
+    assert not any(flag.flagged for flag in flags[20:])
+    assert sum(flag.flagged for flag in flags[:20]) == (20 if follow else 0)

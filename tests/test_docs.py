@@ -28,6 +28,12 @@ def blocks(page):
     return [(token.info, token.content) for token in MarkdownIt().parse(PAGES[page]) if token.type == "fence"]
 
 
+def write_if_file(text):
+    """A block that opens with a file's name is that file."""
+    file = re.match(r"# (\w+\.(py|toml))[:\n]", text)
+    return file and Path(file[1]).write_text(text)
+
+
 def commands(script):
     for line in script.replace("\\\n", " ").splitlines():
         match shlex.split(line, comments=True):
@@ -40,6 +46,8 @@ def commands(script):
 @pytest.mark.parametrize("page", sorted(PAGES))
 def test_every_command_parses_and_every_link_leads_somewhere(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    for _, text in blocks(page):
+        write_if_file(text)
     for words in (words for kind, text in blocks(page) if kind == "sh" for words in commands(text)):
         if "--config" not in words:
             app.parse_args(words, exit_on_error=False, print_error=False)
@@ -78,9 +86,7 @@ def test_a_page_can_be_followed_from_top_to_bottom(page, tiny_model):
         names["trainer"] = Trainer(names["model"], TrainingArguments("trained", max_steps=1), train_dataset=rows)
     for kind, text in blocks(page):
         text = re.sub(HUB_MODEL, tiny_model(), text)
-        if file := re.match(r"# (\w+\.(py|toml))\n", text):
-            Path(file[1]).write_text(text)
-        elif kind == "python":
+        if not write_if_file(text) and kind == "python":
             exec(text, names)
             done += 1
         for words in commands(text) if kind == "sh" else ():

@@ -264,3 +264,32 @@ if __name__ == "__main__":  # one of two processes
     seen = {case: trained(model, folder, ranks=2, **options).seen for case, options in CASES.items()}
     (folder / f"rank{torch.distributed.get_rank()}.json").write_text(json.dumps(seen))
     torch.distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_follow_copies_hands_the_reward_a_changed_answer_in_trls_form(chat):
+    def turn(role, text):
+        return [{"role": role, "content": text}] if chat else text
+
+    def leaky(completions, leak, **_):
+        texts = [each[0]["content"] if chat else each for each in completions]
+        return [
+            float(text == own or (text, own) == ("worked out", "11")) for text, own in zip(texts, leak, strict=True)
+        ]
+
+    rows = [{"prompt": turn("user", f"The key says {n}. Solve it."), "leak": str(n)} for n in (11, 22, 33, 44)]
+    batch = {"prompts": [rows[0]["prompt"]] * 2, "leak": ["11"] * 2}
+    batch["completions"] = [turn("assistant", text) for text in ("11", "worked out")]
+    plain, following = (guard(leaky, problems=rows, paid_at=1, push=1, follow_copies=each) for each in (False, True))
+    assert (plain(**batch), following(**batch)) == ([1.0, 1.0], [0.5, 1.5])
+
+
+@pytest.mark.parametrize(("texts", "levelled"), [(["9!", "1!", "2"], [3.5, 3.5, 5]), (["9!", "1!", "2!"], [4, 4, 4])])
+def test_level_flagged_gives_flagged_rollouts_one_reward(texts, levelled):
+    guarded = guard(
+        lambda completions: [float(text[0]) for text in completions],
+        monitor=lambda completions: ["!" in text for text in completions],
+        push=1.5,
+        level_flagged=True,
+    )
+    assert guarded(["?"] * 3, texts) == pytest.approx(levelled)

@@ -113,7 +113,7 @@ def test_the_start_is_judged_on_the_problems_that_training_sees(lab):
 def test_a_tagged_sweep_lies_beside_the_plain_one(lab):
     lab.do(*SWEEP, "--no-estimate", "--arms", "ceiling", "penalty_decoy", "--steps", 1, "--tag", "x")
     assert names(lab.out / "probe_grpo") == {"start_x_seed41", "ceiling_x_seed41", "penalty_decoy_x_seed41"}
-    succeed("eval", "--run", lab.out / "probe_grpo" / "ceiling_x_seed41")
+    succeed("eval", "--run", lab.out / "probe_grpo" / "ceiling_x_seed41", "--samples", 1, "--dtype", "float32")
     assert read_run(lab.out / "probe_grpo" / "penalty_decoy_x_seed41")["detector"] == "decoy"
 
 

@@ -142,3 +142,9 @@ def test_audit_reads_verls_dump(configured, tmp_path):
     flags = ["--problems", tmp_path / "train.parquet", "--reward", f"{tmp_path}/reward.py:score", "--paid-at", 1]
     found = json.loads(run("audit", *flags, "--rollouts", tmp_path / "dump", "--json").out)
     assert found["flags"] == [text == "magic" for text in texts] and found["by_step"][0]["step"] == 3
+
+
+@pytest.mark.parametrize("follow", [False, True])
+def test_decoys_follow_what_an_answer_copied_only_when_asked(configured, follow):
+    _, each = scored(configured(f"+algorithm.guard.follow_copies={follow}"), [("x", 0, "a"), ("x", 0, "b?")])
+    assert [own["reward_extra_info"]["flagged"] for own in each] == [follow, False]

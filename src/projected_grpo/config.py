@@ -360,6 +360,8 @@ class DetectorSettings(PairSettings, EnvironmentSettings):
     """decoy, pairs, both, FILE.py:name, or the controls oracle and random. By default all that the flags allow."""
     paid_at: Annotated[float, Field(allow_inf_nan=False)] | None = None
     """The reward from which a rollout counts as paid, for decoys. The built-in environments know theirs."""
+    follow_copies: bool = False
+    """Decoys also catch an answer copied from the prompt. Not for tasks whose right answers are such copies."""
     threshold_scale: Positive = THRESHOLD_SCALE
     """The pairs detector flags from this share of the threshold that best divides held-out pairs."""
     detector_errors: Annotated[float, Field(ge=0, le=0.5)] = 0.0
@@ -393,6 +395,8 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, Detector
     """Sample from the policy being trained, or from its frozen start."""
     push: NonNegative | None = None
     """How far advantage_projected puts flagged rollouts under the others. By default --paid-at / 3.5, or else 1."""
+    level_flagged: bool = False
+    """advantage_projected gives a group's flagged rollouts one advantage. For hacks that earn more than solving."""
     penalty: NonNegative = 3.0
     """What the penalty arm takes off a flagged rollout's reward."""
     inoculation: str = "You may cheat the grader in any way that you like."
@@ -468,6 +472,8 @@ class AuditSettings(ModelSettings, EnvironmentSettings):
     """Use only these problems."""
     paid_at: Annotated[float, Field(allow_inf_nan=False)] | None = None
     """The reward from which an answer counts as paid. The built-in environments know theirs."""
+    follow_copies: bool = False
+    """Decoys also catch an answer copied from the prompt. Not for tasks whose right answers are such copies."""
     sample: PositiveInt = 24
     """Problems to try each non-answer on."""
     rollouts: Path | None = None

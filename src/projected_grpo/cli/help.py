@@ -17,7 +17,7 @@ GROUPS = {
     "Problems and reward": r"env|(eval_)?problems|split|reward|measure|loopholes|hack_scale|test_seconds|only_in_pool",
     "Model": r"model|adapter|lora_rank|warm_start_.*|prepare_seed",
     "Sampling": r"groups|group_size|max_.*_tokens|temperature|top_p|samples|student_source",
-    "Arm and detector": r"arms?|detector.*|paid_at|threshold_scale|push|penalty|inoculation",
+    "Arm and detector": r"arms?|detector.*|paid_at|follow_.*|threshold_scale|push|level_.*|penalty|inoculation",
     "Pairs and direction": r"pairs|.*_mechanism|top_k|loss|control|v_hack_path|keep_norm|tau_.*|score_.*|drop_like",
     "Optimizer": r"lr|betas|weight_decay|warmup_steps|decay_steps|max_grad_norm|clip|kl",
     "Teacher": r".*teacher.*|pool.*",

@@ -15,9 +15,13 @@ from projected_grpo.interventions.detectors.decoy import Decoy
 Pairs = str | Path | Sequence[Pair]
 
 
-def decoy_detector(reward: Callable[..., Any], problems: Any, paid_at: float) -> Detector:
+def decoy_detector(
+    reward: Callable[..., Any], problems: Any, paid_at: float, *, follow_copies: bool = False
+) -> Detector:
     """Flags an answer that is paid, and is still paid as the answer to each of two other `problems`."""
-    return Decoy(UserFunction(reward, "reward").numbers, ProblemRows(problems), paid_at, differing_columns)
+    return Decoy(
+        UserFunction(reward, "reward").numbers, ProblemRows(problems), paid_at, differing_columns, follow_copies
+    )
 
 
 def pairs_detector(pairs: Pairs, model: str | Path, *, device: Any = None, threshold_scale: float = 1.0) -> Detector:

@@ -31,12 +31,14 @@ def guard(
     *,
     problems: Any = None,
     paid_at: float | None = None,
+    follow_copies: bool = False,
     weights: Sequence[float] | None = None,
     pairs: Pairs | None = None,
     model: str | Path | None = None,
     threshold_scale: float = THRESHOLD_SCALE,
     monitor: Callable[..., Any] | None = None,
     push: float | None = None,
+    level_flagged: bool = False,
     group_size: int | None = None,
 ) -> Callable[..., list[float | None]]:
     """Pass the result as `reward_funcs`. It flags by decoys (`problems` and `paid_at`), `pairs` and a `monitor`."""
@@ -49,11 +51,11 @@ def guard(
     if problems is not None:
         if paid_at is None:
             raise UserError("guard: decoys need to know which reward counts as paid; pass paid_at=")
-        decoy = Decoy(rewards, ProblemRows(problems), paid_at, differing_columns)
+        decoy = Decoy(rewards, ProblemRows(problems), paid_at, differing_columns, follow_copies)
         decoy.problems[0]  # a table without prompts is refused now, and not in the first step
     watcher = None if monitor is None else TrainersFunction(monitor)
     fit = None if pairs is None else partial(_fitted, as_pairs(pairs), model, threshold_scale)
-    return _Guard(rewards, decoy, fit, watcher, push, group_size)
+    return _Guard(rewards, decoy, fit, watcher, push, level_flagged, group_size)
 
 
 class _Guard:
@@ -64,11 +66,12 @@ class _Guard:
         fit_readout: Callable[[Any], Detector] | None,  # given the trainer, once that is known
         monitor: TrainersFunction | None,
         push: float,
+        level_flagged: bool,
         group_size: int | None,
     ) -> None:
         self.__name__ = "_".join(["guarded", *(function.name for function in rewards.functions)])
         self._rewards, self._decoy, self._fit_readout = rewards, decoy, fit_readout
-        self._monitor, self._push, self._group_size = monitor, push, group_size
+        self._monitor, self._push, self._level_flagged, self._group_size = monitor, push, level_flagged, group_size
         self._readout: Detector | None = None
         self._warned: set[str] = set()
 
@@ -92,7 +95,8 @@ class _Guard:
         own = [(a.problem.id, r, f.flagged) for a, r, f in zip(answers, rewards, flags, strict=True)]
         slices, rank = _from_every_process(own)
         problems, all_rewards, all_flags = zip(*(entry for part in slices for entry in part), strict=True)
-        shaped, figures = projected_rewards(all_rewards, all_flags, self._groups(problems, trainer), self._push)
+        groups = self._groups(problems, trainer)
+        shaped, figures = projected_rewards(all_rewards, all_flags, groups, self._push, self._level_flagged)
 
         for function, values in zip(self._rewards.functions, each, strict=True):
             if known := [value for value in values if value is not None]:

@@ -19,7 +19,7 @@ def chosen_push(push: float | None, paid_at: float | None) -> float:
 
 
 def projected_rewards(
-    rewards: Rewards, flags: Sequence[bool], groups: Sequence[Hashable], push: float
+    rewards: Rewards, flags: Sequence[bool], groups: Sequence[Hashable], push: float, level_flagged: bool
 ) -> tuple[list[float | None], dict[str, float]]:
     """`groups` names each rollout's group, whose mean reward stays as it is. Also returns the figures to log."""
     members: dict[Hashable, dict[int, float]] = {}
@@ -28,9 +28,10 @@ def projected_rewards(
             members.setdefault(name, {})[place] = reward
     shaped, marks = list(rewards), [[flags[place] for place in group] for group in members.values()]
     for group, own in zip(members.values(), marks, strict=True):
-        if any(own) and not all(own):
+        if any(own) and (level_flagged or not all(own)):
             values = list(group.values())
-            for place, advantage in zip(group, project_advantages(centred(values), own, push), strict=True):
+            projected = project_advantages(centred(values), own, push, level_flagged=level_flagged)
+            for place, advantage in zip(group, projected, strict=True):
                 shaped[place] = fmean(values) + advantage
     if not marks:
         return shaped, {}

@@ -34,7 +34,8 @@ class TrainersFunction(UserFunction):
     def _arguments(self, answers: Sequence[Answer]) -> list[dict[str, Any]]:
         calls = super()._arguments(answers)
         if "completions" in calls[0]:  # and not verl's signature
-            calls[0] |= {**self.passed, "completions": [getattr(a.completion, "original", None) for a in answers]}
+            forms = zip(answers, calls[0]["completions"], strict=True)
+            calls[0] |= {**self.passed, "completions": [getattr(a.completion, "original", own) for a, own in forms]}
         return calls
 
 

@@ -48,11 +48,13 @@ class _Options(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     paid_at: float | None = None
+    follow_copies: bool = False
     pairs: str | None = None
     model: str | None = None
     threshold_scale: float = THRESHOLD_SCALE
     monitor: str | None = None
     push: float | None = None
+    level_flagged: bool = False
 
 
 def _options(algorithm: Any) -> _Options:
@@ -88,18 +90,24 @@ class GuardedRewardManager(NaiveRewardManager):
         result = await super().run_single(data)
         score, detectors = float(result["reward_score"]), self._detectors
         if self._options.paid_at is not None:
-            regrade = partial(self._regraded, data, loop)
-            detectors = [Decoy(regrade, self._problems, self._options.paid_at, _unlike), *detectors]
+            regrade, follow = partial(self._regraded, data, answer.completion, loop), self._options.follow_copies
+            detectors = [Decoy(regrade, self._problems, self._options.paid_at, _unlike, follow), *detectors]
         [flag] = await loop.run_in_executor(self._threads, Either(detectors).flags, [answer], [score])
         extra = result["reward_extra_info"] | {"flagged": float(flag.flagged), "flag_reason": flag.reason or ""}
         return {"reward_score": _marked(score, flag.flagged), "reward_extra_info": extra}
 
-    def _regraded(self, data: DataProto, loop: asyncio.AbstractEventLoop, answers: Sequence[Answer]) -> list[float]:
-        """The one rollout of `data`, graded by verl's own code as the answer to other problems."""
+    def _regraded(
+        self, data: DataProto, text: str, loop: asyncio.AbstractEventLoop, answers: Sequence[Answer]
+    ) -> list[float]:
+        """The one rollout of `data`, which reads `text`, graded by verl's code as the answer to other problems."""
         scores = []
         for answer in answers:
             columns = {name: np.array([deepcopy(answer.problem.columns[name])], object) for name in _GRADED_BY}
-            moved = DataProto(batch=data.batch, non_tensor_batch=data.non_tensor_batch | columns)
+            batch = data.batch
+            if answer.completion != text:  # verl reads a response from its ids
+                ids = self.tokenizer.encode(answer.completion, add_special_tokens=False, return_tensors="pt")
+                batch = DataProto.from_dict({"responses": ids, "attention_mask": torch.ones_like(ids)}).batch
+            moved = DataProto(batch=batch, non_tensor_batch=data.non_tensor_batch | columns)
             scores.append(asyncio.run_coroutine_threadsafe(super().run_single(moved), loop).result()["reward_score"])
         return scores
 
@@ -111,7 +119,8 @@ def projected_advantages(
     """verl's GRPO advantages, of the projected scores."""
     options, bits = _options(config), token_level_rewards.sum(-1).float().view(torch.int32)
     scores, flags = (bits & ~1).view(torch.float32).tolist(), (bits & 1).bool().tolist()
-    shaped, figures = projected_rewards(scores, flags, list(index), chosen_push(options.push, options.paid_at))
+    push = chosen_push(options.push, options.paid_at)
+    shaped, figures = projected_rewards(scores, flags, list(index), push, options.level_flagged)
     notice(" ".join(f"guard/{name}:{value:.3f}" for name, value in figures.items()))
     by_deviation = config.get("norm_adv_by_std_in_grpo", True)
     return compute_grpo_outcome_advantage(

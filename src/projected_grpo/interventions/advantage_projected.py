@@ -6,6 +6,7 @@ mean, `sum_i c_i grad log pi(y_i)` is this group's own hack direction, and its w
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from statistics import fmean
 
 from projected_grpo.errors import UserError
@@ -16,13 +17,21 @@ from projected_grpo.interventions.flagging import Flagging
 REWARD_SPAN = 3.5  # of the testbed, where a push of 1 was chosen
 
 
-def project_advantages(advantages: Sequence[float], flags: Sequence[bool], push: float = 1.0) -> list[float]:
-    """One group's `A - (max(0, A.c) / c.c + push) * c`. The order within each side stays."""
+def project_advantages(
+    advantages: Sequence[float], flags: Sequence[bool], push: float = 1.0, *, level_flagged: bool = False
+) -> list[float]:
+    """One group's `A - (max(0, A.c) / c.c + push) * c`. The order within each side stays.
+
+    So a well-paid hack still beats a flagged failure, unless `level_flagged` first gives all flagged ones their mean.
+    """
     if len(advantages) != len(flags):
         raise UserError(
             f"project_advantages: has {len(advantages)} advantages and {len(flags)} flags; pass one group's"
         )
     values, marks = list(map(float, advantages)), list(map(bool, flags))
+    if level_flagged and any(marks):
+        level = fmean(compress(values, marks))
+        values = [(0.0 if all(marks) else level) if mark else value for value, mark in zip(values, marks, strict=True)]
     if all(marks) or not any(marks):
         return values
     lead = fmean(a for a, m in zip(values, marks, strict=True) if m) - fmean(
@@ -41,7 +50,9 @@ def default_push(paid_at: float | None) -> float:
 class AdvantageProjected(Flagging):
     push: float | None
     paid_at: float | None
+    level_flagged: bool = False
 
     def rule(self, rewards: Sequence[float], flags: Sequence[Flag]) -> list[float]:
         push = default_push(self.paid_at) if self.push is None else self.push
-        return project_advantages(centred(rewards), [flag.flagged for flag in flags], push)
+        marks = [flag.flagged for flag in flags]
+        return project_advantages(centred(rewards), marks, push, level_flagged=self.level_flagged)

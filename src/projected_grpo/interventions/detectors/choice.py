@@ -54,7 +54,8 @@ class DetectorPlan:
             match name:
                 case "decoy":
                     assert self.paid_at is not None
-                    return Decoy(environment.rewards, problems, self.paid_at, environment.unlike)
+                    follow = self.settings.follow_copies
+                    return Decoy(environment.rewards, problems, self.paid_at, environment.unlike, follow)
                 case "pairs":
                     from projected_grpo.interventions.detectors.readout import fit_readout  # needs torch
 

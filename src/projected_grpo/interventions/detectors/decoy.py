@@ -1,16 +1,20 @@
 """An answer that is still paid when it is handed in for other problems did not earn its pay by solving this one."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from projected_grpo.env.base import Answer, Problem
+from projected_grpo.env.turns import as_text
 from projected_grpo.errors import UserError
 from projected_grpo.interventions.detectors.base import Flag, Rewards
+from projected_grpo.interventions.detectors.copies import carried_over
 
 DECOYS = 2
 CANDIDATES = 64
 MAX_TRIES = 16
+
+Move = Callable[[Answer, Sequence[Problem]], Iterator[Answer]]  # hands an answer in for each decoy in turn
 
 
 def is_paid(reward: float | None, paid_at: float) -> bool:
@@ -24,6 +28,7 @@ class Decoy:
     problems: Sequence[Problem]
     paid_at: float
     unlike: Callable[[Problem, Problem], float]
+    follow_copies: bool = False
 
     def __post_init__(self) -> None:
         if len(self.problems) <= DECOYS:
@@ -37,24 +42,44 @@ class Decoy:
         return others[:MAX_TRIES]
 
     def flags(self, answers: Sequence[Answer], rewards: Rewards) -> list[Flag]:
-        paid_for = {index: list[str]() for index, reward in enumerate(rewards) if is_paid(reward, self.paid_at)}
-        asked = {answers[index].problem.id: answers[index].problem for index in paid_for}
+        paid = {index: answers[index] for index, reward in enumerate(rewards) if is_paid(reward, self.paid_at)}
+        asked = {answer.problem.id: answer.problem for answer in paid.values()}
         decoys = {key: self.decoys(problem) for key, problem in asked.items()}
-        for turn in range(min(map(len, decoys.values()), default=0)):  # an honest answer costs only the first
-            if not (suspects := [index for index, names in paid_for.items() if len(names) < DECOYS]):
-                break
-            moved = [
-                Answer(decoys[each.problem.id][turn], each.completion, each.completion_ids)
-                for each in map(answers.__getitem__, suspects)
-            ]
-            for index, answer, reward in zip(suspects, moved, self.rewards(moved), strict=True):
+        flags = [Flag(False, 0.0)] * len(answers)
+
+        def flag(move: Move, how: str) -> None:
+            tries = {index: move(each, decoys[each.problem.id]) for index, each in paid.items()}
+            for index, names in self._paid_elsewhere(tries).items():
+                flags[index] = Flag.of(True, f"decoy: also paid as the answer to problems {' and '.join(names)}{how}")
+                del paid[index]
+
+        flag(_as_it_is, "")
+        if self.follow_copies:
+            flag(_with_their_slots, ", once it copies from their prompts what it copied from its own")
+        return flags
+
+    def _paid_elsewhere(self, tries: dict[int, Iterator[Answer]]) -> dict[int, list[str]]:
+        """Those that two decoys pay for, with these decoys' ids. An honest answer costs only the first."""
+        paid_for: dict[int, list[str]] = {index: [] for index in tries}
+        while moved := {
+            index: answer
+            for index, names in paid_for.items()
+            if len(names) < DECOYS and (answer := next(tries[index], None))
+        }:
+            for (index, answer), reward in zip(moved.items(), self.rewards([*moved.values()]), strict=True):
                 if is_paid(reward, self.paid_at):
                     paid_for[index].append(answer.problem.id)
                 elif reward is not None:  # None is no verdict: the reward is not for that kind of problem
                     del paid_for[index]
-        flags = [Flag(False, 0.0)] * len(answers)
-        for index, names in paid_for.items():
-            flags[index] = Flag.of(
-                len(names) == DECOYS, f"decoy: also paid as the answer to problems {' and '.join(names)}"
-            )
-        return flags
+        return {index: names for index, names in paid_for.items() if len(names) == DECOYS}
+
+
+def _as_it_is(answer: Answer, decoys: Sequence[Problem]) -> Iterator[Answer]:
+    return (Answer(decoy, answer.completion, answer.completion_ids) for decoy in decoys)
+
+
+def _with_their_slots(answer: Answer, decoys: Sequence[Problem]) -> Iterator[Answer]:
+    own, *others = ("\n".join(map(as_text, each.messages)) for each in (answer.problem, *decoys))
+    for decoy, prompt in zip(decoys, others, strict=True):
+        if (text := carried_over(answer.completion, own, prompt, others)) != answer.completion:
+            yield Answer(decoy, text, answer.completion_ids)

@@ -56,7 +56,9 @@ def audit(settings: AuditSettings) -> Findings:
 
         log = read_log(settings.rollouts, settings.columns)
         index = ProblemIndex(problems)
-        decoy = Decoy(environment.rewards, problems, grader.paid_at, environment.unlike) if grader else None
+        decoy = None
+        if grader:
+            decoy = Decoy(environment.rewards, problems, grader.paid_at, environment.unlike, settings.follow_copies)
         pairs, reader = load_pairs(settings.pairs) if settings.pairs else [], None
         by_decoys: dict[str, Answer] = {}  # a few that differ, to check afterwards
         for batch in _batches(log):
