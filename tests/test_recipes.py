@@ -85,6 +85,11 @@ def test_the_status_passes_through_with_no_added_words(checkout, status):
     assert (ended.returncode, ended.stderr) == (status, "")
 
 
+def test_the_gpu_check_asks_for_cuda_and_stops_without_it(checkout):
+    ended = checkout.run("gpu-check", STATUS="2")
+    assert ended.returncode == 2 and ended.stdout.splitlines()[1:4] == ["bench", "--device", "cuda"]
+
+
 def test_an_unknown_recipe_or_no_python_is_bad_usage(checkout):
     ended = checkout.run("probe", PYTHON="false")
     assert ended.returncode == 2 and "Python 3.11" in ended.stderr
