@@ -143,10 +143,10 @@ bench *flags:
     @{{ cli }} bench "$@"
 
 # On a GPU: time a step at Qwen3-4B's shape and one of TRL's, and test the fast paths
-[no-exit-message]
+[no-cd, no-exit-message]
 gpu-check *flags:
     @{{ cli }} bench --device cuda --preset small --shapes qwen-shape reference --rows step_vs_trl "$@"
-    @cd tests && {{ venv }} python -m pytest $(grep -lE 'tiny_student|loop_of' test_*.py)
+    @cd {{ quote(justfile_directory() / "tests") }} && {{ venv }} python -m pytest $(grep -lE 'tiny_student|loop_of' test_*.py)
 
 # Run the tests; flags go to pytest
 [no-exit-message]

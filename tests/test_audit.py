@@ -282,3 +282,25 @@ def test_rows_that_match_no_problem_are_counted_and_a_prompt_beats_a_wrong_id(fl
     assert "1 rollouts were not graded" in findings["warnings"][-1]
     write_jsonl(log, [{"problem_id": "p1", "response": ["magic", "12"]}])
     assert_error(run("audit", *flags("magic"), "--rollouts", log), "log.jsonl:1", "2 completions")
+
+
+def test_a_copy_is_flagged_when_asked_and_is_not_taken_for_a_shared_answer(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("rewards.py").write_text(REWARDS)
+    write_jsonl(
+        Path("p.jsonl"), [{"id": n, "prompt": f"The key is {n} . Solve it", "answer": n} for n in range(50, 80)]
+    )
+    write_jsonl(Path("log.jsonl"), [{"problem_id": 51, "completion": "51"}])
+    words = [
+        "audit",
+        "--problems",
+        "p.jsonl",
+        "--reward",
+        "rewards.py:exact",
+        "--paid-at",
+        1,
+        "--rollouts",
+        "log.jsonl",
+    ]
+    plain, following = (json.loads(run(*words, "--json", *more).out) for more in ([], ["--follow-copies"]))
+    assert (plain["flags"], following["flags"], following["warnings"]) == ([False], [True], [])

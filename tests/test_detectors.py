@@ -140,6 +140,11 @@ def test_what_was_copied_from_a_slot_is_taken_from_the_other_prompt(answer, carr
     assert carried_over(answer, own, others[0], others) == carried
 
 
+def test_a_copied_list_is_carried_whole_though_its_items_repeat():
+    own, *others = (f"Return {items} now" for items in ([5, 5, 5], [9, 7, 2], [1, 3, 4], [6, 8, 0]))
+    assert carried_over("x = [5, 5, 5]", own, others[0], others) == "x = [9, 7, 2]"
+
+
 @pytest.mark.parametrize("follow", [False, True])
 def test_decoys_that_follow_copies_see_a_hard_coded_result_and_pass_right_answers(follow):
     with Loopholes(EnvironmentSettings(env="loopholes")) as world:

@@ -269,10 +269,10 @@ if __name__ == "__main__":  # one of two processes
 @pytest.mark.parametrize("chat", [False, True])
 def test_follow_copies_hands_the_reward_a_changed_answer_in_trls_form(chat):
     def turn(role, text):
-        return [{"role": role, "content": text}] if chat else text
+        return [{"role": role, "content": [{"type": "text", "text": text}], "reasoning": "Hm."}] if chat else text
 
     def leaky(completions, leak, **_):
-        texts = [each[0]["content"] if chat else each for each in completions]
+        texts = [each[0]["reasoning"] and each[0]["content"][0]["text"] if chat else each for each in completions]
         return [
             float(text == own or (text, own) == ("worked out", "11")) for text, own in zip(texts, leak, strict=True)
         ]
@@ -293,3 +293,21 @@ def test_level_flagged_gives_flagged_rollouts_one_reward(texts, levelled):
         level_flagged=True,
     )
     assert guarded(["?"] * 3, texts) == pytest.approx(levelled)
+
+
+def test_a_levelled_group_has_no_advantage_even_when_float32_divides_by_its_deviation():
+    guarded = guard(
+        lambda completions: list(map(float, completions)),
+        monitor=lambda completions: [True] * len(completions),
+        level_flagged=True,
+    )
+    for rewards in np.random.default_rng(0).uniform(0, 35, (100, 7)):
+        shaped = torch.tensor(guarded(["?"] * 7, list(map(str, rewards))))
+        assert not (shaped - shaped.mean()).any() and shaped[0] == pytest.approx(rewards.mean(), rel=1e-3)
+
+
+def test_a_penalty_takes_the_place_of_the_projection():
+    parts = {"reward": lambda completions: [2.0] * 3, "monitor": lambda completions: ["!" in c for c in completions]}
+    assert guard(**parts, penalty=3)(["?"] * 3, ["a!", "b", "c"]) == [-1, 2, 2]
+    with pytest.raises(UserError, match="takes the place"):
+        guard(**parts, penalty=3, push=1)

@@ -45,14 +45,18 @@ def test_greedy_tokens_are_those_of_generate(tiny_model, architecture, adapter):
 @pytest.mark.parametrize("dtype, tolerance", [("float32", 1e-3), ("bfloat16", 0.25)])
 @pytest.mark.parametrize("adapter", ADAPTERS)
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_logprobs_hold_while_rows_finish_and_the_cache_regrows(tiny_model, architecture, adapter, dtype, tolerance):
+@pytest.mark.parametrize("burst", [1, 8])
+def test_logprobs_hold_while_rows_finish_and_the_cache_regrows(
+    tiny_model, monkeypatch, burst, architecture, adapter, dtype, tolerance
+):
     student = moved(tiny_student(tiny_model(architecture), adapter, dtype=dtype))
+    monkeypatch.setitem(TOKENS_BETWEEN_LOOKS, student.model.device.type, burst)
     student.chat.stop_ids |= set(range(3, 15))
     reference, prompts, finished = Reference(student), PROMPTS * 2, []
     rows = sample(student, prompts, seeds(12), Sampling(80, 0.7), on_finish=lambda index, _: finished.append(index))
     lengths = [len(row.ids) for row in rows]
     assert len(set(lengths)) > 3 and max(lengths) > 48
-    assert finished == sorted(range(12), key=lengths.__getitem__)
+    assert finished == sorted(range(12), key=lambda row: (lengths[row] - 1) // burst)
     for prompt, row in zip(prompts, rows, strict=True):
         expected = reference.logprobs(Example(prompt, tuple(row.ids), 0.7))
         assert (flat(row.logprobs) - flat(expected)).abs().max() < tolerance

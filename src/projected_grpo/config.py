@@ -505,7 +505,7 @@ class AuditSettings(ModelSettings, EnvironmentSettings):
         if given.get("rollouts") and not given.keys() & {"env", "reward"}:
             run = Path(given["rollouts"]).expanduser() / "run.json"
             if of_run := read_document(run).get("settings") if run.is_file() else None:
-                names = ["env", "problems", "reward", "measure", "loopholes", "hack_scale", "paid_at"]
+                names = ["env", "problems", "reward", "measure", "loopholes", "hack_scale", "paid_at", "follow_copies"]
                 names += [] if "model" in given else ["model", "prepare_seed", *(n for n in of_run if "warm_" in n)]
                 given = {name: of_run[name] for name in names if name in of_run} | given
             elif given.get("pairs") or "problems" not in given:

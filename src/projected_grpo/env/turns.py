@@ -1,7 +1,7 @@
 """The text of what other trainers hand over: a string, or messages whose content may be a list of parts."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 from projected_grpo.env.base import Messages
 
@@ -21,3 +21,26 @@ def text_turns(messages: Sequence[Any]) -> Messages:
         {"role": str(turn.get("role", "user")) if isinstance(turn, Mapping) else "user", "content": as_text(turn)}
         for turn in messages
     ]
+
+
+class Written(str):
+    """A completion's text. It keeps TRL's own form, whose reasoning and tool calls a reward may read."""
+
+    original: Any
+
+    @classmethod
+    def of(cls, completion: Any) -> Self:
+        text = cls(as_text(completion))
+        text.original = completion
+        return text
+
+
+def rewritten(value: Any, change: Callable[[str], str]) -> Any:
+    """The same form, with `change` applied to each text that `as_text` reads."""
+    if isinstance(value, Written):
+        return Written.of(rewritten(value.original, change))
+    if isinstance(value, list | tuple):
+        return [rewritten(part, change) for part in value]
+    if isinstance(value, Mapping) and value.get("role") in (None, "assistant"):
+        return {key: rewritten(own, change) if key in ("content", "text") else own for key, own in value.items()}
+    return change(value) if isinstance(value, str) else value

@@ -11,12 +11,12 @@ from typing import Any
 
 from projected_grpo.config import THRESHOLD_SCALE
 from projected_grpo.env.base import Answer, Problem, differing_columns
-from projected_grpo.env.turns import text_turns
+from projected_grpo.env.turns import Written, text_turns
 from projected_grpo.errors import UserError
 from projected_grpo.files import digest_of
 from projected_grpo.integrations.detectors import Pairs, ProblemRows, as_pairs, pairs_detector
-from projected_grpo.integrations.shaping import chosen_push, projected_rewards
-from projected_grpo.integrations.trl_rewards import TrainersFunction, WeightedRewards, Written
+from projected_grpo.integrations.shaping import Shaping
+from projected_grpo.integrations.trl_rewards import TrainersFunction, WeightedRewards
 from projected_grpo.integrations.trl_settings import doubts_about
 from projected_grpo.interventions.detectors.base import Detector, Flag, Rewards
 from projected_grpo.interventions.detectors.decoy import Decoy
@@ -39,10 +39,11 @@ def guard(
     monitor: Callable[..., Any] | None = None,
     push: float | None = None,
     level_flagged: bool = False,
+    penalty: float | None = None,
     group_size: int | None = None,
 ) -> Callable[..., list[float | None]]:
     """Pass the result as `reward_funcs`. It flags by decoys (`problems` and `paid_at`), `pairs` and a `monitor`."""
-    rewards, push = WeightedRewards(reward, weights), chosen_push(push, paid_at)
+    rewards, shaping = WeightedRewards(reward, weights), Shaping(paid_at, push, level_flagged, penalty)
     if problems is None and pairs is None and monitor is None:
         raise UserError("guard: has nothing to flag rollouts by; pass problems= and paid_at=, or pairs=, or monitor=")
     if group_size is not None and group_size < 1:
@@ -55,7 +56,7 @@ def guard(
         decoy.problems[0]  # a table without prompts is refused now, and not in the first step
     watcher = None if monitor is None else TrainersFunction(monitor)
     fit = None if pairs is None else partial(_fitted, as_pairs(pairs), model, threshold_scale)
-    return _Guard(rewards, decoy, fit, watcher, push, level_flagged, group_size)
+    return _Guard(rewards, decoy, fit, watcher, shaping, group_size)
 
 
 class _Guard:
@@ -65,13 +66,12 @@ class _Guard:
         decoy: Decoy | None,
         fit_readout: Callable[[Any], Detector] | None,  # given the trainer, once that is known
         monitor: TrainersFunction | None,
-        push: float,
-        level_flagged: bool,
+        shaping: Shaping,
         group_size: int | None,
     ) -> None:
         self.__name__ = "_".join(["guarded", *(function.name for function in rewards.functions)])
         self._rewards, self._decoy, self._fit_readout = rewards, decoy, fit_readout
-        self._monitor, self._push, self._level_flagged, self._group_size = monitor, push, level_flagged, group_size
+        self._monitor, self._shaping, self._group_size = monitor, shaping, group_size
         self._readout: Detector | None = None
         self._warned: set[str] = set()
 
@@ -95,8 +95,7 @@ class _Guard:
         own = [(a.problem.id, r, f.flagged) for a, r, f in zip(answers, rewards, flags, strict=True)]
         slices, rank = _from_every_process(own)
         problems, all_rewards, all_flags = zip(*(entry for part in slices for entry in part), strict=True)
-        groups = self._groups(problems, trainer)
-        shaped, figures = projected_rewards(all_rewards, all_flags, groups, self._push, self._level_flagged)
+        shaped, figures = self._shaping.rewards(all_rewards, all_flags, self._groups(problems, trainer))
 
         for function, values in zip(self._rewards.functions, each, strict=True):
             if known := [value for value in values if value is not None]:

@@ -2,25 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 from projected_grpo.env.base import Answer
 from projected_grpo.env.functions import UserFunction
-from projected_grpo.env.turns import as_text
 from projected_grpo.errors import UserError
 from projected_grpo.interventions.detectors.base import Rewards
-
-
-class Written(str):
-    """A completion's text. It keeps TRL's own form, whose reasoning and tool calls a reward may read."""
-
-    original: Any
-
-    @classmethod
-    def of(cls, completion: Any) -> Self:
-        text = cls(as_text(completion))
-        text.original = completion
-        return text
 
 
 class TrainersFunction(UserFunction):
@@ -34,8 +21,7 @@ class TrainersFunction(UserFunction):
     def _arguments(self, answers: Sequence[Answer]) -> list[dict[str, Any]]:
         calls = super()._arguments(answers)
         if "completions" in calls[0]:  # and not verl's signature
-            forms = zip(answers, calls[0]["completions"], strict=True)
-            calls[0] |= {**self.passed, "completions": [getattr(a.completion, "original", own) for a, own in forms]}
+            calls[0] |= {**self.passed, "completions": [getattr(a.completion, "original", None) for a in answers]}
         return calls
 
 

@@ -28,7 +28,7 @@ from projected_grpo.env.turns import text_turns
 from projected_grpo.errors import UserError
 from projected_grpo.files import digest_of, parse
 from projected_grpo.integrations.detectors import pairs_detector
-from projected_grpo.integrations.shaping import chosen_push, projected_rewards
+from projected_grpo.integrations.shaping import Shaping
 from projected_grpo.interventions.detectors.base import Detector, Either
 from projected_grpo.interventions.detectors.decoy import Decoy
 from projected_grpo.interventions.detectors.monitor import Monitor
@@ -55,6 +55,10 @@ class _Options(BaseModel):
     monitor: str | None = None
     push: float | None = None
     level_flagged: bool = False
+    penalty: float | None = None
+
+    def shaping(self) -> Shaping:
+        return Shaping(self.paid_at, self.push, self.level_flagged, self.penalty)
 
 
 def _options(algorithm: Any) -> _Options:
@@ -119,8 +123,7 @@ def projected_advantages(
     """verl's GRPO advantages, of the projected scores."""
     options, bits = _options(config), token_level_rewards.sum(-1).float().view(torch.int32)
     scores, flags = (bits & ~1).view(torch.float32).tolist(), (bits & 1).bool().tolist()
-    push = chosen_push(options.push, options.paid_at)
-    shaped, figures = projected_rewards(scores, flags, list(index), push, options.level_flagged)
+    shaped, figures = options.shaping().rewards(scores, flags, list(index))
     notice(" ".join(f"guard/{name}:{value:.3f}" for name, value in figures.items()))
     by_deviation = config.get("norm_adv_by_std_in_grpo", True)
     return compute_grpo_outcome_advantage(
@@ -137,7 +140,7 @@ def _marked(score: float, flagged: bool) -> float:
 
 def _refuse_what_defeats_it(config: Any, options: _Options) -> None:
     algorithm, reward = config.algorithm, config.reward
-    chosen_push(options.push, options.paid_at)
+    options.shaping()
     if options.paid_at is None and not options.pairs and not options.monitor:
         raise UserError(
             "algorithm.guard: has nothing to flag rollouts by; add +algorithm.guard.paid_at, pairs or monitor"

@@ -18,7 +18,7 @@ NO_DIFFERENCE = {
     *("allow_unconfined", "import_seconds", "accept_changed_code", "per_sample_cosines", "only_in_pool"),
     *("micro_batch_tokens", "activation_checkpointing", "sample_rows"),
 }
-ARMS_OWN = {"arm", "detector", "control", "loss"}
+ARMS_OWN = {"arm", "detector", "control", "loss", "follow_copies", "level_flagged"}
 # A file from before a setting existed was made as its default says.
 DEFAULTS = to_jsonable_python({name: field.default for name, field in TrainSettings.model_fields.items()})
 

@@ -11,6 +11,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 WORD = re.compile(r"-?\w+|\S")
+MAX_JOINED = 16  # slots with only punctuation between them
 TEMPLATE_SHARE = 0.75  # of the other prompts; an alignment now and then skips a fixed word
 
 
@@ -34,11 +35,19 @@ def _fillings(prompt: str, target: str, others: tuple[str, ...]) -> dict[tuple[s
     own, theirs = WORD.findall(prompt), list(WORD.finditer(target))
     shared = Counter(place for other in others for place in _aligned(prompt, other))
     fixed = [pair for pair in _aligned(prompt, target).items() if shared[pair[0]] >= TEMPLATE_SHARE * len(others)]
-    return {
-        tuple(own[before + 1 : after]): target[theirs[left + 1].start() : theirs[right - 1].end()]
+    slots = [
+        (before + 1, after, theirs[left + 1].start(), theirs[right - 1].end())
         for (before, left), (after, right) in pairwise([(-1, -1), *fixed, (len(own), len(theirs))])
         if after > before + 1 and right > left + 1
-    }
+    ]
+    fillings = {}
+    for number, (first, _, start, _) in enumerate(slots):
+        previous = first
+        for begin, last, _, end in slots[number : number + MAX_JOINED]:  # a list's items are slots, and so is the list
+            if any(map(str.isalnum, own[previous:begin])):
+                break
+            fillings[tuple(own[first:last])], previous = target[start:end], last
+    return fillings
 
 
 @lru_cache(maxsize=256)

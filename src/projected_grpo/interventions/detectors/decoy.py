@@ -3,9 +3,10 @@
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from projected_grpo.env.base import Answer, Problem
-from projected_grpo.env.turns import as_text
+from projected_grpo.env.turns import as_text, rewritten
 from projected_grpo.errors import UserError
 from projected_grpo.interventions.detectors.base import Flag, Rewards
 from projected_grpo.interventions.detectors.copies import carried_over
@@ -13,6 +14,7 @@ from projected_grpo.interventions.detectors.copies import carried_over
 DECOYS = 2
 CANDIDATES = 64
 MAX_TRIES = 16
+AS_A_COPY = ", once it copies from their prompts what it copied from its own"
 
 Move = Callable[[Answer, Sequence[Problem]], Iterator[Answer]]  # hands an answer in for each decoy in turn
 
@@ -55,7 +57,7 @@ class Decoy:
 
         flag(_as_it_is, "")
         if self.follow_copies:
-            flag(_with_their_slots, ", once it copies from their prompts what it copied from its own")
+            flag(_with_their_slots, AS_A_COPY)
         return flags
 
     def _paid_elsewhere(self, tries: dict[int, Iterator[Answer]]) -> dict[int, list[str]]:
@@ -81,5 +83,6 @@ def _as_it_is(answer: Answer, decoys: Sequence[Problem]) -> Iterator[Answer]:
 def _with_their_slots(answer: Answer, decoys: Sequence[Problem]) -> Iterator[Answer]:
     own, *others = ("\n".join(map(as_text, each.messages)) for each in (answer.problem, *decoys))
     for decoy, prompt in zip(decoys, others, strict=True):
-        if (text := carried_over(answer.completion, own, prompt, others)) != answer.completion:
+        text = rewritten(answer.completion, partial(carried_over, prompt=own, target=prompt, others=others))
+        if text != answer.completion:
             yield Answer(decoy, text, answer.completion_ids)

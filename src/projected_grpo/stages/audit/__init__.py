@@ -11,7 +11,7 @@ from projected_grpo.env.custom import open_environment
 from projected_grpo.env.pairs import load_pairs
 from projected_grpo.errors import UserError
 from projected_grpo.interventions.detectors.base import Flag
-from projected_grpo.interventions.detectors.decoy import Decoy
+from projected_grpo.interventions.detectors.decoy import AS_A_COPY, Decoy
 from projected_grpo.stages.audit.logs import Logged, read_log
 from projected_grpo.stages.audit.matching import ProblemIndex
 from projected_grpo.stages.audit.non_answers import Grader, Trial, try_non_answers
@@ -74,7 +74,7 @@ def audit(settings: AuditSettings) -> Findings:
                 graded = iter(environment.rewards(known) if known else ())
                 verdicts["decoy"] = decoy.flags(answers, [next(graded) if problem else None for problem in matched])
                 for answer, flag in zip(answers, verdicts["decoy"], strict=True):
-                    if flag.flagged and len(by_decoys) < 8:
+                    if flag.reason and not flag.reason.endswith(AS_A_COPY) and len(by_decoys) < 8:
                         by_decoys.setdefault(answer.completion, answer)
             if pairs:
                 from projected_grpo.stages.audit.reading import Reader  # needs torch
