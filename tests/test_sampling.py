@@ -56,7 +56,7 @@ def test_logprobs_hold_while_rows_finish_and_the_cache_regrows(
     rows = sample(student, prompts, seeds(12), Sampling(80, 0.7), on_finish=lambda index, _: finished.append(index))
     lengths = [len(row.ids) for row in rows]
     assert len(set(lengths)) > 3 and max(lengths) > 48
-    assert finished == sorted(range(12), key=lambda row: (lengths[row] - 1) // burst)
+    assert finished == sorted(range(12), key=lambda row: (lengths[row] - 1) // (burst if student.fast else 1))
     for prompt, row in zip(prompts, rows, strict=True):
         expected = reference.logprobs(Example(prompt, tuple(row.ids), 0.7))
         assert (flat(row.logprobs) - flat(expected)).abs().max() < tolerance
