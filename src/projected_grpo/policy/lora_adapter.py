@@ -13,6 +13,8 @@ from projected_grpo.policy.adapter import Adapter, Linear
 from projected_grpo.policy.frozen import frozen_linear
 from projected_grpo.policy.models import fingerprint, linear_names
 
+FP32_ROWS = 16  # up to here, a CPU takes longer to set up a narrow bf16 product than to compute it in fp32
+
 
 def add_lora(model: PreTrainedModel, rank: int, seed: int) -> PeftModel:
     config = LoraConfig(r=rank, lora_alpha=rank, target_modules=linear_names(model), task_type="CAUSAL_LM")
@@ -44,16 +46,27 @@ class LoRA(Adapter):
         layer = self.layers[name]
         base = frozen_linear(layer.base_layer.weight, layer.base_layer.bias)
         rank, scaling = layer.r[self.slot], layer.scaling[self.slot]
-        a, b = weights.to(layer.base_layer.weight.dtype).split([part.numel() for part in self.trainable[name]], -1)
-        a, b = a.unflatten(-1, (rank, -1)).mT, b.unflatten(-1, (-1, rank)).mT  # [(B,) d_in, rank], [(B,) rank, d_out]
-        if lengths is None:
-            return lambda x: base(x).addmm_(x @ a, b, alpha=scaling)
+
+        def factors(dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+            """[(B,) d_in, rank] and [(B,) rank, d_out]."""
+            a, b = weights.to(dtype).split([part.numel() for part in self.trainable[name]], -1)
+            return a.unflatten(-1, (rank, -1)).mT, b.unflatten(-1, (-1, rank)).mT
+
+        a, b = factors(layer.base_layer.weight.dtype)
+
+        def shared(x: Tensor) -> Tensor:
+            return base(x).addmm_(x @ a, b, alpha=scaling)
 
         def per_sample(x: Tensor) -> Tensor:
             samples = zip(x.split(lengths), a.unbind(), b.unbind(), strict=True)
             return base(x).add_(torch.cat([tokens @ own_a @ own_b for tokens, own_a, own_b in samples]), alpha=scaling)
 
-        return per_sample
+        if lengths is not None:
+            return per_sample
+        if not (torch.is_inference_mode_enabled() and weights.is_cpu and a.dtype == torch.bfloat16):
+            return shared
+        down, up = (factor.contiguous() for factor in factors(torch.float32))
+        return lambda x: base(x).add_(x.float() @ down @ up, alpha=scaling) if len(x) <= FP32_ROWS else shared(x)
 
     def export(self, folder: Path) -> None:
         self.peft_model.save_pretrained(str(folder), save_embedding_layers=False)
