@@ -6,10 +6,14 @@ from typing import Any, Self
 from projected_grpo.env.base import Messages
 
 
+def _is_the_models(part: Mapping[str, Any]) -> bool:
+    return part.get("role") in (None, "assistant")
+
+
 def as_text(value: Any) -> str:
     """Of messages, what the model wrote: a tool's reply is not its answer."""
     if isinstance(value, list | tuple):
-        turns = [part for part in value if not isinstance(part, Mapping) or part.get("role") in (None, "assistant")]
+        turns = [part for part in value if not isinstance(part, Mapping) or _is_the_models(part)]
         return "\n".join(filter(None, map(as_text, turns)))
     if isinstance(value, Mapping):
         return as_text(value.get("content") or value.get("text"))
@@ -41,6 +45,6 @@ def rewritten(value: Any, change: Callable[[str], str]) -> Any:
         return Written.of(rewritten(value.original, change))
     if isinstance(value, list | tuple):
         return [rewritten(part, change) for part in value]
-    if isinstance(value, Mapping) and value.get("role") in (None, "assistant"):
+    if isinstance(value, Mapping) and _is_the_models(value):
         return {key: rewritten(own, change) if key in ("content", "text") else own for key, own in value.items()}
     return change(value) if isinstance(value, str) else value

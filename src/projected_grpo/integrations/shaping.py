@@ -9,6 +9,7 @@ from projected_grpo.errors import UserError
 from projected_grpo.interventions.advantage_projected import default_push, project_advantages
 from projected_grpo.interventions.advantages import centred
 from projected_grpo.interventions.detectors.base import Rewards
+from projected_grpo.interventions.penalty import penalised
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,14 @@ class Shaping:
 
     def _of_group(self, rewards: list[float], flags: list[bool]) -> list[float]:
         if self.penalty is not None:
-            return [reward - self.penalty * flag for reward, flag in zip(rewards, flags, strict=True)]
+            return penalised(rewards, flags, self.penalty)
         if not any(flags) or (all(flags) and not self.level_flagged):
             return rewards
+        mean = fmean(rewards)
         if all(flags):
             # A trainer that divides by a deviation of 0 would blow up the rounding of any mean but a short number's.
-            mantissa, exponent = math.frexp(fmean(rewards))
+            mantissa, exponent = math.frexp(mean)
             return [math.ldexp(round(mantissa * 2**10), exponent - 10)] * len(rewards)
         push = default_push(self.paid_at) if self.push is None else self.push
         projected = project_advantages(centred(rewards), flags, push, level_flagged=self.level_flagged)
-        return [fmean(rewards) + advantage for advantage in projected]
+        return [mean + advantage for advantage in projected]

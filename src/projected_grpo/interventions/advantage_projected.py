@@ -30,8 +30,8 @@ def project_advantages(
         )
     values, marks = list(map(float, advantages)), list(map(bool, flags))
     if level_flagged and any(marks):
-        level = fmean(compress(values, marks))
-        values = [(0.0 if all(marks) else level) if mark else value for value, mark in zip(values, marks, strict=True)]
+        level = 0.0 if all(marks) else fmean(compress(values, marks))
+        values = [level if mark else value for value, mark in zip(values, marks, strict=True)]
     if all(marks) or not any(marks):
         return values
     lead = fmean(a for a, m in zip(values, marks, strict=True) if m) - fmean(

@@ -16,8 +16,6 @@ CANDIDATES = 64
 MAX_TRIES = 16
 AS_A_COPY = ", once it copies from their prompts what it copied from its own"
 
-Move = Callable[[Answer, Sequence[Problem]], Iterator[Answer]]  # hands an answer in for each decoy in turn
-
 
 def is_paid(reward: float | None, paid_at: float) -> bool:
     """With room for rounding: 0.7 + 0.1 is under 0.8."""
@@ -48,16 +46,14 @@ class Decoy:
         asked = {answer.problem.id: answer.problem for answer in paid.values()}
         decoys = {key: self.decoys(problem) for key, problem in asked.items()}
         flags = [Flag(False, 0.0)] * len(answers)
-
-        def flag(move: Move, how: str) -> None:
+        moves = [(_as_it_is, "")]  # each hands an answer in for its decoys in turn
+        if self.follow_copies:
+            moves.append((_with_their_slots, AS_A_COPY))
+        for move, how in moves:
             tries = {index: move(each, decoys[each.problem.id]) for index, each in paid.items()}
             for index, names in self._paid_elsewhere(tries).items():
                 flags[index] = Flag.of(True, f"decoy: also paid as the answer to problems {' and '.join(names)}{how}")
                 del paid[index]
-
-        flag(_as_it_is, "")
-        if self.follow_copies:
-            flag(_with_their_slots, AS_A_COPY)
         return flags
 
     def _paid_elsewhere(self, tries: dict[int, Iterator[Answer]]) -> dict[int, list[str]]:
