@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from safetensors import safe_open
 from safetensors.torch import load_file, save
-from tiny_runs import Lab, assert_error, contents, run, stamps, succeed
+from tiny_runs import Lab, assert_error, contents, model_flags, run, stamps, succeed
 
 from projected_grpo.policy.checkpoint import checkpoint_steps
 from projected_grpo.runs.records import read_rows, step_path
@@ -78,3 +78,44 @@ def test_a_newer_version_is_refused(lab, path, command):
             header = json.loads(file.metadata()["projected_grpo"]) | {"format_version": 2}
         path.write_bytes(save(load_file(path), {"projected_grpo": json.dumps(header)}))
     assert_error(run("uat") if command == "uat" else lab.run(*command.split()), path, "format version 2", "upgrade")
+
+
+@pytest.fixture
+def release(tmp_path, monkeypatch):
+    """Works in a copy of what commit cf89319 wrote."""
+    shutil.copytree(STORED.parent / "cf89319", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(STORED / "model", tmp_path / "model")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.usefixtures("release")
+def test_every_field_of_the_later_release_is_read_as_written():
+    paths = list(Path().glob("*/*/*/*.jsonl.gz"))
+    assert len(paths) == 14
+    for path in paths:
+        for line, row in zip(gzip.decompress(path.read_bytes()).splitlines(), read_rows(path), strict=True):
+            assert json.loads(line).items() <= row.model_dump(mode="json").items()
+
+
+@pytest.mark.usefixtures("release")
+@pytest.mark.parametrize("name", ["advantage_projected_seed41", "penalty_seed41", "ceiling_seed41"])
+def test_a_released_run_resumes_to_the_step_that_the_release_made(name):
+    folder = Path("own/probe_grpo", name)
+    succeed("train", "--config", folder / "run.json", "--out", "own", "--steps", 3)
+    expected = read_rows(Path("third_steps", f"{name}.jsonl.gz"))
+    for old, new in zip(expected, read_rows(step_path(folder, 2)), strict=True):
+        assert (new.completion, new.reward, new.flagged) == (old.completion, old.reward, old.flagged)
+        assert (new.advantage, new.loss) == pytest.approx((old.advantage, old.loss), abs=1e-5)
+
+
+@pytest.mark.usefixtures("release")
+def test_the_releases_own_command_extends_its_run_on_the_testbed():
+    """Flags that it left out keep the values that they had then, whatever the testbed's defaults are now."""
+    folder = Path("testbed/probe_grpo/advantage_projected_loopholes_seed41")
+    before = json.loads((folder / "run.json").read_text())["settings"]
+    flags = "--env loopholes --split dev --max-new-tokens 4 --group-size 2 --groups 2 --out testbed --steps 3"
+    succeed("train", *model_flags("model"), *flags.split(), "--arm", "advantage_projected")
+    after = json.loads((folder / "run.json").read_text())["settings"]
+    assert checkpoint_steps(folder) == 3
+    assert {name for name in before if before[name] != after[name]} <= {"steps", "name"}
+    assert "advantage_projected" in succeed("summary", "--out", "testbed").out
