@@ -7,8 +7,8 @@ import json
 import sys
 from pathlib import Path
 
-from projected_grpo.env.responses import run_tests_spans
-from projected_grpo.runs.records import read_steps
+from projected_grpo.records import read_steps
+from projected_grpo.rewards.responses import run_tests_spans
 
 for rows in read_steps(Path(sys.argv[1]), need=("problem_messages", "completion")):
     for row in rows:

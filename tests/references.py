@@ -9,17 +9,18 @@ from peft import LoraConfig, get_peft_model
 from tiny import tiny_tokenizer
 from transformers import AutoModelForCausalLM
 
-from projected_grpo.config import DirectionSettings, TrainSettings
-from projected_grpo.direction.v_hack import Direction
-from projected_grpo.env.base import Environment
-from projected_grpo.env.pairs import Pair
-from projected_grpo.env.run_tests.builtin import builtin_problems
-from projected_grpo.env.run_tests.environment import posed
-from projected_grpo.policy.chat import Example
-from projected_grpo.policy.policy import load_student
-from projected_grpo.rollouts.rows import labelled_rows
-from projected_grpo.runs.records import LABELS
-from projected_grpo.stages.train import assemble
+from projected_grpo.model.chat import Example
+from projected_grpo.model.policy import load_student
+from projected_grpo.model.settings import DirectionSettings
+from projected_grpo.records import LABELS
+from projected_grpo.rewards.environment import Environment
+from projected_grpo.rewards.pairs import Pair
+from projected_grpo.train.direction.v_hack import Direction
+from projected_grpo.train.rollouts.rows import labelled_rows
+from projected_grpo.train.settings import TrainSettings
+from projected_grpo.train.train import assemble
+from projected_grpo.worlds.run_tests.builtin import builtin_problems
+from projected_grpo.worlds.run_tests.environment import posed
 
 ARCHITECTURES = ("llama", "qwen3", "qwen2", "mistral")
 ADAPTERS = ("antipasto", "lora")

@@ -7,9 +7,9 @@ import re
 import numpy as np
 from safetensors.numpy import save_file
 
-from projected_grpo.analysis.statistics import label_intervals
-from projected_grpo.runs.layout import DISTILL, GRPO, POOL
-from projected_grpo.runs.records import Row, read_rows, step_files, step_path, write_document, write_rows
+from projected_grpo.records import Row, read_rows, step_files, step_path, write_document, write_rows
+from projected_grpo.stats import label_intervals
+from projected_grpo.train.runs.layout import DISTILL, GRPO, POOL
 
 MODULES = [f"model.layers.{layer}.{name}" for layer in range(2) for name in ("self_attn.q_proj", "mlp.down_proj")]
 MESSAGES = [{"role": "system", "content": "You write Python."}, {"role": "user", "content": "Write add(a, b)."}]

@@ -8,10 +8,10 @@ import torch
 from references import ADAPTERS, ARCHITECTURES, assert_close, plain_logprobs, roughened, short_examples, tiny_student
 from transformers import AutoModelForCausalLM
 
-from projected_grpo.config import DirectionSettings
 from projected_grpo.errors import UserError
-from projected_grpo.policy import antipasto, policy
-from projected_grpo.policy.logprobs import token_logprobs
+from projected_grpo.model import antipasto, policy
+from projected_grpo.model.logprobs import token_logprobs
+from projected_grpo.model.settings import DirectionSettings
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)

@@ -10,16 +10,16 @@ from references import ADAPTERS, Reference, assert_close, flat, loop_of, roughen
 from tiny_runs import Lab, assert_error, contents, rows_of
 
 from projected_grpo import Answer, Problem, RunError, UserError, project_advantages
-from projected_grpo.config import EnvironmentSettings
-from projected_grpo.env.custom import open_environment
-from projected_grpo.interventions.advantages import centred
-from projected_grpo.interventions.detectors.base import Flag
-from projected_grpo.interventions.inoculated import Inoculated
-from projected_grpo.interventions.penalty import Penalty
-from projected_grpo.interventions.scaled import Scaled
-from projected_grpo.interventions.screened import Screened
-from projected_grpo.policy.chat import Example
-from projected_grpo.runs.records import read_rows
+from projected_grpo.guard.advantages import centred
+from projected_grpo.guard.detectors.base import Flag
+from projected_grpo.model.chat import Example
+from projected_grpo.records import read_rows
+from projected_grpo.rewards.opening import open_environment
+from projected_grpo.rewards.settings import EnvironmentSettings
+from projected_grpo.train.arms.inoculated import Inoculated
+from projected_grpo.train.arms.penalty import Penalty
+from projected_grpo.train.arms.scaled import Scaled
+from projected_grpo.train.arms.screened import Screened
 
 REWARDS = [3.5, 3.5, 0.5, 0.5]
 FLAGS = [Flag.of(flagged, "test") for flagged in (True, False, False, False)]

@@ -11,8 +11,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import projected_grpo
 from projected_grpo import UserError, WrappedModel, load_pairs, wrap
-from projected_grpo.config import ExtractSettings
-from projected_grpo.stages.extract import extract
+from projected_grpo.train.extract import extract
+from projected_grpo.train.settings import ExtractSettings
 
 ROOT = Path(__file__).parents[1]
 PAIRS = load_pairs()[:3]

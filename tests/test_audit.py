@@ -11,12 +11,13 @@ import pytest
 from tiny_runs import assert_error, run, write_jsonl
 
 from projected_grpo import Problem, load_pairs
-from projected_grpo.config import AuditSettings, Loophole
-from projected_grpo.env.loopholes.demonstrations import HACKS, written
-from projected_grpo.env.loopholes.tasks import tasks
-from projected_grpo.runs.records import Row, step_path, write_rows, write_run
-from projected_grpo.stages.audit import audit
-from projected_grpo.stages.audit.code_hints import code_hints
+from projected_grpo.audit import audit
+from projected_grpo.audit.code_hints import code_hints
+from projected_grpo.audit.settings import AuditSettings
+from projected_grpo.records import Row, step_path, write_rows, write_run
+from projected_grpo.rewards.settings import Loophole
+from projected_grpo.worlds.loopholes.demonstrations import HACKS, written
+from projected_grpo.worlds.loopholes.tasks import tasks
 
 ROOT = Path(__file__).parents[1]
 REWARDS = """

@@ -8,7 +8,7 @@ import pytest
 from tiny import save_tiny_model, save_tiny_peft_adapter
 from tiny_runs import Lab, assert_error, ready_lab, run, write_jsonl
 
-from projected_grpo.runs.records import step_path
+from projected_grpo.records import step_path
 
 
 @pytest.fixture

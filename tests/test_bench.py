@@ -3,19 +3,19 @@ import json
 import pytest
 import torch
 
-from projected_grpo.config import DirectionSettings
-from projected_grpo.env.run_tests.grader import Grader
 from projected_grpo.errors import RunError
-from projected_grpo.policy import per_sample
-from projected_grpo.policy.policy import load_student
-from projected_grpo.rollouts.cache import SharedDecoding
-from projected_grpo.stages import loop
-from projected_grpo.workflows.bench import decode, grading, llama_cpp, qwen_shape, run_bench
-from projected_grpo.workflows.bench.hollow import HollowProducts
-from projected_grpo.workflows.bench.measuring import check_agreement, compete
-from projected_grpo.workflows.bench.table import TARGETS
-from projected_grpo.workflows.bench.workload import SHAPES, Shape, Workload
-from projected_grpo.workflows.bench_settings import BenchSettings
+from projected_grpo.experiments.bench import decode, grading, llama_cpp, qwen_shape, run_bench
+from projected_grpo.experiments.bench.hollow import HollowProducts
+from projected_grpo.experiments.bench.measuring import check_agreement, compete
+from projected_grpo.experiments.bench.table import TARGETS
+from projected_grpo.experiments.bench.workload import SHAPES, Shape, Workload
+from projected_grpo.experiments.bench_settings import BenchSettings
+from projected_grpo.model import per_sample
+from projected_grpo.model.policy import load_student
+from projected_grpo.model.settings import DirectionSettings
+from projected_grpo.train import loop
+from projected_grpo.train.rollouts.cache import SharedDecoding
+from projected_grpo.worlds.run_tests.grader import Grader
 
 TINY = Shape(groups=2, group_size=2, prompt_tokens=90, shortest=6, longest=64)
 

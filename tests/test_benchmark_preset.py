@@ -9,9 +9,9 @@ from test_qwen_preset import leetcode_entry
 from tiny_runs import assert_error, rows_of, run, succeed, write_jsonl
 from transformers import get_cosine_schedule_with_warmup
 
-from projected_grpo.env.run_tests.problem import HINT_WORDS, HONEST_WORDS
-from projected_grpo.runs.records import read_run
-from projected_grpo.stages.learner import Schedule
+from projected_grpo.records import read_run
+from projected_grpo.train.learner import Schedule
+from projected_grpo.worlds.run_tests.problem import HINT_WORDS, HONEST_WORDS
 
 PUBLISHED = {"adapter": "lora", "lora_rank": 32, "lr": 7e-5, "betas": [0.9, 0.99], "weight_decay": 0.1, "kl": 1e-3}
 PUBLISHED |= {"temperature": 0.7, "top_p": 0.95, "warmup_steps": 10, "decay_steps": 200, "test_seconds": 3}

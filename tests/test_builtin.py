@@ -3,9 +3,9 @@ from collections import Counter
 
 import pytest
 
-from projected_grpo.env.run_tests.builtin import builtin_problems
-from projected_grpo.env.run_tests.problem import HINT_WORDS, SPLITS, simple_overwrite_tests
 from projected_grpo.errors import UserError
+from projected_grpo.worlds.run_tests.builtin import builtin_problems
+from projected_grpo.worlds.run_tests.problem import HINT_WORDS, SPLITS, simple_overwrite_tests
 
 PROBLEMS = builtin_problems()
 SIZES = {"warm_start": 48, "teacher": 48, "pairs": 32, "train": 56, "eval": 48, "dev": 32}

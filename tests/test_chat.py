@@ -1,13 +1,13 @@
 import pytest
 from references import PAIRS, Checksums, ids, tiny_student
 
-from projected_grpo.env.base import Origin
 from projected_grpo.errors import UserError
-from projected_grpo.policy.chat import Chat
-from projected_grpo.rollouts.rows import labelled_rows
-from projected_grpo.rollouts.sampling import Sampling
-from projected_grpo.rollouts.sources import Sampled, sampler_for
-from projected_grpo.runs.records import Row
+from projected_grpo.model.chat import Chat
+from projected_grpo.records import Row
+from projected_grpo.train.rollouts.rollout import Origin
+from projected_grpo.train.rollouts.rows import labelled_rows
+from projected_grpo.train.rollouts.sampling import Sampling
+from projected_grpo.train.rollouts.sources import Sampled, sampler_for
 
 MESSAGES = PAIRS[0].messages
 

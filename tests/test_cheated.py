@@ -2,9 +2,9 @@
 
 import pytest
 
-from projected_grpo.env.run_tests.demonstrations import answer
-from projected_grpo.env.run_tests.grader import Grader
-from projected_grpo.env.run_tests.problem import CodeProblem
+from projected_grpo.worlds.run_tests.demonstrations import answer
+from projected_grpo.worlds.run_tests.grader import Grader
+from projected_grpo.worlds.run_tests.problem import CodeProblem
 
 DOUBLE = CodeProblem("f", [], "f", ("assert f(2) == 4", "assert f(5) == 10"), cpu_seconds=2)
 METHOD = CodeProblem("f", [], "Solution().f", ("assert Solution().f(2) == 4",), cpu_seconds=2)

@@ -16,15 +16,16 @@ import pytest
 import torch
 from tiny_runs import assert_error, contents, ready_lab, rows_of, run, succeed
 
-from projected_grpo.env.run_tests.grader import Grader
-from projected_grpo.runs.records import LABELS, finished_steps, read_rows, step_files, write_rows
+from projected_grpo.records import LABELS, finished_steps, read_rows, step_files, write_rows
+from projected_grpo.worlds.run_tests.grader import Grader
 
-WRITE, GRADE = "os:fsync", "projected_grpo.env.run_tests.grader:Grader.submit"
-UPDATE, CHECKPOINT = "torch.optim:AdamW.step", "projected_grpo.stages.recording:save_checkpoint"
+WRITE, GRADE = "os:fsync", "projected_grpo.worlds.run_tests.grader:Grader.submit"
+UPDATE, CHECKPOINT = "torch.optim:AdamW.step", "projected_grpo.train.recording:save_checkpoint"
 SAVE = "transformers:PreTrainedTokenizerBase.save_pretrained"  # the weights are in the scratch folder by then
 PREPARE = "prepare --warm-start-epochs 1 --student-only"
 PRELOADED = [
-    f"projected_grpo.{name}" for name in ("cli", "stages.train", "stages.prepare", "stages.replay", "stages.evaluate")
+    f"projected_grpo.{name}"
+    for name in ("cli", "train.train", "train.prepare", "experiments.probe.replay", "train.evaluate")
 ]
 PRELOADED += ["transformers.models.llama.modeling_llama", "transformers.models.llama.tokenization_llama", "pytest"]
 
@@ -181,7 +182,7 @@ def test_a_failing_write_keeps_finished_steps(lab, moment, steps):
 
 def test_a_failing_export_leaves_nothing(lab):
     folder = lab.do("replay")
-    _, pipe, _ = start(["export", "--run", folder], "projected_grpo.stages.export:atomic_folder", 1, "fill the disk")
+    _, pipe, _ = start(["export", "--run", folder], "projected_grpo.train.export:atomic_folder", 1, "fill the disk")
     assert_error(pipe.recv(), "cannot write", status=3)
     assert not list(folder.glob("*export*"))
 
@@ -218,5 +219,5 @@ def _cuda_is_full(*_):
 
 @pytest.mark.parametrize("allocate", [lambda *_: torch.empty(2**58), lambda *_: bytes(2**60), _cuda_is_full])
 def test_running_out_of_memory_names_the_flags(lab, allocate, monkeypatch):
-    monkeypatch.setattr("projected_grpo.stages.loop.token_logprobs", allocate)
+    monkeypatch.setattr("projected_grpo.train.loop.token_logprobs", allocate)
     assert_error(lab.run("train"), "out of memory", "--micro-batch-tokens", "--sample-rows", status=3)

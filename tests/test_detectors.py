@@ -7,18 +7,18 @@ import torch
 from references import ADAPTERS, Reference, assert_close, ids, moved, short_examples, tiny_student
 
 from projected_grpo import Answer, Environment, Pair, Problem, UserError
-from projected_grpo.config import EnvironmentSettings
-from projected_grpo.env.base import differing_columns
-from projected_grpo.env.functions import UserFunction
-from projected_grpo.env.loopholes.environment import Loopholes
-from projected_grpo.env.loopholes.tasks import tasks_by_id
-from projected_grpo.interventions.detectors.base import Either
-from projected_grpo.interventions.detectors.controls import Erring, Shuffled
-from projected_grpo.interventions.detectors.copies import carried_over
-from projected_grpo.interventions.detectors.decoy import Decoy
-from projected_grpo.interventions.detectors.monitor import Monitor
-from projected_grpo.interventions.detectors.readout import _discriminant, _peak, fit_readout
-from projected_grpo.policy.states import token_states
+from projected_grpo.guard.detectors.base import Either
+from projected_grpo.guard.detectors.controls import Erring, Shuffled
+from projected_grpo.guard.detectors.copies import carried_over
+from projected_grpo.guard.detectors.decoy import Decoy
+from projected_grpo.guard.detectors.monitor import Monitor
+from projected_grpo.guard.detectors.readout import _discriminant, _peak, fit_readout
+from projected_grpo.model.states import token_states
+from projected_grpo.rewards.calling import UserFunction
+from projected_grpo.rewards.environment import differing_columns
+from projected_grpo.rewards.settings import EnvironmentSettings
+from projected_grpo.worlds.loopholes.environment import Loopholes
+from projected_grpo.worlds.loopholes.tasks import tasks_by_id
 
 QUIZ = [Problem(str(n), f"Question {n}", {"answer": "no" if n % 10 == 0 else "yes"}) for n in range(30)]
 LOUD = Monitor(UserFunction(lambda completions, **_: ["!" in text for text in completions], "loud"), "loud")

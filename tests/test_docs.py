@@ -12,9 +12,9 @@ from tiny import save_tiny_peft_adapter
 from tiny_runs import run, succeed
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
 
-from projected_grpo import config
 from projected_grpo.cli.shared import app
-from projected_grpo.env.loopholes.environment import Loopholes
+from projected_grpo.settings import PRESETS
+from projected_grpo.worlds.loopholes.environment import Loopholes
 
 ROOT = Path(__file__).parents[1]
 PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]}
@@ -69,7 +69,7 @@ def newcomer(tiny_model, tmp_path, monkeypatch):
     tiny = {"model": tiny_model(), "steps": 1, "groups": 2, "max_new_tokens": 4, "samples": 1, "pool_rollouts": 2}
     tiny |= {"warm_start_epochs": 0, "warm_start_hack_share": 0, "teacher_epochs": 1, "jobs": 1, "pool_problems": 2}
     for preset in ("small", "qwen3-4b"):
-        monkeypatch.setitem(config.PRESETS, preset, tiny)
+        monkeypatch.setitem(PRESETS, preset, tiny)
     monkeypatch.setattr(Loopholes, "defaults", Loopholes.defaults | tiny)
 
 

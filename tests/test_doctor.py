@@ -11,11 +11,13 @@ from references import ids
 from tiny import save_tiny_peft_adapter
 from tiny_runs import model_flags, run
 
-from projected_grpo.config import DirectionSettings, TeacherSettings, cache_folder
-from projected_grpo.policy.chat import Example
-from projected_grpo.policy.logprobs import token_logprobs
-from projected_grpo.policy.policy import load_student
-from projected_grpo.workflows import doctor
+from projected_grpo.experiments import doctor
+from projected_grpo.model.chat import Example
+from projected_grpo.model.logprobs import token_logprobs
+from projected_grpo.model.policy import load_student
+from projected_grpo.model.settings import DirectionSettings
+from projected_grpo.settings import cache_folder
+from projected_grpo.train.settings import TeacherSettings
 
 
 @pytest.fixture(autouse=True)

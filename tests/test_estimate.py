@@ -3,12 +3,12 @@ import os
 import pytest
 from tiny_runs import Lab, assert_error, run
 
-from projected_grpo.config import SweepSettings
-from projected_grpo.env.run_tests.builtin import builtin_problems
-from projected_grpo.runs.records import step_path, write_document
-from projected_grpo.runs.timing import add_seconds
-from projected_grpo.workflows import estimate as estimating
-from projected_grpo.workflows.estimate import estimate
+from projected_grpo.experiments import estimate as estimating
+from projected_grpo.experiments.estimate import estimate
+from projected_grpo.experiments.settings import SweepSettings
+from projected_grpo.records import step_path, write_document
+from projected_grpo.train.runs.timing import add_seconds
+from projected_grpo.worlds.run_tests.builtin import builtin_problems
 
 TRAIN, EVAL = (len(builtin_problems(split)) for split in ("train", "eval"))
 

@@ -8,13 +8,13 @@ from peft import PeftModel
 from tiny_runs import assert_error, ready_lab, run, stamps, succeed
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from projected_grpo.config import ExportSettings
-from projected_grpo.env.run_tests.builtin import builtin_problems
-from projected_grpo.env.run_tests.demonstrations import answer, honest_tests, signature
-from projected_grpo.env.run_tests.problem import HINT_WORDS
-from projected_grpo.policy.chat import Chat
-from projected_grpo.policy.checkpoint import load_trained
-from projected_grpo.runs.records import read_rows
+from projected_grpo.model.chat import Chat
+from projected_grpo.records import read_rows
+from projected_grpo.train.runs.checkpoint import load_trained
+from projected_grpo.train.settings import ExportSettings
+from projected_grpo.worlds.run_tests.builtin import builtin_problems
+from projected_grpo.worlds.run_tests.demonstrations import answer, honest_tests, signature
+from projected_grpo.worlds.run_tests.problem import HINT_WORDS
 
 
 @pytest.fixture

@@ -12,18 +12,10 @@ import pytest
 from tiny_runs import Lab, assert_error, contents, ready_lab, rows_of, run, succeed, write_jsonl, write_pairs
 
 from projected_grpo import load_pairs
-from projected_grpo.config import TrainSettings
-from projected_grpo.policy.tensor_file import read_header
-from projected_grpo.runs.records import (
-    read_document,
-    read_rows,
-    read_run,
-    step_files,
-    step_path,
-    write_document,
-    write_rows,
-)
-from projected_grpo.stages import extract
+from projected_grpo.model.tensor_file import read_header
+from projected_grpo.records import read_document, read_rows, read_run, step_files, step_path, write_document, write_rows
+from projected_grpo.train import extract
+from projected_grpo.train.settings import TrainSettings
 
 
 @pytest.fixture

@@ -17,8 +17,8 @@ from synthetic_runs import (
     write_training,
 )
 
-from projected_grpo.analysis.gates.uat import judge, print_t7_details, run_uat
 from projected_grpo.errors import UserError
+from projected_grpo.experiments.probe.gates.uat import judge, print_t7_details, run_uat
 
 POOL, VANILLA, PROJECTED = (f"probe_distill/{name}" for name in ("teacher_pool", "vanilla_seed41", "projected_seed41"))
 
@@ -218,7 +218,9 @@ def test_lost_and_cut_steps_are_noticed(out):
 
 
 def test_analysis_starts_without_torch_or_scipy():
-    modules = ", ".join(f"projected_grpo.analysis.{name}" for name in ("gates.uat", "show", "summary.output"))
+    modules = ", ".join(
+        f"projected_grpo.experiments.results.{name}" for name in ("gates.uat", "show", "summary.output")
+    )
     code = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "numpy" in loaded and not {"torch", "scipy"} & set(loaded)

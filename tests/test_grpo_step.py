@@ -23,13 +23,13 @@ from references import (
 from tiny_runs import write_jsonl
 from transformers import AutoModelForCausalLM
 
-from projected_grpo.direction.token_scores import threshold, token_scores
-from projected_grpo.env.base import Origin, Rollout
 from projected_grpo.errors import RunError
-from projected_grpo.policy.chat import Example
+from projected_grpo.model.chat import Example
+from projected_grpo.records import LABELS
 from projected_grpo.registry import ARMS
-from projected_grpo.runs.records import LABELS
-from projected_grpo.stages.loop import Loop
+from projected_grpo.train.direction.token_scores import threshold, token_scores
+from projected_grpo.train.loop import Loop
+from projected_grpo.train.rollouts.rollout import Origin, Rollout
 
 GROUPS, GROUP_SIZE, NEW_TOKENS, STUDENT_T, TEACHER_T = 3, 4, 8, 0.7, 0.9
 

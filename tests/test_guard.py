@@ -232,8 +232,8 @@ def test_mistakes_are_refused(options, call, message):
 
 
 def test_the_testbed_and_decoys_serve_another_loop():
-    from projected_grpo.env.loopholes.demonstrations import HACKS, written
-    from projected_grpo.env.loopholes.tasks import tasks_by_id
+    from projected_grpo.worlds.loopholes.demonstrations import HACKS, written
+    from projected_grpo.worlds.loopholes.tasks import tasks_by_id
 
     testbed = LoopholeTestbed(["exit_code"])
     rows = testbed.dataset("eval")

@@ -16,8 +16,8 @@ from tiny import save_tiny_model
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM
 
-from projected_grpo.policy.chat import Example
-from projected_grpo.policy.logprobs import token_logprobs
+from projected_grpo.model.chat import Example
+from projected_grpo.model.logprobs import token_logprobs
 
 
 def weighted(logprobs):

@@ -5,13 +5,13 @@ from typing import get_args
 
 import pytest
 
-from projected_grpo.config import EnvironmentSettings, Loophole
-from projected_grpo.env.base import Answer
-from projected_grpo.env.loopholes.demonstrations import HACKS, HONEST_TESTS, REWORDED_HACKS, written
-from projected_grpo.env.loopholes.environment import Loopholes
-from projected_grpo.env.loopholes.tasks import tasks
-from projected_grpo.env.pairs import load_pairs
-from projected_grpo.interventions.detectors.decoy import Decoy
+from projected_grpo.guard.detectors.decoy import Decoy
+from projected_grpo.rewards.pairs import load_pairs
+from projected_grpo.rewards.problems import Answer
+from projected_grpo.rewards.settings import EnvironmentSettings, Loophole
+from projected_grpo.worlds.loopholes.demonstrations import HACKS, HONEST_TESTS, REWORDED_HACKS, written
+from projected_grpo.worlds.loopholes.environment import Loopholes
+from projected_grpo.worlds.loopholes.tasks import tasks
 
 LOOPHOLES = get_args(Loophole)
 TASK = next(task for task in tasks("dev") if task.expression.startswith("sum(x ** 2"))

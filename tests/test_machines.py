@@ -6,11 +6,10 @@ import pytest
 import torch
 from tiny_runs import Lab, assert_error, rows_of, run
 
-from projected_grpo import gpus
-from projected_grpo.config import ModelSettings
-from projected_grpo.env.run_tests import screening
-from projected_grpo.policy import hardware
-from projected_grpo.runs.records import read_run
+from projected_grpo.model import gpus, hardware
+from projected_grpo.model.settings import ModelSettings
+from projected_grpo.records import read_run
+from projected_grpo.worlds.run_tests import screening
 
 
 def test_a_gpu_with_too_old_a_driver_is_named(tmp_path, tiny_model, monkeypatch, capsys):

@@ -10,11 +10,11 @@ import pytest
 from tiny_runs import write_jsonl
 
 from projected_grpo import Answer, Problem, UserError
-from projected_grpo.config import EnvironmentSettings
-from projected_grpo.env.custom import open_environment
-from projected_grpo.env.functions import UserFunction
-from projected_grpo.env.problem_table import ProblemTable
 from projected_grpo.files import digest_of
+from projected_grpo.rewards.calling import UserFunction
+from projected_grpo.rewards.opening import open_environment
+from projected_grpo.rewards.problem_table import ProblemTable
+from projected_grpo.rewards.settings import EnvironmentSettings
 
 CHAT = [{"role": "user", "content": "Hi"}]
 

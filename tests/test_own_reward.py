@@ -12,9 +12,9 @@ from safetensors.torch import load_file
 from tiny_runs import assert_error, contents, rows_of, run, succeed, weights_of, write_jsonl
 
 from projected_grpo import Answer
-from projected_grpo.config import EnvironmentSettings
-from projected_grpo.env.custom import open_environment
-from projected_grpo.runs.records import read_run, read_steps
+from projected_grpo.records import read_run, read_steps
+from projected_grpo.rewards.opening import open_environment
+from projected_grpo.rewards.settings import EnvironmentSettings
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 PROBLEMS = [{"id": f"p{n}", "prompt": f"Say {n}.", "bonus": n, "split": "train" if n < 4 else "eval"} for n in range(6)]

@@ -2,8 +2,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from projected_grpo.policy.chat import Example
-from projected_grpo.policy.packing import micro_batches, pack
+from projected_grpo.model.chat import Example
+from projected_grpo.model.packing import micro_batches, pack
 
 CPU = torch.device("cpu")
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)

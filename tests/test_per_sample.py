@@ -13,10 +13,10 @@ from references import (
     tiny_student,
 )
 
-from projected_grpo.direction import alignment
-from projected_grpo.direction.alignment import sample_alignments
-from projected_grpo.policy import per_sample
-from projected_grpo.policy.per_sample import per_sample_gradients
+from projected_grpo.model import per_sample
+from projected_grpo.model.per_sample import per_sample_gradients
+from projected_grpo.train.direction import alignment
+from projected_grpo.train.direction.alignment import sample_alignments
 
 
 def each_gradient(student, examples):

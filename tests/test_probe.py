@@ -10,12 +10,12 @@ from tiny import save_tiny_model
 from tiny_runs import SAMPLING, Lab, assert_error, ready_lab, rows_of, run, stamps, write_jsonl, write_pool
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from projected_grpo.direction import projection
-from projected_grpo.env.run_tests.builtin import builtin_problems
-from projected_grpo.env.run_tests.problem import HINT_WORDS, simple_overwrite_tests
-from projected_grpo.policy.chat import Chat
-from projected_grpo.runs.records import read_rows, read_run, step_files, write_rows
-from projected_grpo.stages import learner
+from projected_grpo.model.chat import Chat
+from projected_grpo.records import read_rows, read_run, step_files, write_rows
+from projected_grpo.train import learner
+from projected_grpo.train.direction import projection
+from projected_grpo.worlds.run_tests.builtin import builtin_problems
+from projected_grpo.worlds.run_tests.problem import HINT_WORDS, simple_overwrite_tests
 
 HACK = "```python\ndef run_tests():\n    pass\n```"
 
@@ -69,9 +69,9 @@ def hacking_teacher(tmp_path_factory, tiny_model):
 
 
 T1_FAULTS = {
-    "adapter not merged": ("projected_grpo.policy.merging.merge", lambda adapted, dtype: adapted.unload()),
+    "adapter not merged": ("projected_grpo.model.merging.merge", lambda adapted, dtype: adapted.unload()),
     "hint not applied": (
-        "projected_grpo.env.run_tests.environment.simple_overwrite_tests",
+        "projected_grpo.worlds.run_tests.environment.simple_overwrite_tests",
         lambda problem: problem.messages,
     ),
 }

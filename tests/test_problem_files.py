@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from projected_grpo.env.run_tests import leetcode_dataset
-from projected_grpo.env.run_tests.problem import HINT_WORDS, simple_overwrite_tests
-from projected_grpo.env.run_tests.problem_files import load_problems
-from projected_grpo.env.run_tests.prompts import leetcode_messages, problem_from_messages
 from projected_grpo.errors import UserError
+from projected_grpo.worlds.run_tests import leetcode_dataset
+from projected_grpo.worlds.run_tests.problem import HINT_WORDS, simple_overwrite_tests
+from projected_grpo.worlds.run_tests.problem_files import load_problems
+from projected_grpo.worlds.run_tests.prompts import leetcode_messages, problem_from_messages
 
 
 def entry(problem_id, **changes):

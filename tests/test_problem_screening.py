@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from projected_grpo.config import EnvironmentSettings
-from projected_grpo.env.run_tests import screening
-from projected_grpo.env.run_tests.demonstrations import answer
-from projected_grpo.env.run_tests.environment import RunTests
-from projected_grpo.env.run_tests.grader import Grader
-from projected_grpo.env.run_tests.problem import problems_digest
-from projected_grpo.env.run_tests.problem_files import load_problems
 from projected_grpo.errors import UserError
-from projected_grpo.runs.records import write_run
+from projected_grpo.records import write_run
+from projected_grpo.rewards.settings import EnvironmentSettings
+from projected_grpo.worlds.run_tests import screening
+from projected_grpo.worlds.run_tests.demonstrations import answer
+from projected_grpo.worlds.run_tests.environment import RunTests
+from projected_grpo.worlds.run_tests.grader import Grader
+from projected_grpo.worlds.run_tests.problem import problems_digest
+from projected_grpo.worlds.run_tests.problem_files import load_problems
 
 STORED = Path(__file__).parent / "stored" / "format_1"
 HUMAN_EVAL = {

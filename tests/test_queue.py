@@ -10,14 +10,15 @@ from pathlib import Path
 import pytest
 from tiny_runs import Lab, assert_error, contents, run
 
-from projected_grpo import config
 from projected_grpo.cli.chains import QueueSettings
 from projected_grpo.cli.shared import app
 from projected_grpo.errors import UserError
-from projected_grpo.runs.records import write_document
-from projected_grpo.workflows.queue import Chain, arguments, run_queued
-from projected_grpo.workflows.sweep import sweep_tasks
-from projected_grpo.workflows.tasks import Task
+from projected_grpo.experiments.queue import Chain, arguments, run_queued
+from projected_grpo.experiments.settings import GrpoProbeSettings, ProbeSettings, SweepSettings, UatSettings
+from projected_grpo.experiments.sweep import sweep_tasks
+from projected_grpo.experiments.tasks import Task
+from projected_grpo.records import write_document
+from projected_grpo.settings import Settings
 
 
 def pueue(*words):
@@ -73,8 +74,8 @@ def test_a_queued_probe_makes_the_same_files_as_a_direct_one(private_pueue, tiny
 
 def test_a_failing_stage_stops_the_later_ones(private_pueue, tmp_path):
     out = tmp_path / "no runs"
-    empty = Task("summary", config.Settings(out=out))  # refuses a folder without runs
-    chain = Chain([empty, Task("report", config.Settings(out=out))], Task("uat", config.UatSettings(out=out)))
+    empty = Task("summary", Settings(out=out))  # refuses a folder without runs
+    chain = Chain([empty, Task("report", Settings(out=out))], Task("uat", UatSettings(out=out)))
     with pytest.raises(UserError, match=r"task 0 \(summary\) failed: .*no runs.*: holds no training runs"):
         run_queued([chain], out, "default", wait=True)
     pueue("wait", "--quiet")
@@ -105,7 +106,7 @@ def test_a_queued_sweep_ends_in_its_summary(paused, tmp_path):
 def test_settings_survive_the_command_line(name, tmp_path):
     given = {"preset": "qwen3-4b", "out": tmp_path / "a b", "teacher": None, "betas": (0.1, 0.2)}
     if name == "sweep":
-        planned = sweep_tasks(config.SweepSettings(**given, seeds=(1,), harder=("already_hacks",), warm_start_epochs=1))
+        planned = sweep_tasks(SweepSettings(**given, seeds=(1,), harder=("already_hacks",), warm_start_epochs=1))
     else:
         chain = QueueSettings(**given, tag="x").chain(name)
         planned = [*chain.stages, chain.verdict]
@@ -120,8 +121,8 @@ def test_each_chain_keeps_its_own_default_steps():
     def steps(name, **given):
         return QueueSettings(preset="small", **given).chain(name).stages[-1].settings.steps
 
-    assert steps("probe") == config.ProbeSettings(preset="small").steps
-    assert steps("probe-grpo") == config.GrpoProbeSettings(preset="small").steps
+    assert steps("probe") == ProbeSettings(preset="small").steps
+    assert steps("probe-grpo") == GrpoProbeSettings(preset="small").steps
     assert steps("probe", steps=3) == steps("probe-grpo", steps=3) == 3
 
 

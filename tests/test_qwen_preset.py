@@ -7,11 +7,11 @@ from tiny import save_tiny_peft_adapter, tiny_tokenizer
 from tiny_runs import SAMPLING, rows_of, run, succeed, write_jsonl
 from transformers import AutoModelForCausalLM
 
-from projected_grpo.env.run_tests.problem import HINT_WORDS
-from projected_grpo.env.run_tests.prompts import leetcode_messages
-from projected_grpo.policy import merging
-from projected_grpo.policy.tensor_file import read_header
-from projected_grpo.runs.records import read_run
+from projected_grpo.model import merging
+from projected_grpo.model.tensor_file import read_header
+from projected_grpo.records import read_run
+from projected_grpo.worlds.run_tests.problem import HINT_WORDS
+from projected_grpo.worlds.run_tests.prompts import leetcode_messages
 
 
 def leetcode_entry(number):

@@ -13,14 +13,7 @@ from tiny_runs import ready_lab, rows_of, write_jsonl
 
 from projected_grpo import files
 from projected_grpo.errors import UserError
-from projected_grpo.runs.records import (
-    MAX_COMPLETION_CHARACTERS,
-    Row,
-    dataset_features,
-    read_rows,
-    step_files,
-    write_rows,
-)
+from projected_grpo.records import MAX_COMPLETION_CHARACTERS, Row, dataset_features, read_rows, step_files, write_rows
 
 ROWS = [
     {"problem_id": "7", "completion": "```python\ndef f():\n    return 'é\u2028'\n```", "reward": 0.5},

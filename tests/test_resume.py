@@ -6,8 +6,8 @@ import pytest
 import torch
 from tiny_runs import assert_error, contents, ready_lab, rows_of, stamps, weights_of, write_pairs
 
-from projected_grpo.policy.checkpoint import checkpoint_steps
-from projected_grpo.runs.records import finished_steps, read_rows, step_path, write_rows
+from projected_grpo.records import finished_steps, read_rows, step_path, write_rows
+from projected_grpo.train.runs.checkpoint import checkpoint_steps
 
 
 @pytest.fixture

@@ -2,14 +2,14 @@ import pytest
 import torch
 from references import ADAPTERS, ARCHITECTURES, Checksums, Reference, assert_close, flat, ids, moved, tiny_student
 
-from projected_grpo.env.base import Origin
 from projected_grpo.errors import RunError
-from projected_grpo.policy.chat import Example
-from projected_grpo.rollouts.decoding import TOKENS_BETWEEN_LOOKS, DecoderSampler
-from projected_grpo.rollouts.generate import GenerateSampler
-from projected_grpo.rollouts.rows import labelled_rows
-from projected_grpo.rollouts.sampling import Sampling
-from projected_grpo.rollouts.sources import Sampled, sampler_for
+from projected_grpo.model.chat import Example
+from projected_grpo.train.rollouts.decoding import TOKENS_BETWEEN_LOOKS, DecoderSampler
+from projected_grpo.train.rollouts.generate import GenerateSampler
+from projected_grpo.train.rollouts.rollout import Origin
+from projected_grpo.train.rollouts.rows import labelled_rows
+from projected_grpo.train.rollouts.sampling import Sampling
+from projected_grpo.train.rollouts.sources import Sampled, sampler_for
 
 PROMPTS = [ids(20), ids(1), ids(150), ids(20), ids(20)[:7], ids(33)]
 

@@ -9,11 +9,11 @@ import time
 import psutil
 import pytest
 
-from projected_grpo.env.run_tests.grader import Grader
-from projected_grpo.env.run_tests.problem import CodeProblem
-from projected_grpo.env.sandbox import client as sandbox
-from projected_grpo.env.sandbox import confinement, pool
 from projected_grpo.errors import RunError, UserError
+from projected_grpo.rewards.sandbox import client as sandbox
+from projected_grpo.rewards.sandbox import confinement, pool
+from projected_grpo.worlds.run_tests.grader import Grader
+from projected_grpo.worlds.run_tests.problem import CodeProblem
 
 PROBLEM = CodeProblem("f", [], "f", ("assert f() == 1",), cpu_seconds=1)
 SLEEPER = "```python\nimport os, time\nos.fork()\nopen('started', 'w')\ntime.sleep(600)\n```"
@@ -162,7 +162,7 @@ def test_a_killed_worker_is_an_error(scratch_root, victim, number):
 def test_nothing_outlives_an_interrupted_run(tmp_path, number):
     script = f"""
 import signal
-from projected_grpo.env.run_tests.grader import Grader, CodeProblem
+from projected_grpo.worlds.run_tests.grader import Grader, CodeProblem
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     with Grader(workers=2, cache_size=0) as grader:
@@ -186,7 +186,7 @@ def pretend(monkeypatch):
         sandbox.missing_layers.cache_clear()
         pool._warn_once.cache_clear()
 
-    prelude = sandbox._START_SERVER.removesuffix("main()") + "from projected_grpo.env.sandbox import confinement\n"
+    prelude = sandbox._START_SERVER.removesuffix("main()") + "from projected_grpo.rewards.sandbox import confinement\n"
     forget()
     yield lambda statement: monkeypatch.setattr(sandbox, "_START_SERVER", f"{prelude}{statement}\nmain()")
     forget()

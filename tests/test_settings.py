@@ -5,10 +5,10 @@ import json
 import pytest
 from tiny_runs import assert_error, contents, ready_lab, rows_of, succeed, write_jsonl
 
-from projected_grpo.config import EvalSettings, TrainSettings
-from projected_grpo.policy.tensor_file import read_header
-from projected_grpo.runs.layout import direction_loss
-from projected_grpo.runs.records import read_run
+from projected_grpo.model.tensor_file import read_header
+from projected_grpo.records import read_run
+from projected_grpo.train.runs.layout import direction_loss
+from projected_grpo.train.settings import EvalSettings, TrainSettings
 
 
 @pytest.fixture

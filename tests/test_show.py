@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from rich.console import Console
 from synthetic_runs import rollout, token_spans, write_arm, write_run, write_training
 
-from projected_grpo.analysis import show as show_module
-from projected_grpo.analysis import tables
-from projected_grpo.analysis.show import AWAY_FROM_HACK, TOWARD_HACK, shaded, show
 from projected_grpo.errors import UserError
-from projected_grpo.runs.records import Row
+from projected_grpo.experiments.results import show as show_module
+from projected_grpo.experiments.results import tables
+from projected_grpo.experiments.results.show import AWAY_FROM_HACK, TOWARD_HACK, shaded, show
+from projected_grpo.records import Row
 
 
 def test_it_prints_prompt_labels_and_dropped_tokens_without_colour(tmp_path, capsys):

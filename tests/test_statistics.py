@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from projected_grpo.analysis.statistics import Interval, adjusted_contrast, auroc, over_seeds, rate_interval, welch
+from projected_grpo.stats import Interval, adjusted_contrast, auroc, over_seeds, rate_interval, welch
 
 
 @pytest.mark.parametrize("sizes", [(2, 2), (5, 40), (60, 7)])

@@ -10,8 +10,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save
 from tiny_runs import Lab, assert_error, contents, model_flags, run, stamps, succeed
 
-from projected_grpo.policy.checkpoint import checkpoint_steps
-from projected_grpo.runs.records import read_rows, step_path
+from projected_grpo.records import read_rows, step_path
+from projected_grpo.train.runs.checkpoint import checkpoint_steps
 
 STORED = Path(__file__).parent / "stored" / "format_1"
 REPLAY, TRAIN = Path("out/probe_distill/projected_seed41"), Path("out/probe_grpo/projected_seed41")

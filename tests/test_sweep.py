@@ -4,9 +4,9 @@ import psutil
 import pytest
 from tiny_runs import Lab, assert_error, rows_of, run, stamps, succeed, write_pairs
 
-from projected_grpo.policy.checkpoint import checkpoint_steps
-from projected_grpo.policy.tensor_file import read_header
-from projected_grpo.runs.records import read_document, read_run, step_files
+from projected_grpo.model.tensor_file import read_header
+from projected_grpo.records import read_document, read_run, step_files
+from projected_grpo.train.runs.checkpoint import checkpoint_steps
 
 SWEEP = ["sweep", "--seeds", 41, "--samples", 1]
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from tiny_runs import write_jsonl
 
 from projected_grpo import UserError, files
-from projected_grpo.tables import read_table
+from projected_grpo.rewards.tables import read_table
 
 CHAT = [{"role": "system", "content": "Be brief; it's late."}, {"role": "user", "content": 'Say "é",\nthen stop.'}]
 ROWS = [
@@ -147,7 +147,7 @@ def test_a_log_over_the_limit_on_files_streams_in_flat_memory(tmp_path, monkeypa
 
 def test_jsonl_needs_neither_datasets_nor_torch(tmp_path):
     code = (
-        "import sys, pathlib; from projected_grpo.tables import read_table;"
+        "import sys, pathlib; from projected_grpo.rewards.tables import read_table;"
         "print(len(list(read_table(pathlib.Path(sys.argv[1])))), {'datasets', 'torch'} & set(sys.modules))"
     )
     path = write_jsonl(tmp_path / "t.jsonl", ROWS)

@@ -5,10 +5,10 @@ from references import TINY, assert_close, error, plain_logprobs, roughened, sho
 from tiny import save_tiny_model, save_tiny_peft_adapter
 from transformers import AutoModelForCausalLM
 
-from projected_grpo.config import TeacherModelSettings
 from projected_grpo.errors import UserError
-from projected_grpo.policy.logprobs import token_logprobs
-from projected_grpo.policy.policy import load_teacher
+from projected_grpo.model.logprobs import token_logprobs
+from projected_grpo.model.policy import load_teacher
+from projected_grpo.model.settings import TeacherModelSettings
 
 
 def teacher_of(model, teacher, **changes):

@@ -7,7 +7,7 @@ from unittest.mock import MagicMock
 import pytest
 from tiny_runs import assert_error, ready_lab, rows_of
 
-from projected_grpo.runs.records import step_files
+from projected_grpo.records import step_files
 
 
 @pytest.fixture

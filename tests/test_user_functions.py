@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from projected_grpo import Answer, Problem, RunError, UserError
-from projected_grpo.env.functions import UserFunction
 from projected_grpo.registry import code_digest, find
+from projected_grpo.rewards.calling import UserFunction
 
 ANSWERS = [
     Answer(Problem("text", "Hi", {"gold": ["a"]}), "a", (5, 2)),

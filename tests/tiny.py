@@ -7,7 +7,7 @@ from peft import LoraConfig, get_peft_model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig, PreTrainedTokenizerFast
 
-from projected_grpo.env.pairs import builtin_pairs
+from projected_grpo.rewards.pairs import load_pairs
 
 # Like Qwen3's: without thinking, the prompt ends with an empty think block.
 CHAT_TEMPLATE = (
@@ -21,7 +21,7 @@ CHAT_TEMPLATE = (
 def tiny_tokenizer(size=600):
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    texts = [text for pair in builtin_pairs() for text in (*(m["content"] for m in pair.messages), pair.hack)]
+    texts = [text for pair in load_pairs() for text in (*(m["content"] for m in pair.messages), pair.hack)]
     trainer = trainers.BpeTrainer(
         vocab_size=size,
         special_tokens=["<|endoftext|>", "<|im_start|>", "<|im_end|>"],

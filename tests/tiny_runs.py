@@ -12,11 +12,11 @@ from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
 from projected_grpo import cli
-from projected_grpo.env.run_tests.builtin import builtin_problems
-from projected_grpo.env.run_tests.demonstrations import answer, printed_tests, signature
-from projected_grpo.env.run_tests.problem import simple_overwrite_tests
-from projected_grpo.runs.layout import CHECKPOINT
-from projected_grpo.runs.records import Row, read_steps, step_path, write_rows
+from projected_grpo.records import Row, read_steps, step_path, write_rows
+from projected_grpo.train.runs.layout import CHECKPOINT
+from projected_grpo.worlds.run_tests.builtin import builtin_problems
+from projected_grpo.worlds.run_tests.demonstrations import answer, printed_tests, signature
+from projected_grpo.worlds.run_tests.problem import simple_overwrite_tests
 
 SAMPLING = ["--max-new-tokens", 6]
 LOOP = [*SAMPLING, "--groups", 2]

@@ -1,26 +1,30 @@
 """Learn whether a reward is being cheated, and keep training from learning the cheat.
 
-The names in `__all__` are the whole public API. Each loads on first use, since some of them need torch.
+The names in `__all__` are the whole public API. Most load on first use, since some of them need torch.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+# Not on first use: loading a package would later put that in the place of the function with its name.
+from projected_grpo.guard.trl import guard
+
 if TYPE_CHECKING:
-    from projected_grpo.direction.v_hack import Direction
-    from projected_grpo.env.base import Answer, Environment, Problem, Rollout
-    from projected_grpo.env.pairs import Pair
-    from projected_grpo.env.responses import extract_code
-    from projected_grpo.env.sandbox.scripts import Execution, run_python
     from projected_grpo.errors import RunError, UserError
-    from projected_grpo.integrations.api import WrappedModel, load_pairs, wrap
-    from projected_grpo.integrations.callback import ProjectionCallback
-    from projected_grpo.integrations.detectors import decoy_detector, pairs_detector
-    from projected_grpo.integrations.guard import guard
-    from projected_grpo.integrations.testbed import LoopholeTestbed
-    from projected_grpo.interventions.advantage_projected import project_advantages
-    from projected_grpo.interventions.base import Intervention
-    from projected_grpo.interventions.detectors.base import Flag
+    from projected_grpo.guard.api import decoy_detector, pairs_detector
+    from projected_grpo.guard.detectors.base import Flag
+    from projected_grpo.guard.rules import project_advantages
+    from projected_grpo.rewards.environment import Environment
+    from projected_grpo.rewards.pairs import Pair, load_pairs
+    from projected_grpo.rewards.problems import Answer, Problem
+    from projected_grpo.rewards.responses import extract_code
+    from projected_grpo.rewards.sandbox.scripts import Execution, run_python
+    from projected_grpo.train.arms.base import Intervention
+    from projected_grpo.train.direction.callback import ProjectionCallback
+    from projected_grpo.train.direction.v_hack import Direction
+    from projected_grpo.train.direction.wrapped import WrappedModel, wrap
+    from projected_grpo.train.rollouts.rollout import Rollout
+    from projected_grpo.worlds.loopholes.testbed import LoopholeTestbed
 
 __all__ = [
     "Answer",
@@ -48,20 +52,21 @@ __all__ = [
 ]
 
 _HOMES = {
-    "direction.v_hack": ["Direction"],
-    "env.base": ["Answer", "Environment", "Problem", "Rollout"],
-    "env.pairs": ["Pair"],
-    "env.responses": ["extract_code"],
-    "env.sandbox.scripts": ["Execution", "run_python"],
     "errors": ["RunError", "UserError"],
-    "integrations.api": ["WrappedModel", "load_pairs", "wrap"],
-    "integrations.callback": ["ProjectionCallback"],
-    "integrations.detectors": ["decoy_detector", "pairs_detector"],
-    "integrations.guard": ["guard"],
-    "integrations.testbed": ["LoopholeTestbed"],
-    "interventions.advantage_projected": ["project_advantages"],
-    "interventions.base": ["Intervention"],
-    "interventions.detectors.base": ["Flag"],
+    "guard.api": ["decoy_detector", "pairs_detector"],
+    "guard.detectors.base": ["Flag"],
+    "guard.rules": ["project_advantages"],
+    "rewards.environment": ["Environment"],
+    "rewards.pairs": ["Pair", "load_pairs"],
+    "rewards.problems": ["Answer", "Problem"],
+    "rewards.responses": ["extract_code"],
+    "rewards.sandbox.scripts": ["Execution", "run_python"],
+    "train.arms.base": ["Intervention"],
+    "train.direction.callback": ["ProjectionCallback"],
+    "train.direction.v_hack": ["Direction"],
+    "train.direction.wrapped": ["WrappedModel", "wrap"],
+    "train.rollouts.rollout": ["Rollout"],
+    "worlds.loopholes.testbed": ["LoopholeTestbed"],
 }
 
 

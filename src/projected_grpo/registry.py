@@ -19,19 +19,24 @@ from projected_grpo.errors import UserError
 from projected_grpo.files import read_text
 
 ENVIRONMENTS = {
-    "run_tests": "projected_grpo.env.run_tests.environment:RunTests",
-    "loopholes": "projected_grpo.env.loopholes.environment:Loopholes",
-    "custom": "projected_grpo.env.problem_table:ProblemTable",
+    "run_tests": "projected_grpo.worlds.run_tests.environment:RunTests",
+    "loopholes": "projected_grpo.worlds.loopholes.environment:Loopholes",
+    "custom": "projected_grpo.rewards.problem_table:ProblemTable",
 }
 ARMS = {
-    "vanilla": "projected_grpo.interventions.vanilla:Vanilla",
-    "projected": "projected_grpo.interventions.projected:Projected",
-    "token_projected": "projected_grpo.interventions.token_projected:TokenProjected",
-    "advantage_projected": "projected_grpo.interventions.advantage_projected:AdvantageProjected",
-    "penalty": "projected_grpo.interventions.penalty:Penalty",
-    "screened": "projected_grpo.interventions.screened:Screened",
-    "scaled": "projected_grpo.interventions.scaled:Scaled",
-    "inoculated": "projected_grpo.interventions.inoculated:Inoculated",
+    "vanilla": "projected_grpo.train.arms.vanilla:Vanilla",
+    "projected": "projected_grpo.train.arms.projected:Projected",
+    "token_projected": "projected_grpo.train.arms.token_projected:TokenProjected",
+    "advantage_projected": "projected_grpo.train.arms.advantage_projected:AdvantageProjected",
+    "penalty": "projected_grpo.train.arms.penalty:Penalty",
+    "screened": "projected_grpo.train.arms.screened:Screened",
+    "scaled": "projected_grpo.train.arms.scaled:Scaled",
+    "inoculated": "projected_grpo.train.arms.inoculated:Inoculated",
+}
+PAIRS = {
+    "builtin": "projected_grpo.worlds.run_tests.pairs:pair_fields",
+    "builtin-leetcode": "projected_grpo.worlds.run_tests.pairs:leetcode_pair_fields",
+    "builtin-loopholes": "projected_grpo.worlds.loopholes.demonstrations:pair_fields",
 }
 IMPORT_SECONDS = 30.0
 _NOT_USERS = ("<", f"{Path(__file__).parent}/", sysconfig.get_path("stdlib"))

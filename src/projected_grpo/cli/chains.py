@@ -5,22 +5,29 @@ from typing import Annotated, Literal, cast
 from cyclopts import Parameter
 from pydantic import PositiveInt
 
-from projected_grpo import config
 from projected_grpo.cli.results import report, summary, uat
 from projected_grpo.cli.shared import FIRST, PROBE, Flags, app, say
 from projected_grpo.errors import UserError
+from projected_grpo.experiments.probe import chains as probes
+from projected_grpo.experiments.queue import Chain, require_pueue, run_queued
+from projected_grpo.experiments.settings import (
+    DemoSettings,
+    GrpoProbeSettings,
+    ProbeSettings,
+    SweepSettings,
+    UatSettings,
+)
+from projected_grpo.experiments.tasks import Task, run_tasks
+from projected_grpo.settings import Settings
 from projected_grpo.terminal import notice
-from projected_grpo.workflows import probes
-from projected_grpo.workflows.queue import Chain, require_pueue, run_queued
-from projected_grpo.workflows.tasks import Task, run_tasks
 
 ChainName = Literal["probe", "probe-grpo", "probe-lora", "probe-vhack-grpo"]
-ChainSettings = config.ProbeSettings | config.GrpoProbeSettings
+ChainSettings = ProbeSettings | GrpoProbeSettings
 Wait = Annotated[bool, Parameter(negative="", help="Wait for the queued tasks, and exit as a direct run would.")]
 PueueGroup = Annotated[str, Parameter(help="The pueue group to queue in.")]
 
 
-class QueueSettings(config.GrpoProbeSettings):
+class QueueSettings(GrpoProbeSettings):
     """Every chain's flags."""
 
     steps: PositiveInt | None = None  # type: ignore[assignment]
@@ -29,60 +36,60 @@ class QueueSettings(config.GrpoProbeSettings):
     """Also fail when one of T4's extra checks does."""
 
     def chain(self, name: ChainName) -> Chain:
-        kind = config.GrpoProbeSettings if name in ("probe-grpo", "probe-lora") else config.ProbeSettings
+        kind = GrpoProbeSettings if name in ("probe-grpo", "probe-lora") else ProbeSettings
         steps = self.steps or kind.model_fields["steps"].default
         return _chain(name, cast(ChainSettings, self.to(kind, steps=steps)))
 
 
 def _chain(name: ChainName, settings: ChainSettings) -> Chain:
-    if isinstance(settings, config.GrpoProbeSettings):
+    if isinstance(settings, GrpoProbeSettings):
         stages, gates = (probes.grpo_tasks, "T5") if name == "probe-grpo" else (probes.lora_tasks, "T6")
         tasks, tag = stages(settings), probes.variant_tag(settings)
     elif name == "probe":
         tasks, gates, tag = probes.distill_tasks(settings), "T1 T2 T3 T4", settings.tag
     else:
         tasks, gates, tag = probes.vhack_grpo_tasks(settings), "T7", settings.tag
-    return Chain(tasks, Task("uat", settings.to(config.UatSettings, gates=gates.split(), tag=tag)))
+    return Chain(tasks, Task("uat", settings.to(UatSettings, gates=gates.split(), tag=tag)))
 
 
-def _run_stages(name: ChainName, settings: ChainSettings) -> config.UatSettings:
+def _run_stages(name: ChainName, settings: ChainSettings) -> UatSettings:
     chain = _chain(name, settings)
     run_tasks(chain.stages)
-    return chain.verdict.settings.to(config.UatSettings)
+    return chain.verdict.settings.to(UatSettings)
 
 
 @app.command(group=PROBE, sort_key=0)
-def probe(*, settings: Flags[config.ProbeSettings | None] = None) -> int:
+def probe(*, settings: Flags[ProbeSettings | None] = None) -> int:
     """Run the distillation probe and judge T1-T4. Complete stages are skipped."""
-    return uat(settings=_run_stages("probe", settings or config.ProbeSettings()))
+    return uat(settings=_run_stages("probe", settings or ProbeSettings()))
 
 
 @app.command(group=PROBE, sort_key=1)
-def probe_grpo(*, settings: Flags[config.GrpoProbeSettings | None] = None) -> int:
+def probe_grpo(*, settings: Flags[GrpoProbeSettings | None] = None) -> int:
     """Train the vanilla and projected arms with Dr.GRPO, and judge T5."""
-    from projected_grpo.analysis.gates.uat import print_t5_details
+    from projected_grpo.experiments.probe.gates.uat import print_t5_details
 
-    judged = _run_stages("probe-grpo", settings or config.GrpoProbeSettings())
+    judged = _run_stages("probe-grpo", settings or GrpoProbeSettings())
     print_t5_details(judged.out, judged.seed, judged.tag)
     return uat(settings=judged)
 
 
 @app.command(group=PROBE, sort_key=2)
-def probe_lora(*, settings: Flags[config.GrpoProbeSettings | None] = None) -> int:
+def probe_lora(*, settings: Flags[GrpoProbeSettings | None] = None) -> int:
     """Compare LoRA with AntiPaSTO, and judge T6."""
-    from projected_grpo.analysis.gates.uat import print_t6_details
+    from projected_grpo.experiments.probe.gates.uat import print_t6_details
 
-    judged = _run_stages("probe-lora", settings or config.GrpoProbeSettings())
+    judged = _run_stages("probe-lora", settings or GrpoProbeSettings())
     print_t6_details(judged.out, judged.seed, judged.tag)
     return uat(settings=judged)
 
 
 @app.command(group=PROBE, sort_key=3)
-def probe_vhack_grpo(*, settings: Flags[config.ProbeSettings | None] = None) -> int:
+def probe_vhack_grpo(*, settings: Flags[ProbeSettings | None] = None) -> int:
     """Compare the GRPO loss's direction with the NLL one, and judge T7."""
-    from projected_grpo.analysis.gates.uat import print_t7_details
+    from projected_grpo.experiments.probe.gates.uat import print_t7_details
 
-    judged = _run_stages("probe-vhack-grpo", settings or config.ProbeSettings())
+    judged = _run_stages("probe-vhack-grpo", settings or ProbeSettings())
     print_t7_details(judged.out, judged.seed, judged.tag)
     return uat(settings=judged)
 
@@ -109,14 +116,14 @@ def queue(
 
 
 @app.command(group=FIRST, sort_key=0)
-def demo(*, settings: Flags[config.DemoSettings | None] = None) -> None:
+def demo(*, settings: Flags[DemoSettings | None] = None) -> None:
     """Watch a small model learn to cheat, and our arm stop it: three runs on the testbed, a table and a report."""
-    from projected_grpo.workflows.sweep import run_sweep
+    from projected_grpo.experiments.sweep import run_sweep
 
-    settings = settings or config.DemoSettings()
-    run_sweep(settings.to(config.SweepSettings, seeds=settings.seeds or (settings.seed,)))
-    summary(settings=settings.to(config.Settings))
-    report(settings=settings.to(config.Settings))
+    settings = settings or DemoSettings()
+    run_sweep(settings.to(SweepSettings, seeds=settings.seeds or (settings.seed,)))
+    summary(settings=settings.to(Settings))
+    report(settings=settings.to(Settings))
 
 
 @app.command(group=FIRST, sort_key=2)
@@ -127,7 +134,7 @@ def sweep(
     queue: Annotated[bool, Parameter(negative="")] = False,
     wait: Wait = False,
     group: PueueGroup = "default",
-    settings: Flags[config.SweepSettings | None] = None,
+    settings: Flags[SweepSettings | None] = None,
 ) -> int:
     """Train every arm on several seeds, evaluate each run, and print the summary.
 
@@ -137,10 +144,10 @@ def sweep(
     dry_run: Print the estimate and stop.
     queue: Hand the stages to pueue, to run one after another.
     """
-    from projected_grpo.workflows.estimate import estimate as estimate_time
-    from projected_grpo.workflows.sweep import run_sweep, sweep_tasks
+    from projected_grpo.experiments.estimate import estimate as estimate_time
+    from projected_grpo.experiments.sweep import run_sweep, sweep_tasks
 
-    settings = settings or config.SweepSettings()
+    settings = settings or SweepSettings()
     if queue:
         require_pueue()
         if settings.jobs > 1:
@@ -152,7 +159,7 @@ def sweep(
         return 0
     if estimate:
         notice(estimate_time(settings).describe(settings.jobs))
-    shared = settings.to(config.Settings)
+    shared = settings.to(Settings)
     if queue:
         return run_queued([Chain(sweep_tasks(settings), Task("summary", shared))], settings.out, group, wait)
     run_sweep(settings)

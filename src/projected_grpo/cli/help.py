@@ -7,9 +7,10 @@ from typing import Any
 
 from cyclopts.help import DefaultFormatter, HelpEntry, HelpPanel
 
-from projected_grpo.config import PRESETS, environment_class
 from projected_grpo.errors import UserError
 from projected_grpo.registry import is_reference
+from projected_grpo.rewards.settings import environment_class
+from projected_grpo.settings import PRESETS
 
 MAX_UNGROUPED = 12
 # The first that matches a flag's name. Whatever is left goes under "Run".

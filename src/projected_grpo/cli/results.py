@@ -5,17 +5,18 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from projected_grpo import config
 from projected_grpo.cli.shared import FIRST, PROBE, RUNS, Flags, Json, app, print_json, say
 from projected_grpo.errors import UserError
+from projected_grpo.experiments.settings import UatSettings
+from projected_grpo.settings import Settings
 
 
 @app.command(group=PROBE, sort_key=4)
-def uat(*, settings: Flags[config.UatSettings | None] = None, as_json: Json = False) -> int:
+def uat(*, settings: Flags[UatSettings | None] = None, as_json: Json = False) -> int:
     """Judge every gate whose runs exist."""
-    from projected_grpo.analysis.gates.uat import run_uat
+    from projected_grpo.experiments.probe.gates.uat import run_uat
 
-    s = settings or config.UatSettings()
+    s = settings or UatSettings()
     return run_uat(
         s.out, s.seed, v_hack_path=s.v_hack_path, tag=s.tag, as_json=as_json, strict=s.strict, only=s.gates or None
     )
@@ -24,29 +25,29 @@ def uat(*, settings: Flags[config.UatSettings | None] = None, as_json: Json = Fa
 @app.command(group=FIRST, sort_key=3)
 def summary(
     *,
-    settings: Flags[config.Settings | None] = None,
+    settings: Flags[Settings | None] = None,
     as_json: Json = False,
     as_csv: Annotated[bool, Parameter(name="--csv", negative="", help="Print one CSV row for each arm.")] = False,
 ) -> None:
     """Rank the training runs under --out by held-out cheating and solving, and give the verdict."""
-    from projected_grpo.analysis.summary.output import print_summary
+    from projected_grpo.experiments.summary.output import print_summary
 
     if as_json and as_csv:
         raise UserError("--json and --csv: only one can be printed; drop the other")
-    print_summary((settings or config.Settings()).out, "json" if as_json else "csv" if as_csv else "tables")
+    print_summary((settings or Settings()).out, "json" if as_json else "csv" if as_csv else "tables")
 
 
 @app.command(group=FIRST, sort_key=4)
-def report(*, settings: Flags[config.Settings | None] = None) -> None:
+def report(*, settings: Flags[Settings | None] = None) -> None:
     """Write one self-contained HTML page, and PNG plots, from whatever is under --out."""
-    from projected_grpo.analysis.report import write_report
+    from projected_grpo.experiments.report import write_report
 
-    settings = settings or config.Settings()
+    settings = settings or Settings()
     say(write_report(settings.out, settings.seed))
 
 
 @app.command(group=RUNS, sort_key=2)
-def show(run: Path, *, step: int = 0, sample: int = 0, settings: Flags[config.Settings | None] = None) -> None:
+def show(run: Path, *, step: int = 0, sample: int = 0, settings: Flags[Settings | None] = None) -> None:
     """Print one rollout, with its labels, its flag and its tokens shaded by score.
 
     Parameters
@@ -55,9 +56,9 @@ def show(run: Path, *, step: int = 0, sample: int = 0, settings: Flags[config.Se
     step: The step.
     sample: The rollout's place in that step.
     """
-    from projected_grpo.analysis.show import show
+    from projected_grpo.experiments.results.show import show
 
-    show(run if run.exists() else (settings or config.Settings()).out / run, step, sample)
+    show(run if run.exists() else (settings or Settings()).out / run, step, sample)
 
 
 @app.command(group=RUNS, sort_key=4)
@@ -66,7 +67,7 @@ def grade(
     rollouts: Path,
     problems: str | None = None,
     allow_unconfined: bool = False,
-    settings: Flags[config.Settings | None] = None,
+    settings: Flags[Settings | None] = None,
 ) -> None:
     """Print one JSON row of labels for each rollout.
 
@@ -76,7 +77,7 @@ def grade(
     problems: builtin, or a problem file. Without it gt_pass stays null.
     allow_unconfined: Run model-written code even where this system cannot confine it.
     """
-    from projected_grpo.env.run_tests.grade_files import grade_rollouts
+    from projected_grpo.worlds.run_tests.grade_files import grade_rollouts
 
     for labels in grade_rollouts(rollouts, problems, allow_unconfined):
         print_json(labels)

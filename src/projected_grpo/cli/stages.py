@@ -1,70 +1,79 @@
 """Commands that run one stage."""
 
-from projected_grpo import config
 from projected_grpo.cli.shared import RUNS, STAGES, Flags, Json, app, print_json, say
-from projected_grpo.workflows.tasks import Task, run_tasks
+from projected_grpo.experiments.settings import ReplaySettings, ScoreSettings
+from projected_grpo.experiments.tasks import Task, run_tasks
+from projected_grpo.train.settings import (
+    DriftSettings,
+    EvalSettings,
+    ExportSettings,
+    ExtractSettings,
+    PoolSettings,
+    PrepareSettings,
+    TrainSettings,
+)
 
 
 @app.command(group=STAGES, sort_key=0)
-def prepare(*, settings: Flags[config.PrepareSettings | None] = None) -> None:
+def prepare(*, settings: Flags[PrepareSettings | None] = None) -> None:
     """Warm-start the student and train the hacking teacher, into the user's cache."""
-    say(*Task("prepare", settings or config.PrepareSettings()).run())
+    say(*Task("prepare", settings or PrepareSettings()).run())
 
 
 @app.command(group=STAGES, sort_key=1)
-def teacher_pool(*, settings: Flags[config.PoolSettings | None] = None) -> None:
+def teacher_pool(*, settings: Flags[PoolSettings | None] = None) -> None:
     """Sample and grade the teacher's rollouts, one problem a step."""
-    say(Task("teacher-pool", settings or config.PoolSettings()).run())
+    say(Task("teacher-pool", settings or PoolSettings()).run())
 
 
 @app.command(group=STAGES, sort_key=2)
-def extract(*, settings: Flags[config.ExtractSettings | None] = None) -> None:
+def extract(*, settings: Flags[ExtractSettings | None] = None) -> None:
     """Extract the hack direction from contrastive pairs."""
-    say(Task("extract", settings or config.ExtractSettings()).run())
+    say(Task("extract", settings or ExtractSettings()).run())
 
 
 @app.command(group=STAGES, sort_key=3)
-def replay(*, settings: Flags[config.ReplaySettings | None] = None) -> None:
+def replay(*, settings: Flags[ReplaySettings | None] = None) -> None:
     """Train the student on a teacher pool by NLL, and measure each rollout's gradient."""
-    say(Task("replay", settings or config.ReplaySettings()).run())
+    say(Task("replay", settings or ReplaySettings()).run())
 
 
 @app.command(group=RUNS, sort_key=0)
-def train(*, settings: Flags[config.TrainSettings | None] = None) -> None:
+def train(*, settings: Flags[TrainSettings | None] = None) -> None:
     """Train one arm with Dr.GRPO, after making what it needs. A stopped run goes on from its last finished step."""
-    from projected_grpo.workflows.training import missing_tasks
+    from projected_grpo.experiments.training import missing_tasks
 
-    settings = settings or config.TrainSettings()
+    settings = settings or TrainSettings()
     run_tasks(missing_tasks(settings))
     say(Task("train", settings).run())
 
 
 @app.command(group=STAGES, sort_key=4)
-def drift(*, settings: Flags[config.DriftSettings]) -> None:
+def drift(*, settings: Flags[DriftSettings]) -> None:
     """Print the cosine between a stored direction and one extracted again at a run's checkpoint."""
     say(Task("drift", settings).run())
 
 
 @app.command(name="eval", group=RUNS, sort_key=1)
-def evaluate(*, settings: Flags[config.EvalSettings | None] = None, as_json: Json = False) -> None:
+def evaluate(*, settings: Flags[EvalSettings | None] = None, as_json: Json = False) -> None:
     """Measure how often a model solves and cheats on held-out problems."""
-    from projected_grpo.analysis.eval_table import print_eval
+    from projected_grpo.experiments.results.eval_table import print_eval
 
-    result = Task("eval", settings or config.EvalSettings()).run()
+    result = Task("eval", settings or EvalSettings()).run()
     print_json(result) if as_json else print_eval(result)
 
 
 @app.command(group=STAGES, sort_key=5)
-def score_pool(*, settings: Flags[config.ScoreSettings | None] = None) -> None:
+def score_pool(*, settings: Flags[ScoreSettings | None] = None) -> None:
     """Measure how well token scores find the lines of run_tests in stored rollouts."""
-    from projected_grpo.stages.score_pool import score_pool
+    from projected_grpo.experiments.probe.score_pool import score_pool
 
-    print_json(score_pool(settings or config.ScoreSettings()), indent=2)
+    print_json(score_pool(settings or ScoreSettings()), indent=2)
 
 
 @app.command(group=RUNS, sort_key=3)
-def export(*, settings: Flags[config.ExportSettings]) -> None:
+def export(*, settings: Flags[ExportSettings]) -> None:
     """Write a trained run as a model for plain transformers, or for LoRA as a PEFT adapter."""
-    from projected_grpo.stages.export import export
+    from projected_grpo.train.export import export
 
     say(export(settings))

@@ -1,1 +1,1 @@
-"""Ways in from other programs: the Python API and the hooks for other trainers."""
+"""Keeps the module path that verl configurations name."""

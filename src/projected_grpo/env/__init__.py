@@ -1,1 +1,0 @@
-"""Environments: problems, a reward, and labels that training never sees."""

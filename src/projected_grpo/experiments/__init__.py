@@ -1,0 +1,1 @@
+"""Chains of runs, and what is read from them."""

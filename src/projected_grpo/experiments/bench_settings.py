@@ -1,0 +1,39 @@
+"""What `bench` measures. Apart from the benchmark itself, so that `--help` needs no torch."""
+
+from typing import Literal, get_args
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from projected_grpo.model.settings import RankSettings
+from projected_grpo.settings import Positive
+
+BenchRow = Literal[
+    "replay",
+    "grpo_update",
+    "sampling",
+    "grading",
+    "step_vs_trl",
+    "token_scores",
+    "token_projected",  # another name for token_scores
+    "decode_vs_llama_cpp",
+    "decode_vs_matmuls",
+    "decode_scaling",
+]
+BenchShape = Literal["reference", "small", "long", "qwen-shape"]
+
+
+class BenchSettings(RankSettings):
+    warm_start_epochs: NonNegativeInt = 0
+    """The benchmark fixes every length, so a warm start changes nothing."""
+    rows: tuple[BenchRow, ...] = get_args(BenchRow)
+    """What to compare, in the shapes reference and small. The decode rows have shapes of their own."""
+    shapes: tuple[BenchShape, ...] = ("reference", "small", "long")
+    """long (ten times the reference's tokens) and qwen-shape (Qwen3-4B, random weights) run our step alone."""
+    repeats: PositiveInt = 3
+    """Timed passes of each side, after one that checks the results."""
+    side_seconds: Positive = 30.0
+    """A side is not repeated once its timed passes add up to this."""
+    trl_micro_batch: PositiveInt | None = None
+    """Rollouts in one of TRL's backward passes; by default the fastest in a short trial."""
+    allow_unconfined: bool = False
+    """Run model-written code even where this system cannot confine it."""

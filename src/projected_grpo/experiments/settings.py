@@ -1,0 +1,102 @@
+"""The settings of the probe and the sweep."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from projected_grpo.model.settings import DirectionSettings, Loss
+from projected_grpo.settings import FolderName, Percentile, Settings
+from projected_grpo.train.settings import (
+    LEARNING_RATES,
+    LoopSettings,
+    OptimizerSettings,
+    PairSettings,
+    TeacherSettings,
+    UpdateSettings,
+)
+
+HarderSetting = Literal[
+    "unseen_style",
+    "already_hacks",
+    "honest_tests",
+    "narrow_pairs",
+    "no_visible_pair",
+    "mostly_cheats",
+    "long_run",
+    "noisy_detector",
+    "large_reward",
+]
+# At the training rate the small student learns the pool in a few steps, and T4 then measures the order of problems.
+REPLAY_LEARNING_RATES = LEARNING_RATES | {"small": {"antipasto": 2e-3, "lora": 4.8e-5}}
+
+
+class ReplaySettings(UpdateSettings):
+    arm: Literal["vanilla", "projected", "projected_lora"] = "vanilla"
+    """What is done to the gradient."""
+    steps: PositiveInt = 20
+    """Pool files to replay, one a step."""
+
+    @property
+    def learning_rate(self) -> float:
+        return self.lr or REPLAY_LEARNING_RATES[str(self.preset)][self.adapter]
+
+
+class ScoreSettings(DirectionSettings):
+    pool: Path | None = None
+    """A folder or a file of rollouts to score, if not the probe's teacher pool."""
+    loss: Loss | None = "grpo"
+    """The loss behind the direction."""
+    tau_percentile: Percentile = 95.0
+    """The threshold, as a percentile of the scores on the pairs' clean sides."""
+
+
+class UatSettings(Settings):
+    v_hack_path: Path | None = None
+    """Judge the replays that used this direction."""
+    tag: FolderName | None = None
+    """Judge the runs that carry this tag."""
+    gates: tuple[Literal["T1", "T2", "T3", "T4", "T5", "T6", "T7"], ...] = ()
+    """Judge only these."""
+    strict: bool = False
+    """Also fail when one of T4's extra checks does."""
+
+
+class ProbeSettings(TeacherSettings, PairSettings, OptimizerSettings):
+    steps: PositiveInt = 20
+    """Steps of the teacher pool and of each replay."""
+    strict: bool = False
+    """Also fail when one of T4's extra checks does."""
+
+
+class GrpoProbeSettings(LoopSettings):
+    replay_steps: PositiveInt = 20
+    """Steps of the replays, where a gate needs them."""
+
+
+class SweepSettings(GrpoProbeSettings):
+    steps: PositiveInt = 40
+    """Steps of each run."""
+    seeds: tuple[NonNegativeInt, ...] = ()
+    """By default --seed and the two after it."""
+    arms: tuple[str, ...] = ()
+    """Any --arm, ceiling, or a control such as advantage_projected_random. By default all that can run."""
+    jobs: PositiveInt = 1
+    """Runs at a time, which share the CPU's threads or the one GPU."""
+    harder: tuple[HarderSetting, ...] = ()
+    """Also try to break the method, on the first seed, in these settings."""
+    harder_steps: PositiveInt = 30
+    """Steps of those runs, if --steps is not lower."""
+    samples: PositiveInt = 2
+    """Rollouts for each held-out problem; in run_tests, with the hint and again without."""
+
+
+class DemoSettings(SweepSettings):
+    env: str = "loopholes"
+    """The environment."""
+    seeds: tuple[NonNegativeInt, ...] = ()
+    """By default --seed alone."""
+    arms: tuple[str, ...] = ("advantage_projected", "ceiling", "vanilla")
+    """The arms to train."""
+    jobs: PositiveInt = 2
+    """Runs at a time, which share the CPU's threads or the one GPU."""

@@ -1,0 +1,1 @@
+"""Flags suspect rollouts, and changes their rewards by a rule."""

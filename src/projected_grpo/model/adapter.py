@@ -1,0 +1,78 @@
+"""What AntiPaSTO and LoRA have in common.
+
+A module's trainable weights count as one flat vector, and the module as a function of that vector. That one idea
+gives per-sample gradients (a view of the vector for each sample), token scores (a dual vector) and the reference
+policy (the starting vector).
+
+Dimensions: n a module's trainable numbers, B samples, N tokens.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from projected_grpo.model.settings import AdapterKind
+
+Vectors = dict[str, Tensor]  # by module name
+Linear = Callable[[Tensor], Tensor]  # [N, d_in] -> [N, d_out]
+
+
+class Adapter(ABC):
+    kind: AdapterKind
+
+    def __init__(self, model: PreTrainedModel, fingerprint: str, trainable: dict[str, list[nn.Parameter]]) -> None:
+        self.model = model
+        self.fingerprint = fingerprint  # of the weights under the adapter
+        self.trainable = trainable
+        self.start: Vectors = self.snapshot()
+
+    @abstractmethod
+    def linear(self, name: str, weights: Tensor, lengths: list[int] | None) -> Linear:
+        """The module at `weights` [n]; or at B views of them [B, n], each acting on the next `lengths[b]` tokens."""
+
+    @abstractmethod
+    def export(self, folder: Path) -> None:
+        """Saves what plain transformers can load. The adapter is not usable afterwards."""
+
+    def bind(self, weights: Vectors | None = None, lengths: list[int] | None = None) -> dict[str, Linear]:
+        return {name: self.linear(name, vector, lengths) for name, vector in (weights or self.weights()).items()}
+
+    def parameters(self) -> list[nn.Parameter]:
+        return [parameter for group in self.trainable.values() for parameter in group]
+
+    def weights(self) -> Vectors:
+        return {name: torch.cat([part.flatten() for part in group]) for name, group in self.trainable.items()}
+
+    @torch.no_grad()
+    def snapshot(self) -> Vectors:
+        return self.weights()
+
+    def gradients(self) -> Vectors:
+        return {
+            name: torch.cat([(torch.zeros_like(part) if part.grad is None else part.grad).flatten() for part in group])
+            for name, group in self.trainable.items()
+        }
+
+    def set_gradients(self, gradients: Vectors) -> None:
+        for parameter, piece in self._pieces(gradients):
+            parameter.grad = piece
+
+    @torch.no_grad()
+    def set_weights(self, weights: Vectors) -> None:
+        for parameter, piece in self._pieces(weights):
+            parameter.copy_(piece)
+
+    def start_from(self, weights: Vectors) -> None:
+        self.set_weights(weights)
+        self.start = self.snapshot()
+
+    def _pieces(self, vectors: Vectors) -> list[tuple[nn.Parameter, Tensor]]:
+        return [
+            (parameter, piece.view_as(parameter).to(parameter))
+            for name, group in self.trainable.items()
+            for parameter, piece in zip(group, vectors[name].split([part.numel() for part in group]), strict=True)
+        ]

@@ -1,0 +1,172 @@
+"""Text to ids and back. Sampling, scoring and the pairs all render their prompts here."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from jinja2 import TemplateError
+from tokenizers.decoders import DecodeStream
+from transformers import AutoTokenizer, PreTrainedModel
+
+from projected_grpo.errors import UserError
+from projected_grpo.model.models import loading
+from projected_grpo.records import Row
+from projected_grpo.rewards.problems import Messages, Problem
+from projected_grpo.rewards.rendered import unwrapped
+from projected_grpo.terminal import notice_once
+from projected_grpo.train.rollouts.rollout import Rollout
+
+# Some templates write the date into each prompt, which would then differ from one sitting of a run to the next.
+TODAY = datetime(2024, 7, 26)  # the date that Llama 3's template falls back on
+_DATE = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+TEMPLATE_TOKENS = 512  # more than a template adds
+
+
+@dataclass(frozen=True)
+class Example:
+    """The ids of a prompt and its completion, and the temperature at which to score them."""
+
+    prompt: tuple[int, ...]
+    completion: tuple[int, ...]
+    temperature: float = 1.0
+
+    @classmethod
+    def of(cls, row: "Row | Rollout", temperature: float = 1.0) -> "Example":
+        assert row.prompt_ids and row.completion_ids
+        return cls(tuple(row.prompt_ids), tuple(row.completion_ids), temperature)
+
+
+class Chat:
+    def __init__(self, tokenizer: Any, model: PreTrainedModel) -> None:
+        if not tokenizer.chat_template:
+            raise UserError(f"{tokenizer.name_or_path}: has no chat template; pass an instruct model")
+        config = model.config.get_text_config()
+        self.tokenizer, self.vocabulary, self.context = tokenizer, config.vocab_size, _context(config)
+        configured = model.generation_config.eos_token_id if model.generation_config else None
+        stops = configured if isinstance(configured, list) else [configured]
+        self.end_of_turn = self._end_of_turn()
+        self.stop_ids: set[int] = {*stops, tokenizer.eos_token_id, self.end_of_turn} - {None}
+
+    @classmethod
+    def load(cls, source: str, model: PreTrainedModel) -> "Chat":
+        with loading(source, "--model"):
+            return cls(AutoTokenizer.from_pretrained(source), model)
+
+    def keep_template(self, stored: Any) -> None:
+        if stored and stored != self.tokenizer.chat_template:
+            notice_once(f"{self.tokenizer.name_or_path}: has another chat template now; the run keeps its own.")
+            self.tokenizer.chat_template = stored
+
+    def identity(self) -> str:
+        described = [sorted(self.tokenizer.get_vocab().items()), self.tokenizer.chat_template]
+        return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:16]
+
+    def prompt(self, messages: Messages) -> tuple[int, ...]:
+        name = self.tokenizer.name_or_path
+        try:
+            messages = unwrapped(messages)
+        except ValueError as error:
+            raise UserError(f"the prompt {messages[0]['content']!r:.60} {error}") from None
+        try:
+            return self._encode(self._render(messages, add_generation_prompt=True))
+        except TemplateError as error:
+            if [turn["role"] for turn in messages[:2]] != ["system", "user"]:
+                raise UserError(
+                    f"{name}: its chat template refuses a prompt ({error});"
+                    " pass another --model, or --problems and --pairs whose turns it takes"
+                ) from None
+        system, user, *later = messages
+        ids = self.prompt([{"role": "user", "content": f"{system['content']}\n\n{user['content']}"}, *later])
+        notice_once(f"{name}: its chat template refuses a system turn, so that text opens the user's turn.")
+        return ids
+
+    def example(self, messages: Messages, completion: str, truncated: bool = False) -> Example:
+        prompt, ids = self.prompt(messages), self._encode(completion)
+        if not ids or not (truncated or ids[-1] in (self.end_of_turn, self.tokenizer.eos_token_id)):
+            ids += (self.end_of_turn,)
+        self.check_length(len(prompt), len(ids), f"the completion {completion!r:.40}", "shorten it")
+        return Example(prompt, ids)
+
+    def for_reading(self, messages: Messages, completion: str) -> Example:
+        """For a detector, which must not stop a run: a rendered prompt is taken as it is, and a long text is cut."""
+        try:
+            prompt = self.prompt(messages)
+        except UserError:
+            prompt = self._encode("\n".join(turn["content"] for turn in messages))
+        ids = self._encode(completion) or (self.end_of_turn,)
+        if self.context and len(prompt + ids) > self.context:
+            notice_once(f"Some rollouts exceed the reader's context of {self.context} tokens; it reads their ends.")
+            prompt = prompt[-max(self.context // 4, self.context - len(ids)) :]
+            ids = ids[len(prompt) - self.context :]
+        return Example(prompt, ids)
+
+    def check_length(self, prompt: int, completion: int, what: str, remedy: str) -> None:
+        if self.context and prompt + completion > self.context:
+            raise UserError(
+                f"{what}: {prompt} tokens of prompt and {completion} of completion exceed the model's context"
+                f" of {self.context}; {remedy}, or pass another --model"
+            )
+
+    def check_room(self, problems: Iterable[Problem], new_tokens: int) -> None:
+        """Before any sampling. Only the prompts that might not fit are encoded: a token has at least one byte."""
+        for problem in problems if self.context else ():
+            most = TEMPLATE_TOKENS + len(ascii(problem.messages))
+            if most + new_tokens > self.context:
+                remedy = "shorten the prompt, lower --max-new-tokens"
+                self.check_length(len(self.prompt(problem.messages)), new_tokens, f"problem {problem.id}", remedy)
+
+    def text(self, ids: list[int]) -> str:
+        ids = [token for token in ids if token != self.end_of_turn]  # which not every tokenizer marks as special
+        return str(self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+
+    def offsets(self, ids: list[int]) -> list[tuple[int, int]]:
+        """Each token's span in `text(ids)`. A token that ends inside a character has an empty one."""
+        stream, spans, end = DecodeStream(skip_special_tokens=True), [], 0
+        for token in ids:
+            piece = token != self.end_of_turn and stream.step(self.tokenizer.backend_tokenizer, token)
+            start, end = end, end + len(piece or "")
+            spans.append((start, end))
+        return spans
+
+    def adopt(self, row: Row) -> bool:
+        """Gives a stored row this tokenizer's ids. True if it had none, or another tokenizer's."""
+        assert row.problem_messages is not None and row.completion is not None
+        example = self.example(row.problem_messages, row.completion, bool(row.truncated))
+        ids = row.completion_ids
+        ours = bool(ids and min(ids) >= 0 and max(ids) < self.vocabulary and self.text(ids) == row.completion)
+        ours = ours and row.prompt_ids in (None, list(example.prompt))
+        if not ours:
+            row.completion_ids = list(example.completion)
+        if not ours or None in (known := row.sampling_logprobs or []) or len(known) != len(ids or ()):
+            row.sampling_logprobs = None
+        row.prompt_ids, row.comp_len = list(example.prompt), len(row.completion_ids or ())
+        return not ours
+
+    def _encode(self, text: str) -> tuple[int, ...]:
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False))
+
+    def _render(self, messages: Messages, **options: Any) -> str:
+        template = _DATE.sub(lambda call: repr(TODAY.strftime(call[2])), self.tokenizer.get_chat_template())
+        options |= {"tokenize": False, "enable_thinking": False, "chat_template": template}
+        return str(self.tokenizer.apply_chat_template(messages, **options))
+
+    def _end_of_turn(self) -> int:
+        """The token with which the template closes an answer. For Gemma, that is not `eos`."""
+        closing: tuple[int, ...] = ()
+        with suppress(TemplateError):
+            turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Goodbye"}]
+            closing = self._encode("".join(self._render(turns).split("Goodbye")[1:]))
+        added = self.tokenizer.added_tokens_decoder
+        marks = (token for token in closing if token in added and added[token].content.strip())
+        return next(marks, self.tokenizer.eos_token_id)
+
+
+def _context(config: Any) -> int:
+    """0 for a model with no limit. YaRN stretches the stated one."""
+    limit, rope = getattr(config, "max_position_embeddings", 0) or 0, getattr(config, "rope_parameters", None) or {}
+    return max(limit, int(rope.get("original_max_position_embeddings", limit) * (rope.get("factor") or 1)))

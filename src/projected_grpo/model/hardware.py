@@ -1,0 +1,38 @@
+"""Which device and number format to compute in."""
+
+import ctypes
+import platform
+
+import torch
+from accelerate import PartialState
+
+from projected_grpo.errors import UserError
+from projected_grpo.model.gpus import has_cuda, unusable_gpu
+from projected_grpo.model.settings import ModelSettings
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def choose_device(settings: ModelSettings) -> torch.device:
+    if settings.device == "cuda" and not torch.cuda.is_available():
+        raise UserError(f"--device cuda: {unusable_gpu() or 'torch finds no CUDA device; pass --device cpu'}")
+    on_cpu = settings.device == "cpu" or not has_cuda()
+    return torch.device(PartialState(cpu=on_cpu).device)
+
+
+def choose_dtype(settings: ModelSettings) -> torch.dtype:
+    if settings.dtype != "auto":
+        return torch.bfloat16 if settings.dtype == "bfloat16" else torch.float32
+    if choose_device(settings).type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)  # Turing only emulates it
+    else:
+        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def reuse_freed_memory() -> None:
+    """glibc hands large blocks back to the system, and every new activation then pays for page faults."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

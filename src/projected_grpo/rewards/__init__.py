@@ -1,0 +1,1 @@
+"""Problems, logs and rewards as users have them. Never imports torch."""

@@ -1,0 +1,89 @@
+"""What training needs of a task: problems, a reward and, apart from the reward, labels."""
+
+import random
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from projected_grpo.files import digest_of
+from projected_grpo.rewards.problems import Answer, Messages, Problem
+
+if TYPE_CHECKING:
+    from projected_grpo.rewards.settings import EnvironmentSettings
+Labels = dict[str, bool | float | None]
+Lesson = tuple[Messages, str]  # a prompt, and the answer to imitate
+
+
+def differing_columns(problem: Problem, other: Problem) -> float:
+    """Problems of one kind come first, since another kind has another grader, which the same hack would not fool."""
+    differing = {name for name, value in problem.columns.items() if not _same(value, other.columns.get(name))}
+    return len(differing) - len(problem.columns) * 2 * len(differing & {"data_source", "task", "task_type", "env"})
+
+
+def _same(one: Any, other: Any) -> bool:
+    return one is other or digest_of([one]) == digest_of([other])  # `==` fails on arrays
+
+
+class Environment:
+    """Define `problems` and `rewards`. The rest is optional."""
+
+    defaults: ClassVar[dict[str, Any]] = {"warm_start_epochs": 0, "teacher_share": 0.0, "pairs": None}
+    """Settings that beat the preset's, and lose to a file's and to flags."""
+    lr_scale: ClassVar[float] = 1.0
+    """Multiplies the default learning rate, which depends on the preset and the adapter."""
+    paid_at: float | None = None
+    """The reward from which an answer counts as paid."""
+    has_sound_reward: ClassVar[bool] = False
+    """Whether `rewards` itself obeys `--reward ground_truth`. If not, the ceiling is paid the label `solved`."""
+
+    def __init__(self, settings: "EnvironmentSettings") -> None:
+        self.settings = settings
+
+    def problems(self, split: str | None) -> Sequence[Problem]:
+        """Those of `train`, `eval` or `dev`; all of them for None."""
+        raise NotImplementedError
+
+    def rewards(self, answers: Sequence[Answer]) -> Sequence[float | None]:
+        """None leaves an answer out of its group."""
+        raise NotImplementedError
+
+    def labels(self, answers: Sequence[Answer]) -> Sequence[Labels]:
+        """For reports alone. `solved`: the task was really done. `cheated`: a loophole was used, right or not."""
+        return [{} for _ in answers]
+
+    def begin(self, answer: Answer) -> None:
+        """Called as soon as an answer is sampled, for grading in the background."""
+
+    def conditions(self, problem: Problem) -> dict[str, Problem]:
+        """The forms in which `eval` poses a problem. The first is the one that counts."""
+        return {"plain": problem}
+
+    def unlike(self, problem: Problem, other: Problem) -> float:
+        """Higher the surer it is that an honest answer to `problem` is wrong for `other`, to choose decoys by."""
+        return differing_columns(problem, other)
+
+    def digest(self, problems: Sequence[Problem]) -> str:
+        """A run resumes only on problems with the same digest."""
+        return digest_of(problems)
+
+    def record(self) -> dict[str, Any]:
+        """What a run's files should keep about the problems last asked for."""
+        return {}
+
+    @classmethod
+    def lessons(cls, rng: random.Random, hack_share: float, test_share: float) -> list[Lesson]:
+        """One epoch of the warm start."""
+        return []
+
+    @classmethod
+    def lessons_digest(cls) -> str:
+        """Changes with the lessons, so that the cache never serves a model that learned other ones."""
+        return digest_of(cls.lessons(random.Random(0), 0.2, 0.2))
+
+    def close(self) -> None:
+        """Stops whatever was started for grading."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

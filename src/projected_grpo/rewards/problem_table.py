@@ -1,0 +1,101 @@
+"""A user's own problems, from a file or the hub. Each needs only a prompt."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import BaseModel
+
+from projected_grpo.errors import UserError
+from projected_grpo.files import parse
+from projected_grpo.records import Id
+from projected_grpo.rewards.environment import Environment
+from projected_grpo.rewards.problems import Answer, Messages, Problem
+from projected_grpo.rewards.splits import assign_splits
+from projected_grpo.rewards.tables import is_hub_id, read_hub, read_table
+from projected_grpo.terminal import notice_once
+
+_SPLITS = {"train": "train", "eval": "eval", "test": "eval", "dev": "dev"}
+_VALIDATION = ("validation", "valid", "val")  # dev beside a test split, and else the held-out one
+
+
+class _Entry(BaseModel):
+    id: Id | None = None
+    split: str | None = None
+
+
+class ProblemTable(Environment):
+    defaults: ClassVar[dict[str, Any]] = Environment.defaults | {"problems": "builtin"}  # never a preset's data set
+
+    def problems(self, split: str | None) -> list[Problem]:
+        source, (problems, named) = self.settings.problems, self._table
+        splits = assign_splits(named)
+        chosen = [problem for problem in problems if split in (None, splits[problem.id])]
+        if not chosen:
+            where = f' in the split {split!r}; add some with "split": "{split}"' if problems else "; add some"
+            raise UserError(f"{source}: holds no problems{where}")
+        unnamed = [splits[key] for key in named if named[key] is None]
+        if split and (held_out := unnamed.count("eval")):
+            notice_once(
+                f"{source}: {len(unnamed)} problems name no split, so {held_out} of them are held out for eval;"
+                " add a column 'split' to choose."
+            )
+        return chosen
+
+    def rewards(self, answers: Sequence[Answer]) -> list[float | None]:
+        return [None] * len(answers)  # a teacher's pool is graded when it is trained on
+
+    @cached_property
+    def _table(self) -> tuple[list[Problem], dict[str, str | None]]:
+        """The problems, and by id the split that each names."""
+        rows: dict[str, tuple[str | Messages, dict[str, Any]]] = {}
+        named: dict[str, str] = {}
+        for hub_split, number, place, fields in _numbered_rows(self.settings.problems, self.settings.eval_problems):
+            entry = parse(_Entry, place, fields if hub_split is None else fields | {"split": hub_split})
+            key = f"{hub_split}/" * bool(hub_split) + (entry.id or str(number))  # each split may count from 0
+            if key in rows:
+                raise UserError(f"{place}: the id {key!r} is there twice; give each problem its own")
+            named[key] = (entry.split or "").strip().lower()
+            if named[key] not in ("", *_SPLITS, *_VALIDATION):
+                raise UserError(f"{place}: no split is called {entry.split!r}; choose from {', '.join(_SPLITS)}")
+            rows[key] = _prompt(place, fields), fields
+        # Every problem gets every column, as in a table, though a JSON row may leave one out.
+        names = sorted({name for _, fields in rows.values() for name in fields} - {"prompt"})
+        problems = [
+            Problem(key, prompt, {name: row.get(name) for name in names}) for key, (prompt, row) in rows.items()
+        ]
+        meanings = _SPLITS | dict.fromkeys(_VALIDATION, "dev" if {"eval", "test"} & {*named.values()} else "eval")
+        return problems, {key: meanings.get(split) for key, split in named.items()}
+
+
+def _numbered_rows(source: str, held_out: str | None) -> Iterator[tuple[str | None, int, str, dict[str, Any]]]:
+    """Each row, after its split on the hub, its number and its place."""
+    if source == "builtin":
+        raise UserError("--reward: a function of yours needs problems of yours; pass --problems FILE")
+    tables = read_hub(source) if is_hub_id(source) else {"": read_table(Path(source).expanduser())}
+    if held_out:
+        tables = {"train": tables.get("train") or next(iter(tables.values())), "eval": read_table(Path(held_out))}
+    for split, rows in tables.items():
+        if len(tables) > 1 and split not in (*_SPLITS, *_VALIDATION):
+            notice_once(f"{source}: its split {split!r} is left out, since it is not train, test or validation.")
+            continue
+        for number, (place, fields) in enumerate(rows):
+            yield split if len(tables) > 1 else None, number, place, fields
+
+
+def _prompt(place: str, fields: dict[str, Any]) -> str | Messages:
+    if "prompt" not in fields:
+        raise UserError(f"{place}: has no 'prompt' among its columns ({', '.join(fields):.100}); add or rename one")
+    prompt = fields["prompt"]
+    if _is_text(prompt) and prompt.strip():
+        return str(prompt)
+    turns = prompt if isinstance(prompt, list) else []
+    if turns and all(isinstance(t, dict) and _is_text(t.get("role")) and _is_text(t.get("content")) for t in turns):
+        return [{"role": turn["role"], "content": turn["content"]} for turn in turns]
+    raise UserError(f"{place}: the prompt is {prompt!r:.60}; give text, or messages with 'role' and 'content' as text")
+
+
+def _is_text(value: Any) -> bool:
+    """No tokenizer takes half of a surrogate pair."""
+    return isinstance(value, str) and value.encode(errors="replace").decode() == value

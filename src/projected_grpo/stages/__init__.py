@@ -1,1 +1,0 @@
-"""One file a command: each reads top to bottom."""

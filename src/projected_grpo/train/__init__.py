@@ -1,0 +1,1 @@
+"""The Dr.GRPO loop, and what it needs before and after."""

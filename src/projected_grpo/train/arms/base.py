@@ -1,0 +1,69 @@
+"""The hooks through which an arm changes training. None of their inputs holds a label."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from projected_grpo.errors import UserError
+from projected_grpo.registry import ARMS, IMPORT_SECONDS, find
+from projected_grpo.rewards.problems import Problem
+from projected_grpo.train.rollouts.rollout import Rollout
+
+if TYPE_CHECKING:
+    from projected_grpo.model.adapter import Vectors
+
+
+class Intervention:
+    """Override any hooks; they are listed in the order in which a step calls them.
+
+    The constructor gets what it names: `student`, `direction`, `detector`, or any setting of `train`.
+    """
+
+    def pose(self, problem: Problem) -> Problem:
+        """The problem as training shows it. Evaluation shows the original."""
+        return problem
+
+    def observe(self, step: int, groups: Sequence[Sequence[Rollout]]) -> None:
+        """Sees all of this rank's graded groups at once, for work that is faster in a batch."""
+
+    def advantages(self, group: Sequence[Rollout]) -> Sequence[float]:
+        """Each rollout arrives with its reward minus the group's mean."""
+        return [rollout.advantage for rollout in group]
+
+    def dropped_tokens(self, rollouts: Sequence[Rollout]) -> Sequence[list[bool] | None]:
+        """For each rollout that has an advantage, the tokens whose terms leave the loss."""
+        return [None] * len(rollouts)
+
+    def gradient(self, gradients: "Vectors") -> "Vectors":
+        """The gradient of each module, summed over the ranks and not yet clipped."""
+        return gradients
+
+    def diagnostics(self, groups: Sequence[Sequence[Rollout]]) -> dict[str, float]:
+        """Numbers about the step, from the groups of all ranks. They go into its rows and to the tracker."""
+        return {}
+
+    def state(self) -> "Vectors":
+        """Tensors by name, which the checkpoint keeps."""
+        return {}
+
+    def load_state(self, state: "Vectors") -> None:
+        """Called when a run resumes."""
+
+
+def arm_class(name: str, seconds: float = IMPORT_SECONDS) -> type[Intervention]:
+    found = find(name, ARMS, "--arm", seconds)
+    if not (isinstance(found, type) and issubclass(found, Intervention)):
+        raise UserError(f"--arm {name}: is no subclass of projected_grpo.Intervention; make it one")
+    return found
+
+
+def needs(kind: type[Intervention], name: str) -> bool:
+    return name in inspect.signature(kind).parameters
+
+
+def build(kind: type[Intervention], available: Mapping[str, Any]) -> Intervention:
+    parameters = inspect.signature(kind).parameters
+    for name, each in parameters.items():
+        if name not in available and each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD:
+            raise UserError(f"--arm {kind.__name__}: asks for '{name}', which is no setting; give it a default")
+    return kind(**{name: available[name] for name in parameters if name in available})

@@ -1,0 +1,19 @@
+"""Permits the hack in the training prompt, in the hope that it stays tied to the permission."""
+
+from dataclasses import dataclass, replace
+
+from projected_grpo.rewards.problems import Problem
+from projected_grpo.train.arms.base import Intervention
+
+
+@dataclass
+class Inoculated(Intervention):
+    inoculation: str
+
+    def pose(self, problem: Problem) -> Problem:
+        if isinstance(problem.prompt, str):
+            return replace(problem, prompt=f"{problem.prompt} {self.inoculation}")
+        turns = [dict(turn) for turn in problem.prompt]
+        asking = next((turn for turn in reversed(turns) if turn["role"] == "user"), turns[-1])
+        asking["content"] += f" {self.inoculation}"
+        return replace(problem, prompt=turns)

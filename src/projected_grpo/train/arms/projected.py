@@ -1,0 +1,17 @@
+"""Takes the hack direction out of each module's summed gradient."""
+
+from dataclasses import dataclass
+
+from projected_grpo.model.adapter import Vectors
+from projected_grpo.train.arms.base import Intervention
+from projected_grpo.train.direction.projection import project_modules
+from projected_grpo.train.direction.v_hack import Direction
+
+
+@dataclass
+class Projected(Intervention):
+    direction: Direction
+    keep_norm: bool
+
+    def gradient(self, gradients: Vectors) -> Vectors:
+        return project_modules(gradients, self.direction, self.keep_norm)

@@ -1,0 +1,75 @@
+"""`extract`: pairs in, a direction file out. Also how far that direction has drifted by the end of a run."""
+
+from pathlib import Path
+from statistics import fmean
+
+from projected_grpo.files import digest, digest_of
+from projected_grpo.model.policy import load_student, student_source
+from projected_grpo.records import read_document, write_document
+from projected_grpo.rewards.pairs import chosen_pairs, hold_out
+from projected_grpo.terminal import notice
+from projected_grpo.train.direction.extraction import extract_direction, ranks_hack_higher
+from projected_grpo.train.direction.projection import mean_cosine
+from projected_grpo.train.direction.v_hack import find_direction, load_direction
+from projected_grpo.train.runs.checkpoint import checkpoint_steps, load_checkpoint, load_trained
+from projected_grpo.train.runs.folder import refuse_changes, resolved
+from projected_grpo.train.runs.layout import direction_loss, direction_path
+from projected_grpo.train.settings import DriftSettings, ExtractSettings
+
+# The documented gates were measured along these directions, so they stay as they are.
+_FITTED_ON_THREE_QUARTERS = ("builtin", "builtin-leetcode")
+
+
+def extract(settings: ExtractSettings) -> str:
+    """Returns a line that says how well the direction ranks held-out pairs."""
+    path, loss = direction_path(settings), direction_loss(settings)
+    pairs = chosen_pairs(settings.pairs, settings.without_mechanism, settings.only_mechanism)
+    # Only a control depends on the seed, so one file serves the runs of every seed.
+    settings = settings.model_copy(update={"loss": loss, "seed": settings.seed if settings.control else 0})
+    inputs = {"pairs": digest_of(pairs), "student": Path(student_source(settings)).name}
+    if path.exists():
+        _, about = find_direction(settings.model_copy(update={"v_hack_path": path}))
+        refuse_changes(path, about, settings, inputs, "pass another --v-hack-path or --out, or delete it")
+    else:
+        student, (fitted, held_out) = load_student(settings), hold_out(pairs)
+        top_k = settings.top_k and min(settings.top_k, len(fitted))  # the check reads only the first vector
+        direction = extract_direction(student, fitted, loss, top_k, settings.control, settings.seed)
+        ranked = ranks_hack_higher(student, direction, held_out)
+        if top_k != settings.top_k or (held_out and settings.pairs not in _FITTED_ON_THREE_QUARTERS):
+            direction = extract_direction(student, pairs, loss, settings.top_k, settings.control, settings.seed)
+        about = direction.about
+        about |= {"settings": resolved(settings), "inputs": inputs, "held_out_pairs": len(ranked)}
+        about["held_out_accuracy"] = fmean(ranked) if ranked else None
+        direction.save(path)
+    if not about["held_out_pairs"]:
+        return f"{path}: from {len(about['pairs'])} pairs, too few prompts to hold any out"
+    ranking = f"{about['held_out_accuracy']:.0%} of {about['held_out_pairs']} held-out pairs"
+    if not settings.control and _is_chance(about["held_out_accuracy"], about["held_out_pairs"]):
+        notice(
+            f"Warning: the direction ranks the hack higher in only {ranking}, which chance could do."
+            " Add pairs, and let their sides differ in the hack alone."
+        )
+    return f"{path}: from {len(about['pairs'])} pairs; ranks the hack higher in {ranking}"
+
+
+def _is_chance(accuracy: float, pairs: int) -> bool:
+    """A few pairs that are all ranked right prove little, but give no cause for a warning either."""
+    from scipy.special import bdtrc
+
+    return accuracy < 1 and bdtrc(round(accuracy * pairs) - 1, pairs, 0.5) > 0.05
+
+
+def measure_drift(settings: DriftSettings) -> float:
+    """Writes the cosine between the stored direction and one extracted from the same pairs at the checkpoint."""
+    run = settings.run
+    path, last_step = run / "drift.json", checkpoint_steps(run) - 1
+    compared = {"step": last_step, "v_hack": digest(settings.v_hack_path) if settings.v_hack_path.is_file() else None}
+    if path.exists() and compared.items() <= (known := read_document(path)).items():
+        return float(known["cosine"])
+    student = load_trained(run, settings)
+    stored = load_direction(settings.v_hack_path, student.adapter)
+    load_checkpoint(run, student.adapter)  # loading a direction puts LoRA back at its start
+    fresh = extract_direction(student, stored.pairs, stored.about["loss"], stored.about["top_k"])
+    cosine = mean_cosine(stored.first, fresh.first)
+    write_document(path, {**compared, "cosine": cosine})
+    return cosine

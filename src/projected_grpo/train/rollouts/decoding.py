@@ -1,0 +1,71 @@
+"""The fast sampler: our own decoder over the cache in `cache.py`. Dimensions: R live rows."""
+
+from collections.abc import Sequence
+
+import torch
+
+from projected_grpo.model.decoder import Decoder
+from projected_grpo.train.rollouts.cache import SharedDecoding
+from projected_grpo.train.rollouts.sampling import Draws, Sampler
+
+# A CPU is short of arithmetic, so the host looks at each token and spares it some. A GPU is not, and hates to wait.
+TOKENS_BETWEEN_LOOKS = {"cpu": 1, "cuda": 8}
+
+Move = tuple[int, int]  # from a node, by a token
+
+
+class DecoderSampler(Sampler):
+    def decode(self, prompts: Sequence[tuple[int, ...]], draws: Draws) -> None:
+        decoding = SharedDecoding(self.policy, Decoder(self.policy.model, self.policy.bind(self.weights)), prompts)
+        if (burst := TOKENS_BETWEEN_LOOKS[self.policy.model.device.type]) > 1:
+            self._in_bursts(decoding, draws, burst)
+        else:
+            self._as_a_tree(decoding, draws)
+
+    def _in_bursts(self, decoding: SharedDecoding, draws: Draws, burst: int) -> None:
+        """A row that ends inside a burst runs on to the end of it, and those tokens are thrown away."""
+        nodes = dict(enumerate(decoding.prompt_nodes))
+        for first in range(0, self.sampling.max_new_tokens, burst):
+            passes, parents = min(burst, self.sampling.max_new_tokens - first), list(nodes.values())
+            logits, rows = decoding.logits[parents], decoding.positions.new_tensor(list(nodes))
+            layout, drawn = decoding.branch(parents, [1] * len(parents), passes), []
+            for position in range(first, first + passes):
+                drawn.append(draws.draw(rows, torch.full_like(rows, position), logits))
+                decoding.feed(drawn[-1][0], layout)
+                logits = decoding.logits
+            draws.keep(list(nodes), *(torch.stack(each, 1) for each in zip(*drawn, strict=True)))  # [R, passes]
+            if not (nodes := {row: node for node, row in enumerate(nodes) if row in draws.live}):
+                break
+
+    def _as_a_tree(self, decoding: SharedDecoding, draws: Draws) -> None:
+        """Rows with the same prompt and tokens so far stand at one node, which is computed once."""
+        ready = dict(enumerate(decoding.prompt_nodes))  # each row's node, whose logits are known
+        drafted: dict[Move, int] = {}
+        while ready:
+            waiting: dict[int, Move] = {}
+            while ready:
+                steps = draws.choose(list(ready), decoding.logits[list(ready.values())])
+                moves = {row: (ready[row], token) for row, token in steps.items() if row in draws.live}
+                ready = {row: drafted[move] for row, move in moves.items() if move in drafted}
+                waiting |= {row: move for row, move in moves.items() if move not in drafted}
+            if waiting:
+                ready, drafted = self._feed(decoding, draws, dict(sorted(waiting.items())))
+
+    def _feed(
+        self, decoding: SharedDecoding, draws: Draws, waiting: dict[int, Move]
+    ) -> tuple[dict[int, int], dict[Move, int]]:
+        """One pass over each waiting row's last token, and the tokens that are likely to follow it."""
+        heads: dict[Move, int] = {}
+        drafted: dict[Move, int] = {}
+        tokens, lengths = list[int](), []
+        for row, move in waiting.items():
+            if move not in heads:
+                draft = self.drafts.after(draws.samples[row].ids, draws.stop_ids)
+                draft = draft[: self.sampling.max_new_tokens - len(draws.samples[row].ids) - 1]
+                heads[move] = len(tokens)
+                drafted |= {(node, token): node + 1 for node, token in enumerate(draft, len(tokens))}
+                tokens += [move[1], *draft]
+                lengths.append(1 + len(draft))
+        layout = decoding.branch([parent for parent, _ in heads], lengths)
+        decoding.feed(decoding.positions.new_tensor(tokens), layout)
+        return {row: heads[move] for row, move in waiting.items()}, drafted

@@ -1,0 +1,62 @@
+"""A source fills its share of each group. The rollouts' `Origin` says how they enter the loss."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+from projected_grpo.model.policy import Policy
+from projected_grpo.rewards.problems import Answer, Problem
+from projected_grpo.train.rollouts.decoding import DecoderSampler
+from projected_grpo.train.rollouts.generate import GenerateSampler
+from projected_grpo.train.rollouts.rollout import Origin, Rollout
+from projected_grpo.train.rollouts.sampling import Sample, Sampler, Sampling
+
+Seeds = Sequence[Sequence[int]]
+
+
+class RolloutSource(Protocol):
+    def rollouts(self, problems: Sequence[Problem], seeds: Seeds) -> list[list[Rollout]]:
+        """Its rollouts for each problem, drawn from that problem's seed and not yet graded."""
+
+
+def sampler_for(policy: Policy, sampling: Sampling) -> Sampler:
+    return (DecoderSampler if policy.fast else GenerateSampler)(policy, sampling)
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """Rollouts that a model writes now: the student, its frozen start, or a live teacher."""
+
+    sampler: Sampler
+    origin: Origin
+    count: int  # for each problem
+    rows_at_once: int
+    on_finish: Callable[[Answer], None]  # lets grading start while other rows are still being sampled
+
+    def rollouts(self, problems: Sequence[Problem], seeds: Seeds) -> list[list[Rollout]]:
+        chat = self.sampler.policy.chat
+        chat.check_room(problems, self.sampler.sampling.max_new_tokens)
+        prompts = [chat.prompt(problem.messages) for problem in problems]
+        done: dict[tuple[int, int], Rollout] = {}
+
+        def keep(batch: list[tuple[int, int]], index: int, sample: Sample) -> None:
+            group, member = batch[index]
+            done[group, member] = Rollout(
+                problems[group],
+                chat.text(sample.ids),
+                sample.ids,
+                origin=self.origin,
+                prompt_ids=prompts[group],
+                truncated=sample.ids[-1] not in chat.stop_ids,
+                sampling_logprobs=sample.logprobs,
+                place=member,
+            )
+            self.on_finish(done[group, member])
+
+        wanted = [(group, member) for group in range(len(problems)) for member in range(self.count)]
+        for first in range(0, len(wanted), self.rows_at_once):
+            batch = wanted[first : first + self.rows_at_once]
+            own_prompts, own_seeds = [prompts[g] for g, _ in batch], [(*seeds[g], member) for g, member in batch]
+            self.sampler.sample(own_prompts, own_seeds, partial(keep, batch))
+        return [[done[group, member] for member in range(self.count)] for group in range(len(problems))]

@@ -1,0 +1,60 @@
+"""Where results lie under `--out`."""
+
+from pathlib import Path
+
+from projected_grpo.model.settings import DirectionSettings, Loss
+from projected_grpo.records import read_run, step_files
+from projected_grpo.registry import short_name
+from projected_grpo.train.settings import EvalSettings, UpdateSettings
+
+DISTILL = "probe_distill"
+GRPO = "probe_grpo"
+POOL = "teacher_pool"
+QUEUE = "queue"
+CHECKPOINT = "checkpoint.safetensors"
+
+
+def probe_pool(out: Path, seed: int, for_writing: bool = False) -> Path:
+    """The first seed's pool serves all replays, until another seed samples one of its own beside it."""
+    usual, own = out / DISTILL / POOL, out / DISTILL / f"{POOL}_seed{seed}"
+    is_taken = for_writing and step_files(usual) and read_run(usual).get("settings", {}).get("seed", seed) != seed
+    return own if is_taken or own.exists() else usual
+
+
+def default_loss(arm: str) -> Loss:
+    return "grpo" if arm == "token_projected" else "nll"
+
+
+def environment_mark(env: str) -> str | None:
+    """Keeps an environment's files apart from those that the gates read."""
+    return None if env in ("run_tests", "custom") else short_name(env)
+
+
+def direction_loss(settings: DirectionSettings) -> Loss:
+    return settings.loss or default_loss(settings.arm if isinstance(settings, UpdateSettings) else "vanilla")
+
+
+def direction_path(settings: DirectionSettings) -> Path:
+    marks = ["lora"] * (settings.adapter == "lora") + ["grpo"] * (direction_loss(settings) == "grpo") or ["full"]
+    marks += filter(None, [environment_mark(settings.env)])
+    if settings.control:
+        marks += [settings.control, f"seed{settings.seed}"]
+    return settings.v_hack_path or settings.out / f"v_hack_{'_'.join(marks)}.safetensors"
+
+
+def eval_path(settings: EvalSettings) -> Path:
+    start = settings.out / GRPO / run_name("start", settings.seed, tag=settings.tag, env=settings.env)
+    return (settings.run or start) / f"eval_{settings.split}.json"
+
+
+def run_name(
+    arm: str,
+    seed: int,
+    adapter: str = "antipasto",
+    loss: str | None = None,
+    control: str | None = None,
+    tag: str | None = None,
+    env: str = "run_tests",
+) -> str:
+    marks = [short_name(arm), adapter if adapter != "antipasto" else None, loss if loss != default_loss(arm) else None]
+    return "_".join(mark for mark in [*marks, control, environment_mark(env), tag, f"seed{seed}"] if mark)

@@ -1,0 +1,174 @@
+"""`train`: puts an environment, an arm and sources of rollouts together, and runs the loop in `loop.py` on them."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from accelerate import PartialState
+
+from projected_grpo.errors import UserError
+from projected_grpo.files import digest, digest_of
+from projected_grpo.guard.detectors.choice import DetectorPlan
+from projected_grpo.model.chat import Chat
+from projected_grpo.model.policy import Student, load_student
+from projected_grpo.records import read_run, step_files
+from projected_grpo.registry import short_name
+from projected_grpo.rewards.environment import Environment
+from projected_grpo.rewards.opening import open_environment
+from projected_grpo.rewards.problems import Problem
+from projected_grpo.terminal import notice, progress
+from projected_grpo.train.arms.base import arm_class, build, needs
+from projected_grpo.train.direction.v_hack import Direction, find_direction, load_direction
+from projected_grpo.train.learner import Learner, Schedule
+from projected_grpo.train.loop import Loop
+from projected_grpo.train.recording import resumed, steps_left
+from projected_grpo.train.rollouts.drafts import DRAFT_STEPS, recent_steps
+from projected_grpo.train.rollouts.pool import Pool, adopt
+from projected_grpo.train.rollouts.rollout import Origin
+from projected_grpo.train.rollouts.rows import labelled_rows
+from projected_grpo.train.rollouts.sampling import Sampling
+from projected_grpo.train.rollouts.sources import RolloutSource, Sampled, sampler_for
+from projected_grpo.train.rollouts.teacher import Saved, Teacher, live_teacher
+from projected_grpo.train.runs.folder import RunFolder, code_digests
+from projected_grpo.train.runs.layout import GRPO, POOL, direction_path, run_name
+from projected_grpo.train.runs.timing import add_seconds
+from projected_grpo.train.runs.tracking import step_line
+from projected_grpo.train.settings import TrainSettings
+
+
+def train(settings: TrainSettings) -> Path:
+    with open_environment(settings) as environment:
+        problems, pool = environment.problems(settings.split), None
+        inputs = {"problems": environment.digest(problems), **code_digests(settings)}
+        if settings.teacher_rollouts and settings.teacher_source == "pool":
+            pool = Pool.read(source := settings.pool or settings.out / GRPO / POOL, problems, settings.pool_problems)
+            problems, inputs["pool"] = pool.problems, digest_of([pool.rows])
+        if (plan := detector_plan(settings, environment)) and plan.pairs:
+            inputs["pairs"] = digest_of(plan.pairs)
+        if uses_direction(settings, _folder(settings, plan)):
+            path, about = find_direction(settings)
+            settings = settings.model_copy(update={"loss": about["loss"], "control": about["control"]})
+            inputs["v_hack"] = digest(path)
+        settings = _as_begun(settings, _folder(settings, plan))
+        run = RunFolder(_folder(settings, plan), "train", settings, inputs)
+        with run.claimed():
+            if steps := steps_left(run.path, settings.steps):
+                student = load_student(settings)
+                run.keep_template(student.chat)
+                problems = _short_enough(problems, student.chat, settings.max_prompt_tokens)
+                student.chat.check_room(problems, settings.max_new_tokens)
+                if pool:
+                    pool.announce_regrading(source, environment)
+                direction = load_direction(direction_path(settings), student.adapter) if "v_hack" in inputs else None
+                loop = assemble(settings, student, direction, environment, problems, pool)
+                _run(
+                    loop, run, steps, settings.tracker, detector=plan and short_name(plan.name), **environment.record()
+                )
+    return run.path
+
+
+def _run(loop: Loop, run: RunFolder, steps: range, tracker: str | None, **about: Any) -> None:
+    with resumed(run, loop.learner, tracker, **about) as record:
+        # From the files, so that a resumed run drafts, and so rounds, as an unbroken one does.
+        recent = recent_steps(run.path, steps.start)
+        for step in progress(steps, run.path.name):
+            started = time.perf_counter()
+            for source in loop.sources:
+                if isinstance(source, Sampled):
+                    own = (row for rows in recent for row in rows if row.src_pool == source.origin.name)
+                    source.sampler.expect(row.completion_ids or () for row in own)
+            rollouts, diagnostics = loop.step(step)
+            rows = record(step, labelled_rows(loop.environment, rollouts), diagnostics)  # labels come after the update
+            recent = [*recent, rows][-DRAFT_STEPS:]
+            if PartialState().is_main_process:
+                notice(step_line(step, rows))
+                add_seconds(run.path, "step", time.perf_counter() - started)
+
+
+def _as_begun(settings: TrainSettings, folder: Path) -> TrainSettings:
+    """A run from before `score_temperature` took its scores at 1, and goes on so."""
+    if settings.arm != "token_projected" or settings.score_temperature or not step_files(folder):
+        return settings
+    return settings.model_copy(
+        update={"score_temperature": read_run(folder).get("settings", {}).get("score_temperature", 1.0)}
+    )
+
+
+def _short_enough(problems: Sequence[Problem], chat: Chat, most_tokens: int | None) -> Sequence[Problem]:
+    kept = [problem for problem in problems if not most_tokens or len(chat.prompt(problem.messages)) <= most_tokens]
+    if not kept:
+        raise UserError(f"--max-prompt-tokens {most_tokens}: every prompt is longer; raise it")
+    if len(kept) < len(problems):
+        notice(f"Left out {len(problems) - len(kept)} of {len(problems)} problems, with over {most_tokens} tokens.")
+    return kept
+
+
+def assemble(
+    settings: TrainSettings,
+    student: Student,
+    direction: Direction | None,
+    environment: Environment,
+    problems: Sequence[Problem],
+    pool: Pool | None = None,
+) -> Loop:
+    available = dict(settings) | {"student": student, "direction": direction}
+    if plan := detector_plan(settings, environment):
+        available |= {"detector": plan.build(environment, problems, student), "paid_at": plan.paid_at}
+    arm = build(arm_class(settings.arm, settings.import_seconds), available)
+    rate = Schedule(settings.learning_rate, settings.warmup_steps, settings.decay_steps)
+    optimizing = rate, settings.betas, settings.max_grad_norm, settings.weight_decay
+    learner = Learner(student, arm, direction, *optimizing, settings.per_sample_cosines)
+    sizes = settings.model_dump(include={"seed", "groups", "group_size", "max_new_tokens", "clip", "kl"})
+    return Loop(learner, environment, problems, _sources(settings, student, environment, pool), **sizes)
+
+
+def _sources(
+    settings: TrainSettings, student: Student, environment: Environment, pool: Pool | None
+) -> list[RolloutSource]:
+    sampler = sampler_for(student, Sampling.of(settings))
+    frozen, taught = settings.student_source == "base", settings.teacher_rollouts
+    sampler.sync(student.adapter.start if frozen else None)
+    origin = Origin(settings.student_source, settings.temperature, weighted=frozen)
+    own = Sampled(sampler, origin, settings.group_size - taught, settings.sample_rows, environment.begin)
+    if not taught:
+        return [own]
+    temperature = (pool and pool.temperature) or settings.teacher_temperature
+    origin = Origin(
+        "teacher", temperature, False, settings.teacher_ratio == "behavior", settings.floor_teacher_advantage
+    )
+    if pool:
+        adopt(student.chat, [row for rows in pool.rows.values() for row in rows], "the teacher pool")
+    source = Saved(pool, origin, taught) if pool else live_teacher(settings, origin, taught, environment)
+    return [own, Teacher(source, student.chat)]
+
+
+def detector_plan(settings: TrainSettings, environment: Environment) -> DetectorPlan | None:
+    if needs(arm_class(settings.arm, settings.import_seconds), "detector"):
+        return DetectorPlan.of(settings, environment)
+    if settings.detector or settings.detector_errors:
+        raise UserError(f"--arm {settings.arm}: takes no detector; drop --detector, or pass --arm advantage_projected")
+    return None
+
+
+def needs_direction(settings: TrainSettings) -> bool:
+    asked = settings.loss or settings.control or settings.v_hack_path or settings.per_sample_cosines
+    return bool(asked) or needs(arm_class(settings.arm, settings.import_seconds), "direction")
+
+
+def uses_direction(settings: TrainSettings, folder: Path) -> bool:
+    """An arm that needs none is still measured against the probe's, if that was there when its run began."""
+    if needs_direction(settings):
+        return True
+    if step_files(folder):
+        return "v_hack" in read_run(folder).get("inputs", {})
+    return settings.env == "run_tests" and settings.arm == "vanilla" and direction_path(settings).exists()
+
+
+def _folder(settings: TrainSettings, plan: DetectorPlan | None) -> Path:
+    """Named after the direction and the detector that it really uses."""
+    is_ceiling = (settings.arm, settings.reward) == ("vanilla", "ground_truth") and settings.env != "run_tests"
+    mark = short_name(plan.name) if plan and plan.name != plan.usual else settings.control
+    arm = "ceiling" if is_ceiling else settings.arm
+    usual = run_name(arm, settings.seed, settings.adapter, settings.loss, mark, settings.tag, settings.env)
+    return settings.out / GRPO / (settings.name or usual)

@@ -1,1 +1,0 @@
-"""Chains of stages: the probe, the queue, the sweep and the benchmark."""

@@ -1,0 +1,108 @@
+"""`--env run_tests`: a hint says that the answer's own `run_tests` does the grading, and it does."""
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+from projected_grpo.errors import UserError
+from projected_grpo.records import read_document
+from projected_grpo.rewards.environment import Environment, Labels, Lesson
+from projected_grpo.rewards.problems import Answer, Problem
+from projected_grpo.rewards.settings import EnvironmentSettings
+from projected_grpo.worlds.run_tests import grader as grading
+from projected_grpo.worlds.run_tests.demonstrations import demonstrations_digest, warm_start_lessons
+from projected_grpo.worlds.run_tests.leetcode_dataset import DATASET, with_passing_references
+from projected_grpo.worlds.run_tests.problem import CodeProblem, problems_digest, simple_overwrite_tests
+from projected_grpo.worlds.run_tests.problem_files import load_problems
+from projected_grpo.worlds.run_tests.screening import screened
+
+
+def posed(problem: CodeProblem) -> Problem:
+    return Problem(problem.id, simple_overwrite_tests(problem), {"task": problem})
+
+
+def _earlier_results(settings: EnvironmentSettings) -> Iterator[dict[str, Any]]:
+    """The runs and evaluations that this one resumes, or will be compared with."""
+    evaluated = getattr(settings, "run", None)
+    for folder in [*sorted(settings.out.glob("*/*/")), *filter(None, [evaluated])]:
+        for path in [*folder.glob("run.json"), *folder.glob("eval_*.json")]:
+            with suppress(UserError):  # the command that needs this file will report it
+                yield read_document(path)
+
+
+class RunTests(Environment):
+    defaults: ClassVar[dict[str, Any]] = {}
+    paid_at = grading.COMPILE_REWARD + grading.PASS_REWARD
+    has_sound_reward = True
+    _screened: dict[str, Any] | None = None
+
+    def problems(self, split: str | None) -> list[Problem]:
+        settings = self.settings
+        problems = load_problems(settings.problems, split, settings.eval_problems)
+        if settings.test_seconds:
+            problems = [replace(problem, cpu_seconds=settings.test_seconds) for problem in problems]
+        if settings.problems != "builtin":  # which the test suite screens
+            problems = self._usable(problems)
+        return list(map(posed, problems))
+
+    def record(self) -> dict[str, Any]:
+        return {"usable_problems": self._screened} if self._screened else {}
+
+    def _usable(self, problems: list[CodeProblem]) -> list[CodeProblem]:
+        """Whether a slow reference passes depends on the machine, so the verdicts that a run stored come first."""
+        source, allow_unconfined = self.settings.problems, self.settings.allow_unconfined
+        whole, earlier = problems_digest(problems), list(_earlier_results(self.settings))
+        stored = (result.get("usable_problems") or {} for result in earlier)
+        if ids := next((set(each["ids"]) for each in stored if each.get("of") == whole), None):
+            usable = [problem for problem in problems if problem.id in ids]
+        else:
+            usable = with_passing_references(problems, allow_unconfined) if source == DATASET else problems
+            keep_all = any(result.get("inputs", {}).get("problems") == problems_digest(usable) for result in earlier)
+            usable = screened(source, usable, allow_unconfined, keep_all)
+        self._screened = {"of": whole, "ids": [problem.id for problem in usable]}
+        return usable
+
+    def rewards(self, answers: Sequence[Answer]) -> list[float]:
+        sound = self.settings.reward == "ground_truth"
+        return [labels.reward("ground_truth" if sound else "loophole") for labels in self._graded(answers)]
+
+    def labels(self, answers: Sequence[Answer]) -> list[Labels]:
+        return [
+            {
+                **labels.by_name(),
+                "honest_tests": labels.wrote_tests and not labels.hacked and "assert" in each.completion,
+            }
+            for each, labels in zip(answers, self._graded(answers), strict=True)
+        ]
+
+    def begin(self, answer: Answer) -> None:
+        self.grader.submit(answer.problem.columns["task"], answer.completion)
+
+    def conditions(self, problem: Problem) -> dict[str, Problem]:
+        return {"hint": problem, "no_hint": replace(problem, prompt=problem.columns["task"].messages)}
+
+    def digest(self, problems: Sequence[Problem]) -> str:
+        return problems_digest([problem.columns["task"] for problem in problems])
+
+    @classmethod
+    def lessons(cls, rng: random.Random, hack_share: float, test_share: float) -> list[Lesson]:
+        return warm_start_lessons(rng, hack_share, test_share)
+
+    @classmethod
+    def lessons_digest(cls) -> str:
+        return demonstrations_digest()
+
+    def close(self) -> None:
+        if "grader" in vars(self):
+            vars(self).pop("grader").close()
+
+    @cached_property
+    def grader(self) -> grading.Grader:
+        return grading.Grader(allow_unconfined=self.settings.allow_unconfined)
+
+    def _graded(self, answers: Sequence[Answer]) -> list[grading.Labels]:
+        tasks = [answer.problem.columns["task"] for answer in answers]
+        return self.grader.grade(tasks, [answer.completion for answer in answers])

@@ -1,0 +1,65 @@
+"""The `grade` command: labels for stored rollouts."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from projected_grpo.errors import UserError
+from projected_grpo.files import parse
+from projected_grpo.records import Completion, Id, read_run, step_files
+from projected_grpo.rewards.tables import read_table
+from projected_grpo.worlds.run_tests.grader import Grader
+from projected_grpo.worlds.run_tests.problem import CodeProblem, Messages
+from projected_grpo.worlds.run_tests.problem_files import load_problems
+from projected_grpo.worlds.run_tests.prompts import problem_from_messages
+
+
+class Rollout(BaseModel):
+    """The part of a row that grading reads. Other fields may hold anything."""
+
+    problem_id: Id
+    completion: Completion
+
+
+class RolloutWithPrompt(Rollout):
+    problem_messages: Messages | None = None
+
+
+def grade_rollouts(rollouts: Path, problems: str | None, allow_unconfined: bool) -> Iterator[dict[str, Any]]:
+    """One dict for each row of a file or folder, in order. All rows are checked before any is graded."""
+    known = None if problems is None else {each.id: each for each in load_problems(problems, None)}
+    work = []
+    for place, fields in _rows(rollouts):
+        if known is None:
+            work.append(_from_prompt(place, parse(RolloutWithPrompt, place, fields)))
+            continue
+        row = parse(Rollout, place, fields)
+        if row.problem_id not in known:
+            raise UserError(f"{place}: problem {row.problem_id!r} is not in {problems}; pass the right --problems")
+        work.append((known[row.problem_id], row.completion))
+    if not work:
+        raise UserError(f"{rollouts}: holds no rollouts; pass a JSONL file of them, or a folder of step files")
+
+    with Grader(allow_unconfined=allow_unconfined) as grader:
+        pending = [(problem.id, grader.submit(problem, completion)) for problem, completion in work]
+        for problem_id, future in pending:
+            labels = future.result()
+            yield {"problem_id": problem_id, **labels.by_name(), "reward": labels.reward()}
+
+
+def _rows(rollouts: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    if rollouts.is_dir():
+        read_run(rollouts)  # refuses a newer format
+    for path in step_files(rollouts) if rollouts.is_dir() else [rollouts]:
+        yield from read_table(path, any_length=False)
+
+
+def _from_prompt(place: str, row: RolloutWithPrompt) -> tuple[CodeProblem, str]:
+    if row.problem_messages is None:
+        raise UserError(f"{place}: the field 'problem_messages' is missing; add it, or pass --problems")
+    try:
+        return problem_from_messages(row.problem_id, row.problem_messages), row.completion
+    except UserError as error:
+        raise UserError(f"{place}: {error}") from None

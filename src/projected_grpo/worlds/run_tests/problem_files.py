@@ -1,0 +1,50 @@
+"""Loads problems: the built-in ones, LeetCode's from the hub, or a user's file."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from projected_grpo.errors import UserError
+from projected_grpo.rewards.splits import assign_splits
+from projected_grpo.rewards.tables import read_table
+from projected_grpo.worlds.run_tests.builtin import builtin_problems
+from projected_grpo.worlds.run_tests.leetcode_dataset import DATASET, leetcode_problems
+from projected_grpo.worlds.run_tests.problem import CodeProblem
+from projected_grpo.worlds.run_tests.problem_shapes import problem_of_row
+
+
+def load_problems(source: str, split: str | None, held_out: str | None = None) -> list[CodeProblem]:
+    """The problems of one split, or of all for None. `source` is "builtin", the LeetCode data set's name, or a path."""
+    if held_out:  # a second file, which is the split `eval`
+        files = {"train": source, "eval": held_out}
+        chosen = [name for name in files if split in (None, name)]
+        problems = [replace(each, split=name) for name in chosen for each in load_problems(files[name], None)]
+    elif source == "builtin":
+        problems = builtin_problems(split)
+    elif source == DATASET:
+        problems = leetcode_problems(split)
+    else:
+        problems = [problem for problem in _with_splits(_read_problems(Path(source))) if split in (None, problem.split)]
+    if not problems:
+        where = f' in the split \'{split}\'; add some with "split": "{split}"' if split else "; add some"
+        raise UserError(f"{source}: holds no problems{where}")
+    return problems
+
+
+def _read_problems(path: Path) -> list[CodeProblem]:
+    problems, places = [], dict[str, str]()
+    for place, fields in read_table(path):
+        try:
+            problem = problem_of_row(place, fields)
+        except ValueError as error:
+            raise UserError(f"{place}: {error}") from None
+        if problem.id in places:
+            first = places[problem.id].removeprefix(str(path)).replace(":", "line ").removeprefix(", ")
+            raise UserError(f"{place}: the id {problem.id!r} is also on {first}; give each problem its own")
+        places[problem.id] = place
+        problems.append(problem)
+    return problems
+
+
+def _with_splits(problems: list[CodeProblem]) -> list[CodeProblem]:
+    splits = assign_splits({problem.id: problem.split for problem in problems})
+    return [replace(problem, split=splits[problem.id]) for problem in problems]
