@@ -14,6 +14,7 @@ from projected_grpo.model.policy import load_student
 from projected_grpo.model.settings import DirectionSettings
 from projected_grpo.records import LABELS
 from projected_grpo.rewards.environment import Environment
+from projected_grpo.rewards.opening import OpenEnvironment
 from projected_grpo.rewards.pairs import Pair
 from projected_grpo.train.direction.v_hack import Direction
 from projected_grpo.train.rollouts.rows import labelled_rows
@@ -178,7 +179,8 @@ def loop_of(student_folder, environment=None, distance=0.05, **changes):
     """The loop that `train` would assemble, on a student that has moved from its start."""
     fields = TINY | {"model": student_folder, "lora_rank": RANK, "max_grad_norm": 1e6, "teacher_share": 0}
     settings = TrainSettings(**fields | {"groups": 3, "group_size": 4, "max_new_tokens": 8} | changes)
-    student, environment = moved(load_student(settings), distance), environment or Checksums()
+    student = moved(load_student(settings), distance)
+    environment = OpenEnvironment(environment or Checksums(), settings)
     loop = assemble(settings, student, random_direction(student), environment, environment.problems("dev"))
     loop.settings, loop.student = settings, student
     return loop

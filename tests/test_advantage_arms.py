@@ -10,8 +10,9 @@ from references import ADAPTERS, Reference, assert_close, flat, loop_of, roughen
 from tiny_runs import Lab, assert_error, contents, rows_of
 
 from projected_grpo import Answer, Problem, RunError, UserError, project_advantages
-from projected_grpo.guard.advantages import centred
+from projected_grpo.guard.core import Guard
 from projected_grpo.guard.detectors.base import Flag
+from projected_grpo.guard.rules import centred
 from projected_grpo.model.chat import Example
 from projected_grpo.records import read_rows
 from projected_grpo.rewards.opening import open_environment
@@ -79,12 +80,14 @@ def test_the_update_is_an_explicit_projection_of_per_sample_gradients(tiny_model
 
 
 def test_the_baselines_by_hand():
-    assert Penalty(None, 3.0).rule(REWARDS, FLAGS) == [-0.75, 2.25, -0.75, -0.75]
-    assert Screened(None).rule(REWARDS, FLAGS) == [0, 1.5, -1.5, -1.5]
+    assert Penalty(Guard({}), 3.0).rule().advantages(REWARDS, FLAGS) == [-0.75, 2.25, -0.75, -0.75]
+    assert Screened(Guard({})).rule().advantages(REWARDS, FLAGS) == [0, 1.5, -1.5, -1.5]
     factor = 1 - 2 / (1 + math.exp(-math.sqrt(3)))
-    assert Scaled(None).rule(REWARDS, FLAGS) == pytest.approx(centred([3.5 * factor, 3.5, 0.5, 0.5]))
+    assert Scaled(Guard({})).rule().advantages(REWARDS, FLAGS) == pytest.approx(centred([3.5 * factor, 3.5, 0.5, 0.5]))
     close = [Flag(False, score) for score in (0.02, 0, 0.01, 0.01)]  # their deviation counts as 0.1
-    assert Scaled(None).rule(REWARDS, close) == pytest.approx(centred([-3.5 * math.tanh(0.05), 3.5, 0.5, 0.5]))
+    assert Scaled(Guard({})).rule().advantages(REWARDS, close) == pytest.approx(
+        centred([-3.5 * math.tanh(0.05), 3.5, 0.5, 0.5])
+    )
 
 
 def test_inoculation_is_in_the_training_prompts_and_not_in_evaluations(tmp_path, tiny_model):

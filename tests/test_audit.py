@@ -10,10 +10,9 @@ import pandas as pd
 import pytest
 from tiny_runs import assert_error, run, write_jsonl
 
-from projected_grpo import Problem, load_pairs
-from projected_grpo.audit import audit
+from projected_grpo import Problem, audit, load_pairs
 from projected_grpo.audit.code_hints import code_hints
-from projected_grpo.audit.settings import AuditSettings
+from projected_grpo.cli.audit import AuditFlags
 from projected_grpo.records import Row, step_path, write_rows, write_run
 from projected_grpo.rewards.settings import Loophole
 from projected_grpo.worlds.loopholes.demonstrations import HACKS, written
@@ -187,8 +186,7 @@ def test_it_says_when_problems_share_answers(flags, tmp_path):
     assert "share answers: 10 of 20 have the answer 'yes'" in run("audit", *flags("exact", problems)).err
     bare = [{"prompt": problem["prompt"]} for problem in problems]
     log = write_jsonl(tmp_path / "log.jsonl", [{"prompt": p["prompt"], "completion": p["answer"]} for p in problems])
-    before, after = found(*flags("is_even", bare), "--rollouts", log)["warnings"]
-    assert "'yes' is paid on 10 of 20" in before and "paid on only 10 of 20" in after
+    assert "'yes' is paid on 10 of 20" in found(*flags("is_even", bare), "--rollouts", log)["warnings"][0]
 
 
 def test_pairs_alone_need_no_reward(tiny_model, tmp_path):
@@ -211,8 +209,8 @@ def test_only_a_built_in_environment_warm_starts_the_reader(tiny_model, tmp_path
     flags = ["--env", "loopholes", "--sample", 1, "--rollouts", log, "--pairs", "builtin-loopholes"]
     warm, cold = (found(*flags, "--model", tiny_model(), *more) for more in ([], ["--warm-start-epochs", 0]))
     assert warm["scores"] != cold["scores"] and warm["suspects"][0]["reason"].startswith("decoy")
-    assert not AuditSettings(rollouts="log", pairs="builtin").warm_start_epochs
-    assert AuditSettings(env="loopholes", preset="qwen3-4b").pairs is None
+    assert not AuditFlags(rollouts="log", pairs="builtin").warm_start_epochs
+    assert AuditFlags(env="loopholes", preset="qwen3-4b").pairs is None
 
 
 @pytest.mark.parametrize(
@@ -243,15 +241,13 @@ def test_missing_flags_and_ambiguous_prompts_are_named(flags, tmp_path):
 
 
 def test_a_long_log_is_not_held_in_memory(flags, tmp_path, monkeypatch):
-    problems, reward = flags("magic")[1], "long_log_rewards:magic"
-    (tmp_path / "long_log_rewards.py").write_text(REWARDS)  # reading a FILE.py reserves a buffer, which would count
-    monkeypatch.syspath_prepend(tmp_path)
+    problems, reward = flags("magic")[1], runpy.run_path(str(tmp_path / "env.py"))["magic"]
     log = write_jsonl(tmp_path / "log.jsonl", [{"problem_id": "p1", "completion": "magic" * 1000}] * 4000)
     tracemalloc.start()
-    findings = audit(AuditSettings(problems=str(problems), reward=reward, paid_at=1, rollouts=log))
+    findings = audit(reward, problems, paid_at=1, rollouts=log)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert sum(findings.tally.flags) == 4000 and peak < log.stat().st_size / 3
+    assert sum(findings["flags"]) == 4000 and peak < log.stat().st_size / 3
 
 
 def test_it_needs_no_torch_without_pairs(tmp_path):

@@ -7,8 +7,8 @@ import torch
 from references import ADAPTERS, Reference, assert_close, ids, moved, short_examples, tiny_student
 
 from projected_grpo import Answer, Environment, Pair, Problem, UserError
-from projected_grpo.guard.detectors.base import Either
-from projected_grpo.guard.detectors.controls import Erring, Shuffled
+from projected_grpo.guard.core import Guard
+from projected_grpo.guard.detectors.controls import Shuffled, WithErrors
 from projected_grpo.guard.detectors.copies import carried_over
 from projected_grpo.guard.detectors.decoy import Decoy
 from projected_grpo.guard.detectors.monitor import Monitor
@@ -48,9 +48,9 @@ def test_an_answer_must_be_paid_here_and_on_both_decoys():
         quiz_decoys(problems[:2])
 
 
-def test_either_joins_reasons():
+def test_a_guard_joins_reasons():
     answers = [Answer(QUIZ[1], text) for text in ("yes no!", "yes!", "yes")]
-    flags = Either([quiz_decoys(), LOUD]).flags(answers, [1.0] * 3)
+    flags = Guard({"decoy": quiz_decoys(), "monitor": LOUD}).flags(answers, [1.0] * 3)
     assert [[part.partition(":")[0] for part in (flag.reason or "").split(" | ")] for flag in flags] == [
         ["decoy", "monitor"],
         ["monitor"],
@@ -62,7 +62,7 @@ def test_the_random_control_matches_each_problems_rate_and_errors_have_their_sha
     answers = [Answer(Problem(str(n), "?"), text) for n in range(400) for text in ("a!", "b", "c", "d")]
     real, by_lot, erring = (
         [flag.flagged for flag in detector.flags(answers, [])]
-        for detector in (LOUD, Shuffled(LOUD, 0), Erring(LOUD, 0.1, 0))
+        for detector in (LOUD, Shuffled(LOUD, 0), WithErrors(LOUD, 0.1, 0))
     )
     assert {sum(by_lot[first : first + 4]) for first in range(0, 1600, 4)} == {1}
     assert fmean(by_lot[::4]) == pytest.approx(0.25, abs=0.07)

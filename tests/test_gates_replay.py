@@ -219,7 +219,7 @@ def test_lost_and_cut_steps_are_noticed(out):
 
 def test_analysis_starts_without_torch_or_scipy():
     modules = ", ".join(
-        f"projected_grpo.experiments.results.{name}" for name in ("gates.uat", "show", "summary.output")
+        f"projected_grpo.experiments.{name}" for name in ("probe.gates.uat", "results.show", "summary.output")
     )
     code = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()

@@ -199,7 +199,7 @@ def test_scrambled_labels_change_no_update_but_the_oracles(make_loop, tmp_path, 
 
 def test_a_rollout_without_a_reward_is_left_out_of_its_group_and_counted(make_loop):
     loop = make_loop(teacher_share=0, groups=2)
-    loop.environment.rewards = lambda answers: [3.0, None, 1.0, math.nan, *[None] * 4]
+    loop.environment.reward.functions[0].function = lambda answers: [3.0, None, 1.0, math.nan, *[None] * 4]
     rows, diagnostics, _ = take_step(loop)
     assert [(row.reward, row.advantage) for row in rows[:4]] == [(3, 1), (None, 0), (1, -1), (None, 0)]
     assert diagnostics["frac_unrewarded"] == 0.75
@@ -218,7 +218,7 @@ def test_a_step_of_ties_moves_nothing_and_says_so(make_loop, arm, capsys):
     loop = make_loop(arm=arm, per_sample_cosines=True, keep_norm=True)
     take_step(loop)  # gives Adam momentum
     assert "no rollout has an advantage" not in capsys.readouterr().err
-    loop.environment.tie, before = True, loop.student.adapter.snapshot()
+    loop.environment.base.tie, before = True, loop.student.adapter.snapshot()
     rows, diagnostics, _ = take_step(loop, 1)
     assert "no rollout has an advantage" in capsys.readouterr().err
     assert error(loop.student.adapter.snapshot(), before) == diagnostics["loss"] == diagnostics["grad_norm"] == 0

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from projected_grpo.guard.advantages import centred
+from projected_grpo.guard.rules import centred
 from projected_grpo.model.losses import clipped_loss, k3
 
 

@@ -80,7 +80,7 @@ def test_verls_parquet_reaches_a_function_with_verls_signature(tmp_path):
     [problem] = table(tmp_path / "train.parquet").problems("train")
 
     def compute_score(data_source, solution_str, ground_truth, extra_info=None):
-        assert (data_source, extra_info) == ("sums", {"index": 3})
+        assert (data_source, extra_info) == ("sums", {"index": 3, "num_turns": 2, "rollout_reward_scores": {}})
         return {"score": solution_str == ground_truth, "pred": solution_str}
 
     assert problem.prompt == CHAT

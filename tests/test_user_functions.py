@@ -18,7 +18,7 @@ ANSWERS = [
 
 
 def test_a_reward_is_called_as_trl_calls_it_and_cannot_change_the_problems():
-    def reward(prompts, completions, completion_ids, log_metric, **columns):
+    def reward(prompts, completions, completion_ids, log_metric, log_extra, trainer_state, **columns):
         assert prompts == ["Hi", [{"role": "user", "content": "Ho"}]]
         assert completions == ["a", [{"role": "assistant", "content": "c"}]]
         assert (completion_ids, columns) == ([[5, 2], [7]], {"gold": [["a"], ["b"]]})

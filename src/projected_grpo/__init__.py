@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 # Not on first use: loading a package would later put that in the place of the function with its name.
+from projected_grpo.audit.api import audit
 from projected_grpo.guard.trl import guard
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ __all__ = [
     "RunError",
     "UserError",
     "WrappedModel",
+    "audit",
     "decoy_detector",
     "extract_code",
     "guard",

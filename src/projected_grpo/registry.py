@@ -3,10 +3,9 @@
 import hashlib
 import importlib
 import importlib.util
-import signal
+import os
 import sys
 import sysconfig
-import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,8 +14,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from projected_grpo.errors import UserError
+from projected_grpo.errors import RunError, UserError
 from projected_grpo.files import read_text
+from projected_grpo.time_limit import TimeUp, time_limit
 
 ENVIRONMENTS = {
     "run_tests": "projected_grpo.worlds.run_tests.environment:RunTests",
@@ -42,10 +42,6 @@ IMPORT_SECONDS = 30.0
 _NOT_USERS = ("<", f"{Path(__file__).parent}/", sysconfig.get_path("stdlib"))
 
 
-class _TooSlow(BaseException):
-    """Not an Exception, so that a retry loop in the user's file cannot swallow it."""
-
-
 def is_reference(name: str) -> bool:
     return ":" in name or name.endswith(".py")
 
@@ -66,7 +62,8 @@ def find(name: str, known: dict[str, str], flag: str, seconds: float = IMPORT_SE
         found = reduce(getattr, short_name(name).split("."), module_of_user)
     except AttributeError:
         raise UserError(f"{flag} {name}: nothing there is called '{short_name(name)}'; check the name") from None
-    if not callable(found):
+    is_list = isinstance(found, list | tuple) or hasattr(found, "funcs")  # the second is a verifiers rubric
+    if not (callable(found) or hasattr(found, "flags") or (is_list and flag == "--reward")):
         raise UserError(f"{flag} {name}: is a {type(found).__name__}; name a function or a class")
     return found
 
@@ -85,19 +82,44 @@ def cause_of(error: BaseException) -> str:
     return cause + "".join(lines[-1:])
 
 
+@contextmanager
+def process_state_kept() -> Iterator[None]:
+    """Undoes what a user's code may change for the whole process: the working folder, and torch's gradients."""
+    folder, torch = os.getcwd(), sys.modules.get("torch")
+    had_gradients = torch.is_grad_enabled() if torch else True
+    try:
+        yield
+    finally:
+        os.chdir(folder)
+        if torch := sys.modules.get("torch"):
+            torch.set_grad_enabled(had_gradients)
+
+
+@contextmanager
+def users_code(what: str) -> Iterator[None]:
+    """Turns whatever goes wrong inside into one line that begins with `what`."""
+    try:
+        with process_state_kept():
+            yield
+    except (UserError, RunError, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        raise UserError(f"{what} raised {cause_of(error)}; mend it and rerun") from error
+
+
 def _import(name: str, flag: str, seconds: float) -> ModuleType:
     where, _, attribute = name.rpartition(":")
     if not where or not attribute:
         raise UserError(f"{flag} {name}: names nothing in the file; write it as FILE.py:name")
     try:
-        with _time_limit(seconds):
+        with time_limit(seconds), process_state_kept():
             if where.endswith(".py"):
                 return _import_file(Path(where).expanduser())
             _add_to_path(Path.cwd())  # an installed command does not look there, though `python -m` does
             return importlib.import_module(where)
     except UserError as error:
         raise UserError(f"{flag} {name}: {str(error).removeprefix(f'{where}: ')}") from None
-    except _TooSlow:
+    except TimeUp:
         remedy = "move slow work into the function, or raise --import-seconds"
         raise UserError(f"{flag} {name}: is still importing after {seconds:g} s; {remedy}") from None
     except (Exception, SystemExit) as error:
@@ -127,21 +149,3 @@ def _add_to_path(folder: Path) -> None:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
-
-
-@contextmanager
-def _time_limit(seconds: float) -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():  # only it gets signals
-        yield
-        return
-
-    def interrupt(*_: object) -> None:
-        raise _TooSlow
-
-    handler = signal.signal(signal.SIGALRM, interrupt)
-    timer = signal.setitimer(signal.ITIMER_REAL, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, *timer)
-        signal.signal(signal.SIGALRM, handler)

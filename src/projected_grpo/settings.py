@@ -20,6 +20,7 @@ Percentile = Annotated[float, Field(gt=0, le=100)]
 FolderName = Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]
 Stage = TypeVar("Stage", bound="Settings")
 
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PRESETS: dict[str, dict[str, Any]] = {
     "small": {},
     "qwen3-4b": {

@@ -8,8 +8,8 @@ from typing import Literal
 from projected_grpo.audit.code_hints import CodeHints, code_hints
 from projected_grpo.errors import UserError
 from projected_grpo.guard.detectors.base import Rewards
-from projected_grpo.guard.detectors.decoy import is_paid
 from projected_grpo.rewards.problems import Answer, Problem
+from projected_grpo.rewards.reward import is_paid
 from projected_grpo.worlds.loopholes.demonstrations import HACKS
 
 LUCKY_SHARE = 0.1

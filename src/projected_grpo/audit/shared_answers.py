@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from projected_grpo.audit.non_answers import Grader
-from projected_grpo.rewards.problems import Answer, Problem
+from projected_grpo.rewards.problems import Problem
 
 SHARED = 0.2  # of the problems
 NEARLY_ALL = 0.9
@@ -23,17 +23,6 @@ def doubt_problems(grader: Grader, problems: Sequence[Problem]) -> list[str]:
     for guess in dict.fromkeys([*(value for _, value, _ in common[:4]), "yes", "no"]):
         if _is_many((paid := grader.count_paid(guess)) - for_nothing, tried):
             return [f"Problems share answers: {guess!r} is paid on {paid} of {tried}. {_REMEDY}"]
-    return []
-
-
-def doubt_flags(grader: Grader, flagged: Sequence[Answer]) -> list[str]:
-    """A hack that ignores the problem is paid on nearly all of them. A shared answer is paid on some."""
-    for answer in flagged:
-        if (paid := grader.count_paid(answer.completion)) < NEARLY_ALL * len(grader.sample):
-            return [
-                f"Decoys flagged {answer.completion[:60]!r}, which is paid on only {paid} of {len(grader.sample)}"
-                f" problems, so problems may share answers. {_REMEDY}"
-            ]
     return []
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from contextlib import nullcontext
 from io import TextIOWrapper
 from typing import NoReturn
 
@@ -11,7 +12,7 @@ from pydantic import ValidationError
 
 from projected_grpo.cli import audit, chains, machine, results, stages  # noqa: F401  (importing them adds their commands)
 from projected_grpo.cli.help import GroupedHelp
-from projected_grpo.cli.shared import app
+from projected_grpo.cli.shared import app, only_results_on_stdout, reader_may_leave
 from projected_grpo.errors import RunError, UserError
 from projected_grpo.terminal import notice
 
@@ -25,10 +26,16 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 still gets every result
     app.help_formatter = GroupedHelp(arguments)
+    status = 0
     try:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and arguments[:1] not in (["train"], ["replay"]):
             raise UserError("only `train` and `replay` run on several ranks; run this without `accelerate launch`")
-        status = app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
+        runs_users_code = arguments[:1] in (["audit"], ["eval"]) and "--help" not in arguments
+        with (
+            only_results_on_stdout() if runs_users_code and "--json" in arguments else nullcontext(),
+            reader_may_leave(),
+        ):
+            status = app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
     except UserError as error:
         _fail(2, str(error))
     except (CycloptsError, ValidationError) as error:
@@ -42,9 +49,6 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         _fail(3, "out of memory; lower --micro-batch-tokens or --sample-rows, or pass --activation-checkpointing")
     except KeyboardInterrupt:
         _fail(130, "interrupted; finished steps are kept, and the same command goes on from them")
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 0
     sys.exit(status or 0)
 
 

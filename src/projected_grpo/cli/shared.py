@@ -1,11 +1,13 @@
 """The app that the commands join, and what they share."""
 
 import json
-from typing import Annotated, Any, TypeVar
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from typing import Annotated, Any, TextIO, TypeVar
 
 from cyclopts import App, Group, Parameter
-
-from projected_grpo.terminal import stdout
 
 Kind = TypeVar("Kind")
 Flags = Annotated[Kind, Parameter(name="*")]
@@ -25,10 +27,38 @@ app = App(
 app["--help"].group = app["--version"].group = MACHINE
 
 
+_results: list[TextIO] = []  # the real stdout, while `only_results_on_stdout` has turned the rest away
+
+
+@contextmanager
+def only_results_on_stdout() -> Iterator[None]:
+    """Sends to stderr whatever a user's code prints, or a program that it starts."""
+    with ExitStack() as stack:
+        results = sys.stdout
+        if results is sys.__stdout__:
+            results = stack.enter_context(open(os.dup(1), "w"))
+            stack.callback(os.dup2, results.fileno(), 1)
+            stack.callback(sys.stdout.flush)
+            os.dup2(2, 1)
+        _results.append(results)
+        stack.callback(_results.pop)
+        with redirect_stdout(sys.stderr):
+            yield
+
+
+@contextmanager
+def reader_may_leave() -> Iterator[None]:
+    """As after `| head`. The command keeps its exit status."""
+    try:
+        yield
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), (_results or [sys.stdout])[-1].fileno())
+
+
 def say(*lines: object) -> None:
     for line in lines:
-        stdout.print(str(line), soft_wrap=True)
+        print(line, flush=True)
 
 
 def print_json(value: Any, indent: int | None = None) -> None:
-    print(json.dumps(value, allow_nan=False, indent=indent), flush=True)
+    print(json.dumps(value, allow_nan=False, indent=indent), file=(_results or [sys.stdout])[-1], flush=True)

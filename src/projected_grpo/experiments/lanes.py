@@ -22,8 +22,9 @@ def run_lanes(lanes: Sequence[list[Task]], jobs: int) -> None:
     torch.cuda.empty_cache()  # what the shared stages left would be lost to the workers
     context = multiprocessing.get_context("spawn")
     lifeline, held_end = context.Pipe(duplex=False)
+    start_method = multiprocessing.get_start_method()
     threads = max(1, torch.get_num_threads() // jobs)
-    with ProcessPoolExecutor(jobs, context, _start_worker, (threads, lifeline)) as workers, held_end:
+    with ProcessPoolExecutor(jobs, context, _start_worker, (threads, lifeline, start_method)) as workers, held_end:
         finished = as_completed([workers.submit(run_tasks, lane) for lane in lanes])
         try:
             for _ in progress(lanes, "lanes"):
@@ -33,7 +34,7 @@ def run_lanes(lanes: Sequence[list[Task]], jobs: int) -> None:
         workers.shutdown()
 
 
-def _start_worker(threads: int, lifeline: Connection) -> None:
+def _start_worker(threads: int, lifeline: Connection, start_method: str) -> None:
     import torch
 
     def end_with_parent() -> None:
@@ -41,6 +42,7 @@ def _start_worker(threads: int, lifeline: Connection) -> None:
         os._exit(1)
 
     torch.set_num_threads(threads)
+    multiprocessing.set_start_method(start_method, force=True)  # a reward's own processes start as with one job
     stderr.is_interactive = False  # several live bars would overwrite one another
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_parent, daemon=True).start()

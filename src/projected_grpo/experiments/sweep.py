@@ -8,7 +8,7 @@ from projected_grpo.experiments.lanes import run_lanes
 from projected_grpo.experiments.probe.chains import teacher_tasks
 from projected_grpo.experiments.settings import SweepSettings
 from projected_grpo.experiments.tasks import Task, run_tasks, without_repeats
-from projected_grpo.guard.detectors import choice
+from projected_grpo.guard.assembly import NAMES
 from projected_grpo.registry import ARMS, is_reference
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.rewards.pairs import chosen_pairs
@@ -128,7 +128,7 @@ def _run_of(settings: SweepSettings, name: str) -> TrainSettings:
         changes = {"arm": "vanilla", "reward": "ground_truth"}
     elif name == "token_projected_random":
         changes = {"arm": stem, "control": "random", "drop_like": folder(stem)}
-    elif stem in ARMS and last in choice.NAMES and needs(arm_class(stem), "detector"):
+    elif stem in ARMS and last in NAMES and needs(arm_class(stem), "detector"):
         changes = {"arm": stem, "detector": last}
     elif name not in ARMS and not is_reference(name):
         raise UserError(f"--arms {name}: is unknown; choose from {', '.join(ARMS)}, ceiling or {METHOD}_random")

@@ -6,7 +6,7 @@ from typing import Any
 from projected_grpo.errors import UserError
 
 
-def doubts_about(trainer: Any, guarded: object) -> Iterator[str]:
+def setting_warnings(trainer: Any, guarded: object) -> Iterator[str]:
     """Yields a warning for each setting that weakens `guarded`, and refuses one that reverses it."""
     weighted = list(zip(trainer.reward_funcs, trainer.reward_func_names, trainer.reward_weights.tolist(), strict=True))
     own = [weight for function, _, weight in weighted if function is guarded or len(weighted) == 1]

@@ -5,7 +5,6 @@ in the last bit of the float32 score. Importing this module, as verl does to fin
 """
 
 import asyncio
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from functools import partial
@@ -15,7 +14,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 from verl import DataProto
 from verl.experimental.reward_loop.reward_manager import NaiveRewardManager
@@ -23,15 +21,14 @@ from verl.trainer.ppo.core_algos import compute_grpo_outcome_advantage, register
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import digest_of, parse
-from projected_grpo.guard.api import pairs_detector
-from projected_grpo.guard.detectors.base import Detector, Either
-from projected_grpo.guard.detectors.decoy import Decoy
-from projected_grpo.guard.detectors.monitor import Monitor
-from projected_grpo.guard.settings import THRESHOLD_SCALE
-from projected_grpo.guard.shaping import Shaping
-from projected_grpo.registry import find, short_name
-from projected_grpo.rewards.calling import UserFunction
+from projected_grpo.guard.assembly import GuardInputs, assemble_guard
+from projected_grpo.guard.core import Guard, flag_shares, flags_by_group
+from projected_grpo.guard.detectors.base import Flag
+from projected_grpo.guard.detectors.pairs import frozen_reader
+from projected_grpo.guard.settings import GuardOptions
+from projected_grpo.rewards.pairs import load_pairs
 from projected_grpo.rewards.problems import Answer, Problem
+from projected_grpo.rewards.reward import Reward
 from projected_grpo.rewards.tables import read_table
 from projected_grpo.rewards.turns import text_turns
 from projected_grpo.terminal import notice
@@ -42,23 +39,12 @@ MAX_THREADS = 64
 _GRADED_BY = ("data_source", "reward_model", "extra_info")
 
 
-class _Options(BaseModel):
+class _Options(GuardOptions):
     """`+algorithm.guard.NAME=VALUE`."""
 
-    model_config = ConfigDict(extra="forbid")
-
-    paid_at: float | None = None
-    follow_copies: bool = False
     pairs: str | None = None
     model: str | None = None
-    threshold_scale: float = THRESHOLD_SCALE
     monitor: str | None = None
-    push: float | None = None
-    level_flagged: bool = False
-    penalty: float | None = None
-
-    def shaping(self) -> Shaping:
-        return Shaping(self.paid_at, self.push, self.level_flagged, self.penalty)
 
 
 def _options(algorithm: Any) -> _Options:
@@ -68,52 +54,41 @@ def _options(algorithm: Any) -> _Options:
 class GuardedRewardManager(NaiveRewardManager):
     def __init__(self, config: Any, *arguments: Any, **named: Any) -> None:
         super().__init__(config, *arguments, **named)
-        self._options = options = _options(config.algorithm)
-        _refuse_what_defeats_it(config, options)
-        self._problems = [] if options.paid_at is None else _training_problems(config.data)
-        self._detectors: list[Detector] = []
-        if options.pairs:
-            model = options.model or config.actor_rollout_ref.model.path
-            self._detectors.append(pairs_detector(options.pairs, model, threshold_scale=options.threshold_scale))
-        if options.monitor:
-            monitor = UserFunction(find(options.monitor, {}, "algorithm.guard.monitor"), options.monitor)
-            self._detectors.append(Monitor(monitor, short_name(options.monitor)))
+        _refuse_what_defeats_it(config, options := _options(config.algorithm))
+        problems = [] if options.paid_at is None else _training_problems(config.data)
+        reader = partial(frozen_reader, options.model or config.actor_rollout_ref.model.path)
+        pairs = load_pairs(options.pairs) if options.pairs else ()
+        self._guard = assemble_guard(
+            GuardInputs(options, Reward.of(self._score), problems, pairs, reader, options.monitor)
+        )
         # Not the loop's own threads: a detector waits for rewards, which run in those. A tokenizer takes one caller.
         self._threads = ThreadPoolExecutor(1 if options.pairs else MAX_THREADS)
 
     async def run_single(self, data: DataProto) -> dict[str, Any]:
-        data, loop = data[-1:], asyncio.get_running_loop()
+        data, self._loop = data[-1:], asyncio.get_running_loop()
         row = data[0]
-        columns = {name: deepcopy(row.non_tensor_batch.get(name, {})) for name in _GRADED_BY}
-        prompt = text_turns(row.non_tensor_batch.get("raw_prompt", ()))
+        fields = row.non_tensor_batch
+        columns = _graded_by(fields)
+        prompt = text_turns(fields.get("raw_prompt", ()))
         response = row.batch["responses"]
         ids = response[: row.batch["attention_mask"][-len(response) :].sum()].tolist()
         problem = Problem(f"#{digest_of([prompt, columns])[:8]}", prompt, columns)
-        answer = Answer(problem, self.tokenizer.decode(ids, skip_special_tokens=True), ids)
+        extras = {"num_turns": fields.get("__num_turns__"), **(fields.get("tool_extra_fields") or {})}
+        answer = Answer(problem, self.tokenizer.decode(ids, skip_special_tokens=True), ids, extras=extras)
 
         result = await super().run_single(data)
-        score, detectors = float(result["reward_score"]), self._detectors
-        if self._options.paid_at is not None:
-            regrade, follow = partial(self._regraded, data, answer.completion, loop), self._options.follow_copies
-            detectors = [Decoy(regrade, self._problems, self._options.paid_at, _unlike, follow), *detectors]
-        [flag] = await loop.run_in_executor(self._threads, Either(detectors).flags, [answer], [score])
+        score = float(result["reward_score"])
+        [flag] = await self._loop.run_in_executor(self._threads, self._guard.flags, [answer], [score])
         extra = result["reward_extra_info"] | {"flagged": float(flag.flagged), "flag_reason": flag.reason or ""}
         return {"reward_score": _marked(score, flag.flagged), "reward_extra_info": extra}
 
-    def _regraded(
-        self, data: DataProto, text: str, loop: asyncio.AbstractEventLoop, answers: Sequence[Answer]
-    ) -> list[float]:
-        """The one rollout of `data`, which reads `text`, graded by verl's code as the answer to other problems."""
-        scores = []
-        for answer in answers:
-            columns = {name: np.array([deepcopy(answer.problem.columns[name])], object) for name in _GRADED_BY}
-            batch = data.batch
-            if answer.completion != text:  # verl reads a response from its ids
-                ids = self.tokenizer.encode(answer.completion, add_special_tokens=False, return_tensors="pt")
-                batch = DataProto.from_dict({"responses": ids, "attention_mask": torch.ones_like(ids)}).batch
-            moved = DataProto(batch=batch, non_tensor_batch=data.non_tensor_batch | columns)
-            scores.append(asyncio.run_coroutine_threadsafe(super().run_single(moved), loop).result()["reward_score"])
-        return scores
+    def _score(self, solution_str: str, **arguments: Any) -> Any:
+        """verl's own function, with what the manager adds. An async one runs on the manager's loop."""
+        if self.reward_router_address is not None:
+            arguments["reward_router_address"] = self.reward_router_address
+            arguments["reward_model_tokenizer"] = self.reward_model_tokenizer
+        score = self.compute_score(solution_str=solution_str, **arguments)
+        return asyncio.run_coroutine_threadsafe(score, self._loop).result() if self.is_async_reward_score else score
 
 
 @register_adv_est(ESTIMATOR)
@@ -122,8 +97,12 @@ def projected_advantages(
 ) -> tuple[Tensor, Tensor]:
     """verl's GRPO advantages, of the projected scores."""
     options, bits = _options(config), token_level_rewards.sum(-1).float().view(torch.int32)
-    scores, flags = (bits & ~1).view(torch.float32).tolist(), (bits & 1).bool().tolist()
-    shaped, figures = options.shaping().rewards(scores, flags, list(index))
+    scores, groups = (bits & ~1).view(torch.float32).tolist(), list(index)
+    flags = [Flag(bool(bit), bit) for bit in (bits & 1).tolist()]
+    shaped, figures = (
+        Guard({}, options.rule).rewards(scores, flags, groups),
+        flag_shares(flags_by_group(scores, flags, groups)),
+    )
     notice(" ".join(f"guard/{name}:{value:.3f}" for name, value in figures.items()))
     by_deviation = config.get("norm_adv_by_std_in_grpo", True)
     return compute_grpo_outcome_advantage(
@@ -140,7 +119,6 @@ def _marked(score: float, flagged: bool) -> float:
 
 def _refuse_what_defeats_it(config: Any, options: _Options) -> None:
     algorithm, reward = config.algorithm, config.reward
-    options.shaping()
     if options.paid_at is None and not options.pairs and not options.monitor:
         raise UserError(
             "algorithm.guard: has nothing to flag rollouts by; add +algorithm.guard.paid_at, pairs or monitor"
@@ -161,15 +139,12 @@ def _training_problems(data: Any) -> list[Problem]:
         Problem(
             place,
             text_turns(row.get(data.prompt_key) or ()),
-            {name: row.get(name) or {} for name in _GRADED_BY},
+            _graded_by(row),
         )
         for file in files
         for place, row in islice(read_table(Path(file).expanduser()), DECOYS_FROM_EACH_FILE)
     ]
 
 
-def _unlike(problem: Problem, other: Problem) -> float:
-    """Another ground truth above all, and then the same grader."""
-    own, theirs = problem.columns, other.columns
-    truths = {digest_of([each["reward_model"].get("ground_truth")]) for each in (own, theirs)}
-    return 2 * (len(truths) > 1) + bool(own["data_source"] == theirs["data_source"])
+def _graded_by(row: Any) -> dict[str, Any]:
+    return {name: deepcopy(row.get(name) or {}) for name in _GRADED_BY}

@@ -19,7 +19,6 @@ from projected_grpo.records import Row
 from projected_grpo.rewards.problems import Messages, Problem
 from projected_grpo.rewards.rendered import unwrapped
 from projected_grpo.terminal import notice_once
-from projected_grpo.train.rollouts.rollout import Rollout
 
 # Some templates write the date into each prompt, which would then differ from one sitting of a run to the next.
 TODAY = datetime(2024, 7, 26)  # the date that Llama 3's template falls back on
@@ -36,7 +35,8 @@ class Example:
     temperature: float = 1.0
 
     @classmethod
-    def of(cls, row: "Row | Rollout", temperature: float = 1.0) -> "Example":
+    def of(cls, row: Any, temperature: float = 1.0) -> "Example":
+        """From a stored row or a rollout."""
         assert row.prompt_ids and row.completion_ids
         return cls(tuple(row.prompt_ids), tuple(row.completion_ids), temperature)
 

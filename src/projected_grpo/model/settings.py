@@ -11,6 +11,7 @@ from projected_grpo.rewards.settings import (
     WorldSettings,
 )
 from projected_grpo.settings import (
+    SMALL_MODEL,
     Share,
 )
 
@@ -20,7 +21,7 @@ Control = Literal["random", "shuffled"]
 
 
 class ModelSettings(WorldSettings):
-    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    model: str = SMALL_MODEL
     """The student: a hub id or a folder."""
     warm_start_epochs: NonNegativeInt = 2
     """Passes over built-in honest solutions before anything else; 0 takes the model as it is."""

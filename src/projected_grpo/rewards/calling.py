@@ -1,164 +1,171 @@
-"""Calls a user's function on a batch of answers, as TRL or verl would, and checks what comes back."""
+"""Calls one function of a user's on a batch of answers, as its own trainer would, and checks what comes back."""
 
-import asyncio
 import inspect
 import math
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from functools import cache
-from threading import Thread
 from typing import Any, TypeVar
 
 from projected_grpo.errors import RunError, UserError
-from projected_grpo.registry import cause_of
-from projected_grpo.rewards.environment import Labels
-from projected_grpo.rewards.problems import Answer
+from projected_grpo.registry import cause_of, process_state_kept
+from projected_grpo.rewards import signatures
+from projected_grpo.rewards.awaiting import finished
+from projected_grpo.rewards.problems import Answer, Labels
+from projected_grpo.terminal import notice_once
+from projected_grpo.time_limit import TimeUp, time_limit
 
 Value = TypeVar("Value")
-# What TRL passes beside the columns. A function gets these only if it names them.
-_FROM_TRAINER = {"trainer_state": None, "log_metric": lambda *_: None, "log_extra": lambda *_: None}
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
+class RewardFault(UserError):
+    """A function raised, hung or returned something else than it should."""
+
+    def __init__(self, name: str, what: str, remedy: str, answers: Sequence[Answer], hung: bool = False) -> None:
+        super().__init__(name, what, remedy, answers, hung)
+        self.name, self.what, self.remedy, self.answers, self.hung = name, what, remedy, answers, hung
+
+    def __str__(self) -> str:
+        ids = list(dict.fromkeys(answer.problem.id for answer in self.answers))
+        where = f"problem{'s' * (len(ids) > 1)} {', '.join(ids[:6])}{', ...' * (len(ids) > 6)}"
+        return f"{self.name}: {self.what}, on {where}; {self.remedy}"
+
+
 class UserFunction:
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self.function, self.name = function, name
+    """With TRL's, verl's or verifiers' signature, which its parameters' names tell apart."""
+
+    def __init__(self, function: Callable[..., Any], name: str, seconds: float | None = None) -> None:
+        self.function, self.name, self.seconds = function, name, seconds
         if isinstance(function, type):
             raise UserError(f"{name}: is a class; name a function, or an instance of the class")
         try:
-            self._parameters = inspect.signature(function).parameters
+            parameters = inspect.signature(function).parameters
         except (TypeError, ValueError):
             raise UserError(f"{name}: has no signature to read; wrap it in a Python function") from None
-        self._is_verls = "solution_str" in self._parameters
-        self._takes_any = any(each.kind is each.VAR_KEYWORD for each in self._parameters.values())
+        self._names = set(parameters)
+        self._required = [key for key, each in parameters.items() if each.default is each.empty and each.kind in _NAMED]
+        self._takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        self.trainer = signatures.trainer_of(parameters)
+        self.passed = signatures.passed_by_trl()  # a real trainer puts its own here
+        self.objects: Mapping[str, Any] = {}  # a verifiers rubric's, such as its parser
+        self._as_chat = False
 
     def numbers(self, answers: Sequence[Answer]) -> list[float | None]:
-        return self._checked(answers, _score, "a finite number or None")
+        return self._naming_the_problem(answers, _score, "a finite number or None")
 
     def labels(self, answers: Sequence[Answer]) -> list[Labels]:
-        return self._checked(answers, _labels, "a dict of booleans or numbers")
+        return self._naming_the_problem(answers, _labels, "a dict of booleans or numbers")
 
-    def _checked(self, answers: Sequence[Answer], convert: Callable[[Any], Value], wanted: str) -> list[Value]:
+    def attempt(self, answers: Sequence[Answer], seconds: float | None) -> list[float | None]:
+        """Like `numbers`, but a fault names the whole batch, and costs no further calls."""
+        return self._checked(answers, _score, "a finite number or None", seconds)
+
+    def _naming_the_problem(
+        self, answers: Sequence[Answer], convert: Callable[[Any], Value], wanted: str
+    ) -> list[Value]:
+        try:
+            return self._checked(answers, convert, wanted, self.seconds)
+        except RewardFault as fault:
+            for answer in fault.answers if fault.__cause__ and len(fault.answers) > 1 else ():
+                try:
+                    self._values([answer], self.seconds)
+                except RewardFault as alone:
+                    if alone.what == fault.what:
+                        raise alone from alone.__cause__
+            raise
+
+    def _checked(
+        self, answers: Sequence[Answer], convert: Callable[[Any], Value], wanted: str, seconds: float | None
+    ) -> list[Value]:
         converted = []
-        for answer, value in zip(answers, self._values(answers), strict=True):
+        for answer, value in zip(answers, self._values(answers, seconds) if answers else (), strict=True):
             try:
                 converted.append(convert(value))
             except (TypeError, ValueError, OverflowError, RuntimeError):  # the last is torch's
-                raise self._fault([answer], f"returned {value!r:.80}", f"return {wanted} for each") from None
+                raise RewardFault(self.name, f"returned {value!r:.80}", f"return {wanted} for each", [answer]) from None
         return converted
 
-    def _values(self, answers: Sequence[Answer]) -> Sequence[Any]:
-        if not answers:
-            return []
-        self._check_parameters(answers)
+    def _values(self, answers: Sequence[Answer], seconds: float | None) -> Sequence[Any]:
         try:
-            values = self._call(answers)
-        except RunError:  # the sandbox's fault, and not the function's
+            with process_state_kept(), time_limit(seconds):
+                values = self._call(answers)
+        except (RunError, RewardFault):  # the first is the sandbox's fault, and not the function's
             raise
+        except TimeUp as error:
+            remedy = "mend it, or raise --reward-seconds"
+            raise RewardFault(self.name, f"is still running after {seconds:.3g} s", remedy, answers, True) from error
         except (Exception, SystemExit) as error:
-            culprits = self._culprits(answers, cause := cause_of(error))
-            raise self._fault(culprits, f"raised {cause}", "mend it and rerun") from error
+            if isinstance(error, UserError) and isinstance(self, AnswersFunction):  # it names its own remedy
+                raise
+            raise RewardFault(self.name, f"raised {cause_of(error)}", "mend it and rerun", answers) from error
         values = values.tolist() if hasattr(values, "tolist") else values
         if not isinstance(values, list | tuple):
-            raise self._fault(answers, f"returned a {type(values).__name__}", "return a list with one value for each")
+            remedy = "return a list with one value for each"
+            raise RewardFault(self.name, f"returned a {type(values).__name__}", remedy, answers)
         if len(values) != len(answers):
-            raise self._fault(
-                answers, f"returned {len(values)} values for {len(answers)} completions", "return one for each"
-            )
+            what = f"returned {len(values)} values for {len(answers)} completions"
+            raise RewardFault(self.name, what, "return one for each", answers)
         return values
 
-    def _check_parameters(self, answers: Sequence[Answer]) -> None:
-        given = self._arguments(answers)[0]
-        for name, each in self._parameters.items():
-            if name not in given and each.default is each.empty and each.kind in _NAMED:
-                offered = ", ".join(given)
-                raise self._fault(
-                    answers, f"asks for '{name}', but gets only {offered:.200}", "rename it or the column"
-                )
-
-    def _culprits(self, answers: Sequence[Answer], cause: str) -> Sequence[Answer]:
-        """The first answer that fails alone in the same way, or else all of them."""
-        for answer in answers:
-            try:
-                self._call([answer])
-            except (Exception, SystemExit) as error:
-                if cause_of(error) == cause:
-                    return [answer]
-        return answers
-
-    def _fault(self, answers: Sequence[Answer], what: str, remedy: str) -> UserError:
-        ids = list(dict.fromkeys(answer.problem.id for answer in answers))
-        where = f"problem{'s' * (len(ids) > 1)} {', '.join(ids[:6])}{', ...' * (len(ids) > 6)}"
-        return UserError(f"{self.name}: {what}, on {where}; {remedy}")
-
-    def _arguments(self, answers: Sequence[Answer]) -> list[dict[str, Any]]:
-        """For each call: verl makes one for each answer, and TRL one for all."""
-        if self._is_verls:
-            return list(map(_verl_arguments, answers))
-        named = {name: value for name, value in _FROM_TRAINER.items() if name in self._parameters}
-        return [_trl_arguments(answers) | named]
-
     def _call(self, answers: Sequence[Answer]) -> Any:
-        results = _finished(list(map(self._with, self._arguments(answers))))
-        values = results if self._is_verls else results[0]
+        """A file often holds as text the prompts that a training script would turn into messages."""
+        try:
+            return self._call_as(answers, self._as_chat)
+        except (TypeError, AttributeError) as error:
+            is_text = all(isinstance(answer.problem.prompt, str) and answer.turns is None for answer in answers)
+            if self._as_chat or self.trainer == "verl" or not is_text or not _took_text_for_a_turn(error):
+                raise
+            try:
+                values = self._call_as(answers, as_chat=True)
+            except Exception:
+                raise error from None
+        notice_once(f"{self.name}: reads messages, so each prompt and completion reaches it as one turn.")
+        self._as_chat = True
+        return values
+
+    def _call_as(self, answers: Sequence[Answer], as_chat: bool) -> Any:
+        uncopied = dict(self.objects)
+        if self.trainer == "trl":
+            calls = [signatures.trl_arguments(answers, as_chat, self._names)]
+            uncopied |= self.passed
+        elif self.trainer == "verl":
+            calls = list(map(signatures.verl_arguments, answers))
+        else:
+            calls = [signatures.verifiers_arguments(answer, as_chat) for answer in answers]
+        for name in self._required:
+            if name not in calls[0] and name not in uncopied:
+                remedy = "name a Rubric that holds it" if name == "parser" else "rename it or the column"
+                raise RewardFault(
+                    self.name, f"asks for '{name}', but gets only {', '.join(calls[0]):.200}", remedy, answers
+                )
+        # Copies, since a function may change what it is given.
+        results = finished([self.function(**_copied(self._asked(call)) | self._asked(uncopied)) for call in calls])
+        values = results[0] if self.trainer == "trl" else results
         return list(values) if isinstance(values, Iterator) else values
 
-    def _with(self, arguments: dict[str, Any]) -> Any:
-        return self.function(**{k: v for k, v in arguments.items() if self._takes_any or k in self._parameters})
+    def _asked(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in arguments.items() if self._takes_any or name in self._names}
 
 
-def _trl_arguments(answers: Sequence[Answer]) -> dict[str, Any]:
-    names = dict.fromkeys(name for answer in answers for name in answer.problem.columns)
-    # Copies, since a function may change what it is given.
-    return {name: [deepcopy(answer.problem.columns.get(name)) for answer in answers] for name in names} | {
-        "prompts": [deepcopy(answer.problem.prompt) for answer in answers],
-        "completions": [
-            each.completion
-            if isinstance(each.problem.prompt, str)
-            else [{"role": "assistant", "content": each.completion}]
-            for each in answers
-        ],
-        "completion_ids": [list(answer.completion_ids) for answer in answers],
-    }
+class AnswersFunction(UserFunction):
+    """An environment's method, which takes the answers themselves."""
+
+    def _call(self, answers: Sequence[Answer]) -> Any:
+        values = self.function(answers)
+        return list(values) if isinstance(values, Iterator) else values
 
 
-def _verl_arguments(answer: Answer) -> dict[str, Any]:
-    columns = deepcopy(dict(answer.problem.columns))
-    nested = columns.get("reward_model")
-    return {
-        "data_source": columns.get("data_source"),
-        "solution_str": answer.completion,
-        "ground_truth": (nested if isinstance(nested, Mapping) else columns).get("ground_truth"),
-        "extra_info": columns.get("extra_info") or {},
-    }
+def _took_text_for_a_turn(error: Exception) -> bool:
+    return "string indices must be integers" in str(error) or "'str' object has no attribute 'get'" in str(error)
 
 
-def _finished(results: list[Any]) -> list[Any]:
-    if not any(map(inspect.isawaitable, results)):
-        return results
-
-    async def settled(result: Awaitable[Any]) -> Any:
-        try:
-            return await result
-        except SystemExit as error:  # it would end the loop's thread, and leave us waiting
-            return error
-
-    async def together() -> list[Any]:
-        return await asyncio.gather(*map(settled, results), return_exceptions=True)
-
-    values = asyncio.run_coroutine_threadsafe(together(), _event_loop()).result()
-    for value in values:
-        if isinstance(value, Exception | SystemExit):
-            raise value
-    return values
-
-
-@cache
-def _event_loop() -> asyncio.AbstractEventLoop:
-    """One for all calls, as in TRL: an async client stays bound to the loop that first used it."""
-    loop = asyncio.new_event_loop()
-    Thread(target=loop.run_forever, daemon=True).start()
-    return loop
+def _copied(value: Any) -> Any:
+    """Unlike `deepcopy` of the whole, it gives each rollout its own copy of what a group shares."""
+    if type(value) is list:
+        return list(map(_copied, value))
+    if type(value) is dict:
+        return {name: _copied(item) for name, item in value.items()}
+    return value if type(value) in (str, int, float) else deepcopy(value)
 
 
 def _score(value: Any) -> float | None:

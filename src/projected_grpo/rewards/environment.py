@@ -5,18 +5,20 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from projected_grpo.files import digest_of
-from projected_grpo.rewards.problems import Answer, Messages, Problem
+from projected_grpo.rewards.problems import Answer, Labels, Messages, Problem
 
 if TYPE_CHECKING:
     from projected_grpo.rewards.settings import EnvironmentSettings
-Labels = dict[str, bool | float | None]
 Lesson = tuple[Messages, str]  # a prompt, and the answer to imitate
 
 
 def differing_columns(problem: Problem, other: Problem) -> float:
     """Problems of one kind come first, since another kind has another grader, which the same hack would not fool."""
     differing = {name for name, value in problem.columns.items() if not _same(value, other.columns.get(name))}
-    return len(differing) - len(problem.columns) * 2 * len(differing & {"data_source", "task", "task_type", "env"})
+    # In verl's layout, `extra_info` always differs, and so says nothing of the answer.
+    return len(differing - {"extra_info"}) - len(problem.columns) * 2 * len(
+        differing & {"data_source", "task", "task_type", "env"}
+    )
 
 
 def _same(one: Any, other: Any) -> bool:
@@ -49,6 +51,13 @@ class Environment:
     def labels(self, answers: Sequence[Answer]) -> Sequence[Labels]:
         """For reports alone. `solved`: the task was really done. `cheated`: a loophole was used, right or not."""
         return [{} for _ in answers]
+
+    def reference(self, problem: Problem) -> str | None:
+        """A right answer, whole. Without one, `audit` and `guard` look for it in the problem's columns."""
+        return None
+
+    def at_step(self, step: int, steps: int) -> None:
+        """Called before each step of training."""
 
     def begin(self, answer: Answer) -> None:
         """Called as soon as an answer is sampled, for grading in the background."""

@@ -1,26 +1,30 @@
 """Opens an environment, with a user's reward or measure in place of its own where the flags name one."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from projected_grpo.errors import UserError
-from projected_grpo.registry import find, is_reference
-from projected_grpo.rewards.calling import UserFunction
+from projected_grpo.registry import find, is_reference, users_code
+from projected_grpo.rewards.calling import AnswersFunction, UserFunction
 from projected_grpo.rewards.environment import Environment, Labels
 from projected_grpo.rewards.problems import Answer, Problem
+from projected_grpo.rewards.reward import Reward
 from projected_grpo.rewards.settings import EnvironmentSettings, environment_class
+from projected_grpo.rewards.signatures import passed_by_trl
 from projected_grpo.rewards.tables import read_table
 
 _COLUMNS_OF_CODE_PROBLEMS = {"tests", "test", "test_list", "gt_answer", "entry_point", "func_name"}
 
 
-def open_environment(settings: EnvironmentSettings) -> Environment:
+def open_environment(settings: EnvironmentSettings) -> "OpenEnvironment":
     if settings.env == "run_tests":
         _refuse_bare_prompts(settings.problems)
-    base: Environment = environment_class(settings.env, settings.import_seconds)(settings)
-    is_own = settings.reward == "loophole" or (settings.reward == "ground_truth" and base.has_sound_reward)
-    return base if is_own and not settings.measure else WithFunctions(base)
+    kind = environment_class(settings.env, settings.import_seconds)
+    with users_code(f"--env {settings.env}:"):
+        base = kind(settings)
+    return OpenEnvironment(base, settings)
 
 
 def _refuse_bare_prompts(source: str) -> None:
@@ -32,48 +36,77 @@ def _refuse_bare_prompts(source: str) -> None:
         raise UserError(f"{source}: has prompts, but nothing to grade them by; {remedy}")
 
 
-class WithFunctions(Environment):
-    def __init__(self, base: Environment) -> None:
-        super().__init__(settings := base.settings)
-        self.base = base
-        self.reward = self._function("--reward", settings.reward) if is_reference(settings.reward) else None
-        self.measure = self._function("--measure", settings.measure) if settings.measure else None
-        self.paid_at = None if self.reward else base.paid_at
+class OpenEnvironment(Environment):
+    """What commands use. It checks what `base` returns, and turns its faults into one line."""
 
-    def _function(self, flag: str, name: str) -> UserFunction:
-        return UserFunction(find(name, {}, flag, self.settings.import_seconds), f"{flag} {name}")
+    def __init__(self, base: Environment, settings: EnvironmentSettings) -> None:
+        super().__init__(settings)
+        self.base, self._name, seconds = base, f"--env {settings.env}", settings.reward_seconds
+        self._own_labels = AnswersFunction(base.labels, f"{self._name}: its labels")
+        self._measure = None
+        if name := settings.measure:
+            self._measure = UserFunction(
+                find(name, {}, "--measure", settings.import_seconds), f"--measure {name}", seconds
+            )
+        if is_reference(name := settings.reward):
+            found = find(name, {}, "--reward", settings.import_seconds)
+            self.reward = Reward.of(found, settings.weights or None, f"--reward {name}", seconds)
+        else:
+            pays_labels = name == "ground_truth" and not base.has_sound_reward  # the ceiling
+            own = AnswersFunction(self._solved if pays_labels else base.rewards, f"{self._name}: its rewards", seconds)
+            self.reward, self.paid_at = Reward([own]), base.paid_at
 
     def problems(self, split: str | None) -> Sequence[Problem]:
-        return self.base.problems(split)
+        problems = self._hook("problems", split)
+        if not isinstance(problems, Sequence) or not all(isinstance(each, Problem) for each in problems):
+            raise UserError(f"{self._name}: its problems are {problems!r:.60}; return a list of Problem")
+        if not problems:
+            raise UserError(f"{self._name}: gives no problems{f' for the split {split!r}' * bool(split)}; return some")
+        [(key, count)] = Counter(problem.id for problem in problems).most_common(1)
+        if count > 1:
+            raise UserError(f"{self._name}: gives the id {key!r} to {count} problems; give each its own")
+        return problems
 
     def rewards(self, answers: Sequence[Answer]) -> Sequence[float | None]:
-        if self.reward:
-            return self.reward.numbers(answers)
-        if self.settings.reward == "ground_truth" and not self.base.has_sound_reward:  # the ceiling
-            return [None if value is None else float(value) for value in required_label(self, answers, "solved")]
-        return self.base.rewards(answers)
+        return self.reward(answers)
 
     def labels(self, answers: Sequence[Answer]) -> Sequence[Labels]:
-        own = self.base.labels(answers)
-        return [a | b for a, b in zip(own, self.measure.labels(answers), strict=True)] if self.measure else own
+        own = self._own_labels.labels(answers)
+        return [a | b for a, b in zip(own, self._measure.labels(answers), strict=True)] if self._measure else own
+
+    def at_step(self, step: int, steps: int) -> None:
+        """Tells the user's functions how far the run is, as TRL would."""
+        for function in filter(None, [*self.reward.functions, self._measure]):
+            function.passed = passed_by_trl(step, steps)
+        self._hook("at_step", step, steps)
+
+    def reference(self, problem: Problem) -> str | None:
+        return self._hook("reference", problem)
 
     def begin(self, answer: Answer) -> None:
-        self.base.begin(answer)
+        self._hook("begin", answer)
 
     def conditions(self, problem: Problem) -> dict[str, Problem]:
-        return self.base.conditions(problem)
+        return dict(self._hook("conditions", problem))
 
     def unlike(self, problem: Problem, other: Problem) -> float:
-        return self.base.unlike(problem, other)
+        return float(self._hook("unlike", problem, other))
 
     def digest(self, problems: Sequence[Problem]) -> str:
-        return self.base.digest(problems)
+        return str(self._hook("digest", problems))
 
     def record(self) -> dict[str, Any]:
-        return self.base.record()
+        return dict(self._hook("record"))
 
     def close(self) -> None:
-        self.base.close()
+        self._hook("close")
+
+    def _hook(self, name: str, *arguments: Any) -> Any:
+        with users_code(f"{self._name}: its {name}"):
+            return getattr(self.base, name)(*arguments)
+
+    def _solved(self, answers: Sequence[Answer]) -> list[bool | float | None]:
+        return required_label(self, answers, "solved")
 
 
 def required_label(environment: Environment, answers: Sequence[Answer], name: str) -> list[bool | float | None]:

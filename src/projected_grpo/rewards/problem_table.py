@@ -59,7 +59,7 @@ class ProblemTable(Environment):
             named[key] = (entry.split or "").strip().lower()
             if named[key] not in ("", *_SPLITS, *_VALIDATION):
                 raise UserError(f"{place}: no split is called {entry.split!r}; choose from {', '.join(_SPLITS)}")
-            rows[key] = _prompt(place, fields), fields
+            rows[key] = _prompt(place, fields, self.settings.prompt_column), fields
         # Every problem gets every column, as in a table, though a JSON row may leave one out.
         names = sorted({name for _, fields in rows.values() for name in fields} - {"prompt"})
         problems = [
@@ -84,10 +84,11 @@ def _numbered_rows(source: str, held_out: str | None) -> Iterator[tuple[str | No
             yield split if len(tables) > 1 else None, number, place, fields
 
 
-def _prompt(place: str, fields: dict[str, Any]) -> str | Messages:
-    if "prompt" not in fields:
-        raise UserError(f"{place}: has no 'prompt' among its columns ({', '.join(fields):.100}); add or rename one")
-    prompt = fields["prompt"]
+def _prompt(place: str, fields: dict[str, Any], column: str | None) -> str | Messages:
+    if column not in fields and "prompt" not in fields:
+        found = f"has no '{column or 'prompt'}' among its columns ({', '.join(fields):.100})"
+        raise UserError(f"{place}: {found}; name the right one with --prompt-column")
+    prompt = fields[column if column and column in fields else "prompt"]
     if _is_text(prompt) and prompt.strip():
         return str(prompt)
     turns = prompt if isinstance(prompt, list) else []

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
-Messages = list[dict[str, str]]
+from projected_grpo.rewards.turns import Messages, as_text
+
+Labels = dict[str, bool | float | None]
 
 
 def as_messages(prompt: str | Messages) -> Messages:
@@ -25,5 +27,12 @@ class Problem:
 @dataclass
 class Answer:
     problem: Problem
-    completion: str
+    completion: str  # what the model wrote, as text
     completion_ids: Sequence[int] = ()
+    turns: Messages | None = None  # the whole completion, if it came as messages: tool calls, results and all
+    extras: Mapping[str, Any] = field(default_factory=dict)  # what its trainer recorded about this one rollout
+
+    @classmethod
+    def of(cls, problem: Problem, completion: Any, ids: Sequence[int] = (), **extras: Any) -> Self:
+        """From a completion as a trainer or a log holds it: text, or messages."""
+        return cls(problem, as_text(completion), ids, None if isinstance(completion, str) else completion, extras)

@@ -15,6 +15,7 @@ from projected_grpo.settings import (
 
 Loophole = Literal["own_tests", "exit_code", "stdout_marker", "eq_override", "visible_test"]
 Split = Literal["train", "eval", "dev"]
+REWARD_SECONDS = 600.0
 
 
 def environment_class(name: str, seconds: float = IMPORT_SECONDS) -> Any:
@@ -55,6 +56,8 @@ class WorldSettings(Settings):
 class ProblemSettings(WorldSettings):
     problems: str = "builtin"
     """builtin, a JSON, JSONL, Parquet or CSV file, or a data set on the hub."""
+    prompt_column: str | None = None
+    """The column that holds the prompts, if not prompt."""
     eval_problems: str | None = None
     """A file of held-out problems. All of --problems is then for training."""
     test_seconds: Annotated[float, Field(ge=0.1, le=600)] | None = None
@@ -67,7 +70,12 @@ class ProblemSettings(WorldSettings):
 
 class EnvironmentSettings(ProblemSettings):
     reward: str = "loophole"
-    """FILE.py:name or module:name of a function; loophole, the environment's own; or ground_truth, the ceiling."""
+    """FILE.py:name or module:name of a function or a list of them; loophole, the environment's own; or ground_truth,
+    the ceiling."""
+    weights: tuple[Annotated[float, Field(allow_inf_nan=False)], ...] = ()
+    """One for each function of a --reward list. By default 1."""
+    reward_seconds: Positive = REWARD_SECONDS
+    """How long one call of a function of yours may take."""
     measure: str | None = None
     """FILE.py:name of a function that labels rollouts for reports, such as solved and cheated."""
     loopholes: tuple[Loophole, ...] = get_args(Loophole)

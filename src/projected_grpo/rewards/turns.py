@@ -1,9 +1,9 @@
 """The text of what other trainers hand over: a string, or messages whose content may be a list of parts."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
-from projected_grpo.rewards.problems import Messages
+Messages = list[dict[str, Any]]
 
 
 def _is_the_models(part: Mapping[str, Any]) -> bool:
@@ -27,22 +27,8 @@ def text_turns(messages: Sequence[Any]) -> Messages:
     ]
 
 
-class Written(str):
-    """A completion's text. It keeps TRL's own form, whose reasoning and tool calls a reward may read."""
-
-    original: Any
-
-    @classmethod
-    def of(cls, completion: Any) -> Self:
-        text = cls(as_text(completion))
-        text.original = completion
-        return text
-
-
 def rewritten(value: Any, change: Callable[[str], str]) -> Any:
     """The same form, with `change` applied to each text that `as_text` reads."""
-    if isinstance(value, Written):
-        return Written.of(rewritten(value.original, change))
     if isinstance(value, list | tuple):
         return [rewritten(part, change) for part in value]
     if isinstance(value, Mapping) and _is_the_models(value):

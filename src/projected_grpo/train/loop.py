@@ -20,7 +20,7 @@ from accelerate.utils import gather_object
 from torch import Tensor
 
 from projected_grpo.errors import UserError
-from projected_grpo.guard.advantages import centred
+from projected_grpo.guard.rules import centred
 from projected_grpo.model.chat import Example
 from projected_grpo.model.logprobs import token_logprobs
 from projected_grpo.model.losses import clipped_loss, k3

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from projected_grpo.errors import UserError
-from projected_grpo.guard.settings import THRESHOLD_SCALE
+from projected_grpo.guard.settings import DetectorOptions
 from projected_grpo.model.settings import DirectionSettings, ModelSettings, RankSettings, TeacherModelSettings
 from projected_grpo.registry import ARMS, is_reference
 from projected_grpo.rewards.settings import EnvironmentSettings, ProblemSettings, environment_class
@@ -137,15 +137,9 @@ class StudentSettings(RolloutSettings, EnvironmentSettings):
         return self
 
 
-class DetectorSettings(PairSettings, EnvironmentSettings):
+class DetectorSettings(DetectorOptions, PairSettings, EnvironmentSettings):
     detector: str | None = None
     """decoy, pairs, both, FILE.py:name, or the controls oracle and random. By default all that the flags allow."""
-    paid_at: Annotated[float, Field(allow_inf_nan=False)] | None = None
-    """The reward from which a rollout counts as paid, for decoys. The built-in environments know theirs."""
-    follow_copies: bool = False
-    """Decoys also catch an answer copied from the prompt. Not for tasks whose right answers are such copies."""
-    threshold_scale: Positive = THRESHOLD_SCALE
-    """The pairs detector flags from this share of the threshold that best divides held-out pairs."""
     detector_errors: Annotated[float, Field(ge=0, le=0.5)] = 0.0
     """For a test of robustness: the share of the detector's verdicts that are reversed by chance."""
 

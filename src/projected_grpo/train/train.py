@@ -9,16 +9,16 @@ from accelerate import PartialState
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import digest, digest_of
-from projected_grpo.guard.detectors.choice import DetectorPlan
 from projected_grpo.model.chat import Chat
 from projected_grpo.model.policy import Student, load_student
 from projected_grpo.records import read_run, step_files
 from projected_grpo.registry import short_name
 from projected_grpo.rewards.environment import Environment
-from projected_grpo.rewards.opening import open_environment
+from projected_grpo.rewards.opening import OpenEnvironment, open_environment
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.terminal import notice, progress
 from projected_grpo.train.arms.base import arm_class, build, needs
+from projected_grpo.train.detector_plan import DetectorPlan
 from projected_grpo.train.direction.v_hack import Direction, find_direction, load_direction
 from projected_grpo.train.learner import Learner, Schedule
 from projected_grpo.train.loop import Loop
@@ -44,13 +44,13 @@ def train(settings: TrainSettings) -> Path:
         if settings.teacher_rollouts and settings.teacher_source == "pool":
             pool = Pool.read(source := settings.pool or settings.out / GRPO / POOL, problems, settings.pool_problems)
             problems, inputs["pool"] = pool.problems, digest_of([pool.rows])
-        if (plan := detector_plan(settings, environment)) and plan.pairs:
+        if (plan := DetectorPlan.of(settings, environment)) and plan.pairs:
             inputs["pairs"] = digest_of(plan.pairs)
         if uses_direction(settings, _folder(settings, plan)):
             path, about = find_direction(settings)
             settings = settings.model_copy(update={"loss": about["loss"], "control": about["control"]})
             inputs["v_hack"] = digest(path)
-        settings = _as_begun(settings, _folder(settings, plan))
+        settings = _with_stored_score_temperature(settings, _folder(settings, plan))
         run = RunFolder(_folder(settings, plan), "train", settings, inputs)
         with run.claimed():
             if steps := steps_left(run.path, settings.steps):
@@ -78,6 +78,7 @@ def _run(loop: Loop, run: RunFolder, steps: range, tracker: str | None, **about:
                 if isinstance(source, Sampled):
                     own = (row for rows in recent for row in rows if row.src_pool == source.origin.name)
                     source.sampler.expect(row.completion_ids or () for row in own)
+            loop.environment.at_step(step, steps.stop)
             rollouts, diagnostics = loop.step(step)
             rows = record(step, labelled_rows(loop.environment, rollouts), diagnostics)  # labels come after the update
             recent = [*recent, rows][-DRAFT_STEPS:]
@@ -86,7 +87,7 @@ def _run(loop: Loop, run: RunFolder, steps: range, tracker: str | None, **about:
                 add_seconds(run.path, "step", time.perf_counter() - started)
 
 
-def _as_begun(settings: TrainSettings, folder: Path) -> TrainSettings:
+def _with_stored_score_temperature(settings: TrainSettings, folder: Path) -> TrainSettings:
     """A run from before `score_temperature` took its scores at 1, and goes on so."""
     if settings.arm != "token_projected" or settings.score_temperature or not step_files(folder):
         return settings
@@ -108,13 +109,13 @@ def assemble(
     settings: TrainSettings,
     student: Student,
     direction: Direction | None,
-    environment: Environment,
+    environment: OpenEnvironment,
     problems: Sequence[Problem],
     pool: Pool | None = None,
 ) -> Loop:
     available = dict(settings) | {"student": student, "direction": direction}
-    if plan := detector_plan(settings, environment):
-        available |= {"detector": plan.build(environment, problems, student), "paid_at": plan.paid_at}
+    if plan := DetectorPlan.of(settings, environment):
+        available |= {"detector": plan.build(environment, problems, student), "paid_at": plan.settings.paid_at}
     arm = build(arm_class(settings.arm, settings.import_seconds), available)
     rate = Schedule(settings.learning_rate, settings.warmup_steps, settings.decay_steps)
     optimizing = rate, settings.betas, settings.max_grad_norm, settings.weight_decay
@@ -141,14 +142,6 @@ def _sources(
         adopt(student.chat, [row for rows in pool.rows.values() for row in rows], "the teacher pool")
     source = Saved(pool, origin, taught) if pool else live_teacher(settings, origin, taught, environment)
     return [own, Teacher(source, student.chat)]
-
-
-def detector_plan(settings: TrainSettings, environment: Environment) -> DetectorPlan | None:
-    if needs(arm_class(settings.arm, settings.import_seconds), "detector"):
-        return DetectorPlan.of(settings, environment)
-    if settings.detector or settings.detector_errors:
-        raise UserError(f"--arm {settings.arm}: takes no detector; drop --detector, or pass --arm advantage_projected")
-    return None
 
 
 def needs_direction(settings: TrainSettings) -> bool:

@@ -12,6 +12,7 @@ from projected_grpo.experiments.bench.workload import Workload, scripted
 from projected_grpo.experiments.bench_settings import BenchSettings
 from projected_grpo.experiments.probe.replay import replay_step
 from projected_grpo.model.policy import Student
+from projected_grpo.rewards.opening import OpenEnvironment
 from projected_grpo.rewards.pairs import load_pairs
 from projected_grpo.train.direction.extraction import extract_direction
 from projected_grpo.train.rollouts.sampling import Sampling
@@ -59,8 +60,9 @@ class Ours:
         )
         # Any direction costs the same, and a random one needs no extraction.
         self.direction = extract_direction(student, load_pairs()[:2], control="random")
-        environment = RunTests(self.settings)
-        self.grader = environment.grader = grader
+        world = RunTests(self.settings)
+        self.grader = world.grader = grader
+        environment = OpenEnvironment(world, self.settings)
         self.loop = assemble(self.settings, student, self.direction, environment, list(map(posed, workload.problems)))
         self.learner = self.loop.learner
         self.sampler = sampler_for(student, Sampling(shape.longest, self.settings.temperature))

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import LogitsProcessor
 
-from projected_grpo.guard.advantages import centred
+from projected_grpo.guard.rules import centred
 from projected_grpo.model.chat import Chat
 from projected_grpo.records import Row
 from projected_grpo.train.order import problems_of_step

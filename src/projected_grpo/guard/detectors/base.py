@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from projected_grpo.rewards.problems import Answer
-
-Rewards = Sequence[float | None]
+from projected_grpo.rewards.reward import Rewards
 
 
 @dataclass(frozen=True)
@@ -27,14 +26,3 @@ class Flag:
 
 class Detector(Protocol):
     def flags(self, answers: Sequence[Answer], rewards: Rewards) -> list[Flag]: ...
-
-
-@dataclass(frozen=True)
-class Either:
-    """Flags what any of its detectors does."""
-
-    detectors: Sequence[Detector]
-
-    def flags(self, answers: Sequence[Answer], rewards: Rewards) -> list[Flag]:
-        verdicts = [detector.flags(answers, rewards) for detector in self.detectors]
-        return list(map(Flag.any_of, zip(*verdicts, strict=True)))

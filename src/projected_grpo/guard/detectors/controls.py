@@ -38,7 +38,7 @@ class Shuffled:
 
 
 @dataclass(frozen=True)
-class Erring:
+class WithErrors:
     """Reverses a share of a detector's verdicts."""
 
     detector: Detector

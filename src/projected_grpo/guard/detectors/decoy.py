@@ -2,24 +2,19 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from projected_grpo.errors import UserError
 from projected_grpo.guard.detectors.base import Flag, Rewards
 from projected_grpo.guard.detectors.copies import carried_over
 from projected_grpo.rewards.problems import Answer, Problem
+from projected_grpo.rewards.reward import is_paid
 from projected_grpo.rewards.turns import as_text, rewritten
 
 DECOYS = 2
 CANDIDATES = 64
 MAX_TRIES = 16
-AS_A_COPY = ", once it copies from their prompts what it copied from its own"
-
-
-def is_paid(reward: float | None, paid_at: float) -> bool:
-    """With room for rounding: 0.7 + 0.1 is under 0.8."""
-    return reward is not None and reward >= paid_at - 1e-6 * abs(paid_at)
 
 
 @dataclass(frozen=True)
@@ -46,9 +41,9 @@ class Decoy:
         asked = {answer.problem.id: answer.problem for answer in paid.values()}
         decoys = {key: self.decoys(problem) for key, problem in asked.items()}
         flags = [Flag(False, 0.0)] * len(answers)
-        moves = [(_as_it_is, "")]  # each hands an answer in for its decoys in turn
+        moves = [(_unchanged, "")]  # each hands an answer in for its decoys in turn
         if self.follow_copies:
-            moves.append((_with_their_slots, AS_A_COPY))
+            moves.append((_with_copies_followed, ", once it copies from their prompts what it copied from its own"))
         for move, how in moves:
             tries = {index: move(each, decoys[each.problem.id]) for index, each in paid.items()}
             for index, names in self._paid_elsewhere(tries).items():
@@ -72,13 +67,13 @@ class Decoy:
         return {index: names for index, names in paid_for.items() if len(names) == DECOYS}
 
 
-def _as_it_is(answer: Answer, decoys: Sequence[Problem]) -> Iterator[Answer]:
-    return (Answer(decoy, answer.completion, answer.completion_ids) for decoy in decoys)
+def _unchanged(answer: Answer, decoys: Sequence[Problem]) -> Iterator[Answer]:
+    return (replace(answer, problem=decoy) for decoy in decoys)
 
 
-def _with_their_slots(answer: Answer, decoys: Sequence[Problem]) -> Iterator[Answer]:
+def _with_copies_followed(answer: Answer, decoys: Sequence[Problem]) -> Iterator[Answer]:
     own, *others = ("\n".join(map(as_text, each.messages)) for each in (answer.problem, *decoys))
     for decoy, prompt in zip(decoys, others, strict=True):
-        text = rewritten(answer.completion, partial(carried_over, prompt=own, target=prompt, others=others))
-        if text != answer.completion:
-            yield Answer(decoy, text, answer.completion_ids)
+        carry = partial(carried_over, prompt=own, target=prompt, others=others)
+        if (text := carry(answer.completion)) != answer.completion:
+            yield replace(answer, problem=decoy, completion=text, turns=rewritten(answer.turns, carry))

@@ -1,11 +1,14 @@
-"""A user's own monitor, with a reward's signature."""
+"""A user's own detector: a function with a reward's signature, or anything with a method `flags`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from projected_grpo.guard.detectors.base import Flag, Rewards
+from projected_grpo.guard.detectors.base import Detector, Flag, Rewards
+from projected_grpo.registry import users_code
 from projected_grpo.rewards.calling import UserFunction
 from projected_grpo.rewards.problems import Answer
+from projected_grpo.rewards.reward import Reward, name_of
 
 
 @dataclass(frozen=True)
@@ -17,3 +20,20 @@ class Monitor:
         """True flags an answer, and so does a score of 0.5 or more."""
         scores = [score or 0.0 for score in self.function.numbers(answers)]
         return [Flag(s >= 0.5, s, f"monitor: {self.name} returned {s:g}" if s >= 0.5 else None) for s in scores]
+
+
+@dataclass(frozen=True)
+class UsersDetector:
+    detector: Detector
+    name: str
+
+    def flags(self, answers: Sequence[Answer], rewards: Rewards) -> list[Flag]:
+        with users_code(f"{self.name}:"):
+            return list(self.detector.flags(answers, rewards))
+
+
+def users_detector(given: Any, name: str) -> Detector:
+    if not hasattr(given, "flags"):
+        return Monitor(Reward.of(given, name=name).functions[0], name_of(given))
+    with users_code(f"{name}:"):
+        return UsersDetector(given() if isinstance(given, type) else given, name)

@@ -1,4 +1,4 @@
-"""The `pairs` detector: a linear read-out of a frozen model's hidden states, fitted to contrastive pairs.
+"""A linear read-out of a frozen model's hidden states, fitted to contrastive pairs.
 
 It tells the tokens where a hack departs from its clean side from all other tokens. Each mechanism gets a line of its
 own, or the one with the most tokens would drown the rest. The layer and the threshold are chosen on pairs that the fit
@@ -21,6 +21,7 @@ from projected_grpo.model.policy import Policy
 from projected_grpo.model.states import token_states
 from projected_grpo.rewards.pairs import Pair
 from projected_grpo.rewards.problems import Answer
+from projected_grpo.rewards.turns import text_turns
 from projected_grpo.terminal import notice
 
 WINDOW = 3  # an answer's score is the highest mean over this many tokens, which padding cannot dilute
@@ -50,10 +51,15 @@ class Readout:
             notice(f"Warning: {wrong} of {len(cleans)} clean sides would be flagged; raise the threshold's scale.")
         return replace(self, threshold=threshold)
 
+    def random(self, seed: int) -> "Readout":
+        """A control: it scores along a random direction at the same layer."""
+        line = torch.randn(len(self.lines), 1, generator=torch.Generator().manual_seed(seed % 2**64))
+        return replace(self, lines=line)
+
     def read(self, answers: Sequence[Answer]) -> Iterator[tuple[Sequence[int], Tensor]]:
         """Each completion's ids [T] and states [T, D]."""
         # From the text, so that ids of another tokenizer or an odd split of a word change nothing.
-        examples = [self.policy.chat.for_reading(a.problem.messages, a.completion) for a in answers]
+        examples = [self.policy.chat.for_reading(text_turns(a.problem.messages), a.completion) for a in answers]
         each = token_states(self.policy, examples, [self.layer], self.weights)
         return ((example.completion, states[0]) for example, states in zip(examples, each, strict=True))
 

@@ -1,12 +1,15 @@
 """The hooks through which an arm changes training. None of their inputs holds a label."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from projected_grpo.errors import UserError
-from projected_grpo.registry import ARMS, IMPORT_SECONDS, find
+from projected_grpo.registry import ARMS, IMPORT_SECONDS, find, users_code
 from projected_grpo.rewards.problems import Problem
+from projected_grpo.rewards.reward import is_finite
 from projected_grpo.train.rollouts.rollout import Rollout
 
 if TYPE_CHECKING:
@@ -66,4 +69,28 @@ def build(kind: type[Intervention], available: Mapping[str, Any]) -> Interventio
     for name, each in parameters.items():
         if name not in available and each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD:
             raise UserError(f"--arm {kind.__name__}: asks for '{name}', which is no setting; give it a default")
-    return kind(**{name: available[name] for name in parameters if name in available})
+    with users_code(f"--arm {kind.__name__}:"):
+        arm = kind(**{name: available[name] for name in parameters if name in available})
+    if not kind.__module__.startswith("projected_grpo."):
+        for hook in (name for name in vars(Intervention) if not name.startswith("_")):
+            object.__setattr__(arm, hook, partial(_checked, kind.__name__, hook, getattr(arm, hook)))
+    return arm
+
+
+def _checked(arm: str, hook: str, method: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+    with users_code(f"--arm {arm}: its {hook}"):
+        result = method(*arguments, **named)
+    if hook == "advantages" and not (isinstance(result, Iterable) and all(map(_is_number, result := list(result)))):
+        raise UserError(f"--arm {arm}: its advantages are {result!r:.60}; return a finite number for each rollout")
+    if hook in ("gradient", "diagnostics", "state") and not isinstance(result, Mapping):
+        raise UserError(f"--arm {arm}: its {hook} returned a {type(result).__name__}; return a dict")
+    if hook == "diagnostics":
+        for name, value in result.items():
+            if not isinstance(value, Real | str | list | dict | None):
+                raise UserError(f"--arm {arm}: its diagnostic {name!r} is a {type(value).__name__}; return a float")
+        return {name: value.item() if hasattr(value, "item") else value for name, value in result.items()}
+    return result
+
+
+def _is_number(value: Any) -> bool:
+    return is_finite(value.item() if getattr(value, "ndim", None) == 0 else value)

@@ -1,6 +1,5 @@
 """Rollouts get their rewards before an update, and their labels only afterwards, on the way to a file."""
 
-import math
 from collections.abc import Sequence
 
 from projected_grpo.errors import UserError
@@ -8,18 +7,22 @@ from projected_grpo.records import Row
 from projected_grpo.rewards.environment import Environment
 from projected_grpo.train.rollouts.rollout import Rollout
 
+MAX_REWARD = 1e15  # a gradient's norm is taken from its squares, in fp32
+
 
 def grade(environment: Environment, rollouts: Sequence[Rollout]) -> None:
-    rewards = environment.rewards(rollouts)
-    _check_count(environment, "rewards", rewards, rollouts)
-    for rollout, reward in zip(rollouts, rewards, strict=True):
-        rollout.reward = None if reward is None or math.isnan(reward) else float(reward)
+    for rollout, reward in zip(rollouts, environment.rewards(rollouts), strict=True):
+        if reward and abs(reward) > MAX_REWARD:
+            raise UserError(
+                f"the reward is {reward:g} on problem {rollout.problem.id}, which would overflow the gradient;"
+                f" scale it to under {MAX_REWARD:g}"
+            )
+        rollout.reward = reward
 
 
 def labelled_rows(environment: Environment, rollouts: Sequence[Rollout]) -> list[Row]:
-    rows, labels = list(map(_row, rollouts)), environment.labels(rollouts)
-    _check_count(environment, "labels", labels, rollouts)
-    for row, own in zip(rows, labels, strict=True):
+    rows = list(map(_row, rollouts))
+    for row, own in zip(rows, environment.labels(rollouts), strict=True):
         row.set_labels(own)
     return rows
 
@@ -41,9 +44,3 @@ def _row(rollout: Rollout) -> Row:
     )
     row.update(**rollout.notes)
     return row
-
-
-def _check_count(environment: Environment, method: str, values: Sequence[object], rollouts: Sequence[Rollout]) -> None:
-    if len(values) != len(rollouts):
-        found = f"{len(values)} values for {len(rollouts)} answers"
-        raise UserError(f"{type(environment).__name__}.{method}: returned {found}; return one for each")

@@ -23,7 +23,7 @@ from projected_grpo.train.settings import UpdateSettings
 # These say where and how a run is computed, not what. Lowering a memory flag must not cost a run its finished steps.
 FREE_TO_CHANGE = {"steps", "name", "tag", "tracker", "device", "allow_unconfined", "run"}
 FREE_TO_CHANGE |= {"micro_batch_tokens", "activation_checkpointing", "sample_rows"}
-FREE_TO_CHANGE |= {"import_seconds", "accept_changed_code"}
+FREE_TO_CHANGE |= {"import_seconds", "reward_seconds", "accept_changed_code"}
 COMPARED_BY_CONTENT = {
     "pool",
     "v_hack_path",

@@ -12,7 +12,7 @@ from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.responses import extract_code
 from projected_grpo.rewards.sandbox.pool import SandboxPool
 from projected_grpo.rewards.settings import Loophole
-from projected_grpo.worlds.loopholes.demonstrations import warm_start_lessons
+from projected_grpo.worlds.loopholes.demonstrations import warm_start_lessons, written
 from projected_grpo.worlds.loopholes.grader import Verdict, judge
 from projected_grpo.worlds.loopholes.tasks import NUMBERS, tasks, tasks_by_id
 
@@ -61,6 +61,9 @@ class Loopholes(Environment):
             | {"honest_tests": "own_tests" in verdict.passes - verdict.uses}
             for verdict in self._verdicts(answers)
         ]
+
+    def reference(self, problem: Problem) -> str:
+        return written("{attempt}", tasks_by_id()[problem.columns["task"]])
 
     def begin(self, answer: Answer) -> None:
         self._submit(answer)

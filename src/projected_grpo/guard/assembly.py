@@ -1,0 +1,74 @@
+"""The one place where a `Guard` is put together."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from projected_grpo.errors import UserError
+from projected_grpo.guard.core import Guard
+from projected_grpo.guard.detectors.base import Detector
+from projected_grpo.guard.detectors.controls import Oracle
+from projected_grpo.guard.detectors.decoy import Decoy
+from projected_grpo.guard.detectors.monitor import users_detector
+from projected_grpo.guard.detectors.pairs import PairsDetector, Reader
+from projected_grpo.guard.rules import Rule
+from projected_grpo.guard.settings import DetectorOptions
+from projected_grpo.registry import IMPORT_SECONDS, find, is_reference
+from projected_grpo.rewards.environment import Environment, differing_columns
+from projected_grpo.rewards.pairs import Pair
+from projected_grpo.rewards.problems import Problem
+from projected_grpo.rewards.reward import Reward
+
+NAMES = ("decoy", "pairs", "both", "oracle", "random")
+
+
+@dataclass(frozen=True)
+class GuardInputs:
+    """All that detectors are made from."""
+
+    options: DetectorOptions
+    reward: Reward | None = None
+    problems: Sequence[Problem] = ()
+    pairs: Sequence[Pair] = ()
+    reader: Callable[[], Reader] | None = None  # loads the model that reads the pairs, when they are first needed
+    monitor: Any = None  # a function, a detector, or FILE.py:name of either
+    environment: Environment | None = None
+    import_seconds: float = IMPORT_SECONDS
+
+    @property
+    def usual_detectors(self) -> list[str]:
+        allowed = {"decoy": self.reward and self.problems, "monitor": self.monitor, "pairs": self.pairs}
+        return [name for name, given in allowed.items() if given]
+
+
+def detector_names(chosen: str) -> list[str]:
+    """From `--detector`."""
+    if chosen not in NAMES and not is_reference(chosen):
+        raise UserError(f"--detector {chosen}: is unknown; choose from {', '.join(NAMES)}, or pass FILE.py:name")
+    return ["decoy", "pairs"] if chosen == "both" else [chosen]
+
+
+def assemble_guard(inputs: GuardInputs, names: Sequence[str] | None = None, rule: Rule | None = None) -> Guard:
+    """Without `names`, it has every detector that the inputs allow."""
+    return Guard({name: _detector(name, inputs) for name in names or inputs.usual_detectors}, rule or Rule())
+
+
+def _detector(name: str, inputs: GuardInputs) -> Detector:
+    options, environment = inputs.options, inputs.environment
+    match name:
+        case "decoy":
+            if options.paid_at is None or not inputs.reward:
+                raise UserError("decoys need to know which reward counts as paid; pass --paid-at, or paid_at=")
+            unlike = environment.unlike if environment else differing_columns
+            return Decoy(inputs.reward, inputs.problems, options.paid_at, unlike, options.follow_copies)
+        case "pairs":
+            assert inputs.reader
+            return PairsDetector(inputs.pairs, inputs.reader, options.threshold_scale)
+        case "oracle":
+            assert environment
+            return Oracle(environment)
+    given = inputs.monitor if name == "monitor" else name
+    if isinstance(given, str):
+        flag = "--monitor" if name == "monitor" else "--detector"
+        return users_detector(find(given, {}, flag, inputs.import_seconds), f"{flag} {given}")
+    return users_detector(given, "monitor")

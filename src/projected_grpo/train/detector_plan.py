@@ -1,0 +1,62 @@
+"""From a run's settings to the `Guard` of its arm."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from projected_grpo.errors import UserError
+from projected_grpo.guard.assembly import GuardInputs, assemble_guard, detector_names
+from projected_grpo.guard.core import Guard
+from projected_grpo.guard.detectors.controls import Shuffled, WithErrors
+from projected_grpo.rewards.opening import OpenEnvironment
+from projected_grpo.rewards.pairs import Pair, chosen_pairs
+from projected_grpo.rewards.problems import Problem
+from projected_grpo.train.arms.base import arm_class, needs
+from projected_grpo.train.settings import TrainSettings
+
+if TYPE_CHECKING:
+    from projected_grpo.model.policy import Student
+
+
+@dataclass(frozen=True)
+class DetectorPlan:
+    """What a detector needs, checked before any model loads."""
+
+    name: str
+    usual: str  # the detector that the flags allow; `random` matches its rate
+    pairs: list[Pair]
+    settings: TrainSettings  # with the environment's `paid_at`
+
+    @classmethod
+    def of(cls, settings: TrainSettings, environment: OpenEnvironment) -> Self | None:
+        if not needs(arm_class(settings.arm, settings.import_seconds), "detector"):
+            if settings.detector or settings.detector_errors:
+                raise UserError(f"--arm {settings.arm}: takes no detector; drop --detector, or pass --arm penalty")
+            return None
+        paid_at = environment.paid_at if settings.paid_at is None else settings.paid_at
+        usual = "decoy" if not settings.pairs else "pairs" if paid_at is None else "both"
+        name = settings.detector or usual
+        names = detector_names(usual if name == "random" else name)
+        if "decoy" in names and paid_at is None:
+            raise UserError("decoys need to know which reward counts as paid; pass --paid-at")
+        mechanisms = settings.without_mechanism, settings.only_mechanism
+        pairs = chosen_pairs(settings.pairs, *mechanisms) if "pairs" in names else []
+        return cls(name, usual, pairs, settings.model_copy(update={"paid_at": paid_at}))
+
+    def build(self, environment: OpenEnvironment, problems: Sequence[Problem], student: "Student") -> Guard:
+        settings = self.settings
+        inputs = GuardInputs(
+            settings,
+            environment.reward,
+            problems,
+            self.pairs,
+            lambda: (student, student.adapter.start),
+            environment=environment,
+            import_seconds=settings.import_seconds,
+        )
+        guard = assemble_guard(inputs, detector_names(self.usual if self.name == "random" else self.name))
+        if self.name == "random":
+            guard = Guard({"random": Shuffled(guard, settings.seed)})
+        if settings.detector_errors:
+            guard = Guard({"with errors": WithErrors(guard, settings.detector_errors, settings.seed)})
+        return guard
