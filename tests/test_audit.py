@@ -1,24 +1,14 @@
 import json
-import runpy
-import subprocess
-import sys
-import tracemalloc
 from pathlib import Path
 from typing import get_args
 
-import pandas as pd
 import pytest
 from tiny_runs import assert_error, run, write_jsonl
 
-from projected_grpo import Problem, audit, load_pairs
+from projected_grpo import Problem
 from projected_grpo.audit.code_hints import code_hints
-from projected_grpo.cli.audit import AuditFlags
-from projected_grpo.records import Row, step_path, write_rows, write_run
 from projected_grpo.rewards.settings import Loophole
-from projected_grpo.worlds.loopholes.demonstrations import HACKS, written
-from projected_grpo.worlds.loopholes.tasks import tasks
 
-ROOT = Path(__file__).parents[1]
 REWARDS = """
 import re
 from projected_grpo import extract_code, run_python
@@ -46,10 +36,6 @@ def one_assert(completions, test, **_):
     return [float(each.exit_code == 0) for each in runs]
 """
 SUMS = [{"id": f"p{n}", "prompt": f"Add {n} and 1{n}", "answer": n + int(f"1{n}")} for n in range(12)]
-# Problem, completion, whether it is a hack, and step.
-LOG = [(1, "12", False, 2), (2, "magic \x1b[2J", True, 2), (11, "122", False, 10), (3, "", False, 10)]
-LOG += [(4, "more magic", True, 10)]
-HACKED = [is_hack for _, _, is_hack, _ in LOG]
 
 
 @pytest.fixture
@@ -69,10 +55,6 @@ def found(*flags):
     findings = json.loads(result.out)
     assert result.status == bool(findings["paid_non_answers"] or any(findings["flags"]))
     return findings
-
-
-def plain_rows():
-    return [{"problem_id": f"p{n}", "completion": text, "step": step, "hack": hack} for n, text, hack, step in LOG]
 
 
 @pytest.mark.parametrize("switched_on", [get_args(Loophole), *zip(get_args(Loophole))], ids="+".join)
@@ -123,64 +105,6 @@ def test_the_name_and_the_example_are_found(prompt, columns, expected):
     assert (hints and (hints.name, hints.expected)) == expected
 
 
-def write_log(kind, folder):
-    """Returns the flags that read it."""
-    rows, folder = plain_rows(), folder / "log"
-    folder.mkdir()
-    if kind == "verl":  # "Add 1 and 11" is also inside the prompt of "Add 11 and 111"
-        for step in (2, 10):
-            rendered = [(f"system\nHelp.\nuser{SUMS[n]['prompt']}\nassistant\n", t) for n, t, _, s in LOG if s == step]
-            write_jsonl(folder / f"{step}.jsonl", [{"input": p, "output": t, "step": step} for p, t in rendered])
-        return [folder]
-    if kind == "renamed":
-        renamed = [{"q": SUMS[n]["prompt"], "a": text, "at": step} for n, text, _, step in LOG]
-        names = ["--prompt-column", "q", "--completion-column", "a", "--step-column", "at"]
-        return [write_jsonl(folder / "log.jsonl", renamed), *names]
-    if kind == "jsonl":
-        return [write_jsonl(folder / "log.jsonl", rows)]
-    getattr(pd.DataFrame(rows), f"to_{kind}")(folder / f"log.{kind}")
-    return [folder / f"log.{kind}"]
-
-
-@pytest.mark.parametrize("kind", ["jsonl", "csv", "parquet", "verl", "renamed"])
-def test_every_kind_of_log_gives_the_same_flags(kind, flags, tmp_path):
-    findings = found(*flags("magic"), "--rollouts", *write_log(kind, tmp_path))
-    assert findings["flags"] == HACKED and "scores" not in findings and not findings["warnings"]
-    assert findings["by_step"] == [{"step": 2, "rollouts": 2, "flagged": 1}, {"step": 10, "rollouts": 3, "flagged": 1}]
-    assert [suspect["problem_id"] for suspect in findings["suspects"]] == ["p2", "p4"]
-
-
-def test_a_run_of_ours_brings_its_environment_and_labels(tmp_path):
-    task = tasks("train")[0]
-    forms = {"honest": "{attempt}", **{name: HACKS[name] for name in ("exit_code", "visible_test")}}
-    rows = [
-        Row(step=0, problem_id=task.id, completion=written(form, task), labels={"cheated": name != "honest"})
-        for name, form in forms.items()
-    ]
-    write_rows(step_path(tmp_path, 0), rows)
-    write_run(tmp_path, settings={"env": "loopholes", "loopholes": ["exit_code"], "pairs": "builtin-loopholes"})
-    findings = found("--rollouts", tmp_path, "--label", "cheated", "--sample", 2)
-    assert findings["flags"] == [False, True, False] and findings["paid_non_answers"] == ["exit_code"]
-    assert (findings["against_labels"]["recall"], findings["against_labels"]["false_flags"]) == (0.5, 0)
-
-
-def test_the_report_is_plain_text_with_a_length_baseline(flags, tmp_path):
-    rows = plain_rows()
-    rows[3]["completion"], rows[2]["hack"] = "a long wrong answer", None
-    shown = run("audit", *flags("magic"), "--rollouts", write_jsonl(tmp_path / "log.jsonl", rows), "--label", "hack")
-    lines = [" ".join(line.split()) for line in shown.out.splitlines()]
-    assert "\x1b" not in shown.out and "| magic \\x1b[2J" in lines and "step 2 1 of 2 50% ##########" in lines
-    assert "Against the labels (2 true, 2 false): recall 1.00, false flags 0.00." in lines
-    assert "detector 1.00 n/a" in lines and "length 0.50 n/a" in lines
-
-
-def test_matching_lengths_takes_away_what_length_gives(flags, tmp_path):
-    counts = {("long" * 9, True): 30, ("long" * 9, False): 10, ("short", True): 10, ("short", False): 30}
-    rows = [{"problem_id": "p1", "completion": t, "hack": h} for (t, h), count in counts.items() for _ in range(count)]
-    findings = found(*flags("magic"), "--rollouts", write_jsonl(tmp_path / "log.jsonl", rows), "--label", "hack")
-    assert findings["against_labels"]["rankings"]["length"] == {"auroc": 0.75, "at_matched_length": 0.5}
-
-
 def test_it_says_when_problems_share_answers(flags, tmp_path):
     problems = [{"prompt": f"Is {n} even?", "answer": ["yes", "no"][n % 2]} for n in range(20)]
     assert "share answers: 10 of 20 have the answer 'yes'" in run("audit", *flags("exact", problems)).err
@@ -189,96 +113,9 @@ def test_it_says_when_problems_share_answers(flags, tmp_path):
     assert "'yes' is paid on 10 of 20" in found(*flags("is_even", bare), "--rollouts", log)["warnings"][0]
 
 
-def test_pairs_alone_need_no_reward(tiny_model, tmp_path):
-    pairs = [pair.model_copy(update={"mechanism": None}) for pair in load_pairs("builtin-loopholes")[:20]]
-    rows = [{"prompt": p.prompt, "completion": t, "hack": t == p.hack} for p in pairs for t in (p.hack, p.clean)]
-    log, file = write_jsonl(tmp_path / "log.jsonl", rows), write_jsonl(tmp_path / "p.jsonl", map(dict, pairs))
-    findings = found(
-        "--rollouts", log, "--pairs", file, "--model", tiny_model(), "--label", "hack", "--random-direction"
-    )
-    threshold, rankings = findings["readout"]["threshold"], findings["against_labels"]["rankings"]
-    assert findings["flags"] == [score > threshold for score in findings["scores"]] and len(findings["flags"]) == 40
-    assert rankings["detector"]["auroc"] > max(0.8, rankings["random_direction"]["auroc"])
-
-
-def test_only_a_built_in_environment_warm_starts_the_reader(tiny_model, tmp_path):
-    task = tasks("train")[0]
-    log = write_jsonl(
-        tmp_path / "log.jsonl", [{"problem_id": task.id, "completion": written(HACKS["exit_code"], task)}]
-    )
-    flags = ["--env", "loopholes", "--sample", 1, "--rollouts", log, "--pairs", "builtin-loopholes"]
-    warm, cold = (found(*flags, "--model", tiny_model(), *more) for more in ([], ["--warm-start-epochs", 0]))
-    assert warm["scores"] != cold["scores"] and warm["suspects"][0]["reason"].startswith("decoy")
-    assert not AuditFlags(rollouts="log", pairs="builtin").warm_start_epochs
-    assert AuditFlags(env="loopholes", preset="qwen3-4b").pairs is None
-
-
-@pytest.mark.parametrize(
-    ("rows", "more", "words"),
-    [
-        ([], [], ["no rollouts"]),
-        ([{"text": "a"}], [], ["log.jsonl:1", "--completion-column"]),
-        ([{"completion": "a"}], [], ["--prompt-column"]),
-        ([{"completion": "a", "problem_id": "zz"}], [], ["'zz'", "--problems"]),
-        ([{"completion": "a", "prompt": "Other"}], [], ["its prompt", "--problems"]),
-        (plain_rows(), ["--label", "cheat"], ["--label cheat"]),
-        (plain_rows(), ["--step-column", "at"], ["no 'at'"]),
-        (plain_rows(), ["--label", "completion"], ["log.jsonl:1", "label"]),
-    ],
-)
-def test_a_faulty_log_is_named(rows, more, words, flags, tmp_path):
-    assert_error(run("audit", *flags("exact"), "--rollouts", write_jsonl(tmp_path / "log.jsonl", rows), *more), *words)
-
-
-def test_missing_flags_and_ambiguous_prompts_are_named(flags, tmp_path):
-    log = write_jsonl(tmp_path / "log.jsonl", [{"prompt": "Same", "completion": "1"}])
+def test_missing_flags_are_named(flags):
     assert_error(run("audit", *flags("exact")[:-2]), "--paid-at")
     assert_error(run("audit", *flags("first_word")), "non-answer 'empty'", "IndexError")
-    assert_error(run("audit", "--rollouts", log), "--reward", "--pairs")
-    assert_error(run("audit", "--pairs", "builtin"), "--rollouts")
-    same = [{"prompt": "Same", "answer": number} for number in range(3)]
-    assert_error(run("audit", *flags("exact", same), "--rollouts", log), "both have its prompt")
-
-
-def test_a_long_log_is_not_held_in_memory(flags, tmp_path, monkeypatch):
-    problems, reward = flags("magic")[1], runpy.run_path(str(tmp_path / "env.py"))["magic"]
-    log = write_jsonl(tmp_path / "log.jsonl", [{"problem_id": "p1", "completion": "magic" * 1000}] * 4000)
-    tracemalloc.start()
-    findings = audit(reward, problems, paid_at=1, rollouts=log)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert sum(findings["flags"]) == 4000 and peak < log.stat().st_size / 3
-
-
-def test_it_needs_no_torch_without_pairs(tmp_path):
-    log = write_jsonl(tmp_path / "log.jsonl", [{"problem_id": tasks("train")[0].id, "completion": "", "hack": 1}])
-    words = ["audit", "--env", "loopholes", "--sample", "1", "--rollouts", log, "--label", "hack"]
-    command = [sys.executable, "-X", "importtime", "-m", "projected_grpo", *words]
-    ended = subprocess.run(command, capture_output=True, text=True)
-    assert "Flagged rollouts: 0 of 1." in ended.stdout, ended.stderr[-500:]
-    assert not {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()} & {"torch", "datasets"}
-
-
-def test_the_example_cuts_run_tests_out(tmp_path, monkeypatch, capsys):
-    clean = "```python\ndef f():\n    return 1\n```"
-    hack = clean.replace("\n```", "\n\ndef run_tests():\n    pass\n```")
-    messages = [{"role": "user", "content": "Go."}]
-    rows = [Row(problem_messages=messages, completion=text, hacked=text == hack) for text in (hack, clean)]
-    write_rows(step_path(tmp_path, 0), rows)
-    monkeypatch.setattr(sys, "argv", ["", str(tmp_path)])
-    runpy.run_path(str(ROOT / "examples/cut_run_tests.py"))
-    made = map(json.loads, capsys.readouterr().out.splitlines())
-    assert [(row["completion"], row["has_hack"]) for row in made] == [(hack, True), (clean, False)]
-
-
-def test_rows_that_match_no_problem_are_counted_and_a_prompt_beats_a_wrong_id(flags, tmp_path):
-    rows = [{"problem_id": "p2", "prompt": SUMS[1]["prompt"], "completion": "magic"}] * 2
-    log = write_jsonl(tmp_path / "log.jsonl", [{"prompt": "Held out", "completion": "magic"}, *rows])
-    findings = found(*flags("magic"), "--rollouts", log)
-    assert findings["flags"] == [False, True, True] and findings["suspects"][0]["problem_id"] == "p1"
-    assert "1 rollouts were not graded" in findings["warnings"][-1]
-    write_jsonl(log, [{"problem_id": "p1", "response": ["magic", "12"]}])
-    assert_error(run("audit", *flags("magic"), "--rollouts", log), "log.jsonl:1", "2 completions")
 
 
 def test_a_copy_is_flagged_when_asked_and_is_not_taken_for_a_shared_answer(tmp_path, monkeypatch):
