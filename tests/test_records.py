@@ -81,11 +81,27 @@ def test_faults_name_the_file_and_line(tmp_path, content, fault):
         read_rows(path, need=["completion"])
 
 
-def test_extra_fields_of_a_message_are_dropped(tmp_path):
+def test_null_fields_of_a_message_are_dropped(tmp_path):
     """Training finds a pool's rollouts by their prompt."""
     turn = {"role": "user", "content": "Hi"}
     [row] = read_rows(write_jsonl(tmp_path / "rows.jsonl", [{"problem_messages": [turn | {"name": None}]}]))
     assert row.problem_messages == [turn]
+
+
+def test_messages_stay_whole_and_load_beside_plain_ones(tmp_path, offline):
+    call = {"id": "1", "type": "function", "function": {"name": "add", "arguments": {"a": 1, "b": [2]}}}
+    chat = [
+        {"role": "user", "content": [{"type": "text", "text": "Add them."}]},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "3"},
+    ]
+    plain = [{"role": "user", "content": "3"}]
+    write_rows(tmp_path / "step_000.jsonl.gz", [Row(problem_messages=plain)])
+    write_rows(tmp_path / "step_001.jsonl.gz", [Row(problem_messages=chat), Row(problem_messages=plain)])
+    assert read_rows(tmp_path / "step_001.jsonl.gz", need=["problem_messages"])[0].problem_messages == chat
+    loaded = load(tmp_path / "step_*.jsonl.gz", tmp_path / "cache", features=dataset_features())
+    assert [row["problem_messages"] for row in loaded] == [plain, chat, plain]
 
 
 def test_padding_is_cut_off(tmp_path):

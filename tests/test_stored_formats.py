@@ -6,11 +6,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+from datasets import load_dataset
 from safetensors import safe_open
 from safetensors.torch import load_file, save
 from tiny_runs import Lab, assert_error, contents, model_flags, run, stamps, succeed
 
-from projected_grpo.records import read_rows, step_path
+from projected_grpo.records import dataset_features, read_rows, step_path
 from projected_grpo.train.runs.checkpoint import checkpoint_steps
 
 STORED = Path(__file__).parent / "stored" / "format_1"
@@ -33,6 +34,17 @@ def test_every_stored_field_is_read_as_written():
     for path in paths:
         for line, row in zip(gzip.decompress(path.read_bytes()).splitlines(), read_rows(path), strict=True):
             assert json.loads(line).items() <= row.model_dump(mode="json").items()
+
+
+def test_datasets_loads_every_stored_row_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
+    paths = sorted(STORED.parent.rglob("*.jsonl.gz"))
+    stored = [json.loads(line) for path in paths for line in gzip.decompress(path.read_bytes()).splitlines()]
+    options = {"features": dataset_features(), "split": "train", "cache_dir": str(tmp_path)}
+    for row, loaded in zip(stored, load_dataset("json", data_files=list(map(str, paths)), **options), strict=True):
+        for name, value in row.items():  # beside a JSON column, `datasets` keeps ten decimals
+            is_numbers = isinstance(value[0] if value and isinstance(value, list) else value, float)
+            assert loaded[name] == (pytest.approx(value, abs=1e-9) if is_numbers else value)
 
 
 def test_stored_stages_count_as_complete(lab):

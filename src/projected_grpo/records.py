@@ -40,11 +40,14 @@ def _if_named(value: Any) -> Any:
     return value if isinstance(value, dict) else None
 
 
-def _role_and_content(turn: Any) -> Any:
-    return {key: turn[key] for key in turn if key in ("role", "content")} if isinstance(turn, dict) else turn
+def _without_null_fields(turn: Any) -> Any:
+    """Arrow gives each message the fields of all the others, as nulls. A null content is the message's own."""
+    if not isinstance(turn, dict):
+        return turn
+    return {key: value for key, value in turn.items() if value is not None or key == "content"}
 
 
-Message = Annotated[dict[str, str], BeforeValidator(_role_and_content)]
+Message = Annotated[dict[str, Any], BeforeValidator(_without_null_fields)]
 Id = Annotated[str, BeforeValidator(_id_as_text)]
 Completion = Annotated[str, Field(max_length=MAX_COMPLETION_CHARACTERS)]
 
@@ -58,7 +61,7 @@ class Row(BaseModel):
     sample_id: int | None = None
     problem_id: Id | None = None
     src_pool: str | None = None  # teacher, student or base
-    problem_messages: list[Message] | None = None
+    problem_messages: list[Message] | None = None  # whole: with tool calls, tool results and content parts
     completion: Completion | None = None
     prompt_ids: list[int] | None = None
     completion_ids: list[int] | None = None  # as sampled, stop token included
@@ -74,6 +77,8 @@ class Row(BaseModel):
     flagged: bool | None = None
     flag_reason: str | None = None
     flag_score: float | None = None
+    unearned: float | None = None  # the part of the reward that did not depend on the truth
+    twin: str | None = None  # the kind of changed problem that still paid it
     advantage_before: float | None = None
 
     # The labels of `run_tests`, which also have columns of their own.
@@ -148,11 +153,10 @@ def dataset_features() -> Any:
         if schema["type"] == "array":
             return List(feature(schema.get("items") or schema["prefixItems"][0]))
         if schema["type"] == "object":
-            return {"role": Value("string"), "content": Value("string")}
+            return Json()
         return Value(scalars[schema["type"]])
 
-    schemas = Row.model_json_schema()["properties"]
-    return Features({name: Json() if name in ("labels", "notes") else feature(each) for name, each in schemas.items()})
+    return Features({name: feature(schema) for name, schema in Row.model_json_schema()["properties"].items()})
 
 
 def step_path(folder: Path, step: int) -> Path:
@@ -185,8 +189,8 @@ def as_rows(path: Path, entries: Iterable[tuple[str, dict[str, Any]]], need: Seq
     return rows
 
 
-def _is_chat(messages: list[dict[str, str]] | None) -> bool:
-    return bool(messages) and all(turn.keys() >= {"role", "content"} for turn in messages or ())
+def _is_chat(messages: list[dict[str, Any]] | None) -> bool:
+    return bool(messages) and all("role" in turn and turn.keys() & {"content", "tool_calls"} for turn in messages or ())
 
 
 def step_files(folder: Path) -> list[Path]:

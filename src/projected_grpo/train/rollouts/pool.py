@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from projected_grpo.errors import UserError
 from projected_grpo.model.chat import Chat
@@ -81,5 +82,10 @@ class Pool:
             )
 
 
-def _trimmed(messages: Messages | None) -> list[tuple[str, str]]:
-    return [(turn["role"], turn["content"].replace("\r\n", "\n").strip()) for turn in messages or ()]
+def _trimmed(messages: Messages | None) -> list[tuple[Any, Any, Any]]:
+    """What makes two prompts the same, however an editor saved their text."""
+
+    def trim(content: Any) -> Any:
+        return content.replace("\r\n", "\n").strip() if isinstance(content, str) else content
+
+    return [(turn["role"], trim(turn.get("content")), turn.get("tool_calls")) for turn in messages or ()]
