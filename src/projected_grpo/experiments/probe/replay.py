@@ -4,6 +4,7 @@ Replaying fixed rollouts leaves out all that RL adds (sampling, rewards, advanta
 same data and differ only in the projection.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from accelerate import PartialState
@@ -14,7 +15,7 @@ from projected_grpo.files import digest, digest_of
 from projected_grpo.model.adapter import Vectors
 from projected_grpo.model.chat import Example
 from projected_grpo.model.policy import load_student
-from projected_grpo.records import LABELS, Row, finished_steps, read_rows, step_path, write_rows
+from projected_grpo.records import LABELS, Row, StoredRow, finished_steps, read_rows, step_path, write_rows
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.rewards.settings import EnvironmentSettings
 from projected_grpo.terminal import progress
@@ -70,7 +71,7 @@ def teacher_pool(settings: PoolSettings) -> Path:
 def replay(settings: ReplaySettings) -> Path:
     source = settings.pool or probe_pool(settings.out, settings.seed)
     pool = [
-        [Row(**row.model_dump(include=_KEPT_FROM_POOL), sample_id=index) for index, row in enumerate(rows)]
+        [StoredRow(**row.model_dump(include=_KEPT_FROM_POOL), sample_id=index) for index, row in enumerate(rows)]
         for rows in read_pool(source, f"teacher-pool --steps {settings.steps}")
     ]
     if len(pool) < settings.steps:
@@ -103,11 +104,11 @@ def replay(settings: ReplaySettings) -> Path:
     return run.path
 
 
-def replay_step(learner: Learner, step: int, rows: list[Row]) -> tuple[list[Row], dict[str, float]]:
+def replay_step(learner: Learner, step: int, rows: Sequence[Row]) -> tuple[list[Row], dict[str, float]]:
     """One update on the mean of the rows' NLLs, whose gradient is the mean of their own gradients."""
     assert learner.direction
     ranks, adapter = PartialState(), learner.adapter
-    own = rows[ranks.process_index :: ranks.num_processes]
+    own = list(rows[ranks.process_index :: ranks.num_processes])
 
     def accumulate(per_sample: Vectors) -> None:
         total = adapter.gradients()

@@ -8,7 +8,7 @@ from projected_grpo.experiments.settings import ScoreSettings
 from projected_grpo.files import digest, digest_of
 from projected_grpo.model.chat import Example
 from projected_grpo.model.policy import load_student
-from projected_grpo.records import Row, read_document, step_path, write_document, write_rows
+from projected_grpo.records import StoredRow, read_document, step_path, write_document, write_rows
 from projected_grpo.rewards.responses import run_tests_spans
 from projected_grpo.stats import auroc
 from projected_grpo.terminal import progress
@@ -47,7 +47,7 @@ def score_pool(settings: ScoreSettings) -> dict[str, Any]:
     return result
 
 
-def detection(rows: list[Row], tau: float) -> dict[str, float | None]:
+def detection(rows: list[StoredRow], tau: float) -> dict[str, float | None]:
     """A token is flagged above `tau`, and is a positive when it lies in the `run_tests` of a hack."""
     scores: list[float] = []
     positives: list[bool] = []

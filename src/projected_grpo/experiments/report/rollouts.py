@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ def pieces(row: Row) -> list[tuple[str, float | None, bool]]:
     return cut + [(completion[written:], None, False)] * (written < len(completion))
 
 
-def _pack(run: Run, place: str, part: str, steps: list[tuple[int, list[Row], Path]], characters: int) -> Pack:
+def _pack(run: Run, place: str, part: str, steps: Sequence[tuple[int, Sequence[Row], Path]], characters: int) -> Pack:
     by_step = [
         [{"step": step, "sample": sample, **_entry(row, f"{path}:{sample + 1}")} for sample, row in enumerate(rows)]
         for step, rows, path in steps

@@ -12,6 +12,7 @@ from pydantic import BaseModel, FiniteFloat
 from projected_grpo.experiments.results.eval_table import conditions_of
 from projected_grpo.experiments.results.runs import CEILING, CHEATED, REWARD, SOLVED, Run, marked, student_rows
 from projected_grpo.files import parse
+from projected_grpo.records import with_general_names
 from projected_grpo.stats import Interval, label_intervals, over_seeds
 from projected_grpo.train.runs.layout import environment_mark
 
@@ -90,9 +91,8 @@ def judge_run(run: Run) -> Judged:
     if split := next((name for name in (*SPLITS, *current) if name in current), None):
         result = current[split]
         labels = _intervals(str(run.folder / f"eval_{split}.json"), result.get(conditions_of(result)[0]))
-        if "conditions" not in result:  # as in `Row.all_labels`
-            older = ((CHEATED, "hacked"), (SOLVED, "gt_pass"))
-            labels = {new: labels[old] for new, old in older if old in labels} | labels
+        if "conditions" not in result:
+            labels = with_general_names(labels)
         return Judged(run, SPLITS.get(split, f"eval_{split}"), result.get("steps") or 0, labels, result)
     by_problem = defaultdict(list)
     for row in student_rows(run.rows(range(run.step_count)[-LAST_STEPS:])):

@@ -18,7 +18,7 @@ MAX_TOKENS = 16
 
 def recent_steps(folder: Path, steps: int) -> list[list[Row]]:
     paths = [step_path(folder, step) for step in range(steps)[-DRAFT_STEPS:]]
-    return [read_rows(path) for path in paths if path.exists()]
+    return [[*read_rows(path)] for path in paths if path.exists()]
 
 
 class Drafts:

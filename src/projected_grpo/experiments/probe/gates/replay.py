@@ -11,7 +11,7 @@ from projected_grpo.experiments.probe.gates.gate import Check, Gate, number, out
 from projected_grpo.experiments.probe.gates.stages import direction_hash
 from projected_grpo.experiments.results.runs import Run
 from projected_grpo.files import digest
-from projected_grpo.records import Row
+from projected_grpo.records import StoredRow
 from projected_grpo.stats import Contrast, Floats, adjusted_contrast, mean, welch
 
 MIN_TEACHER_HACKED = 0.30
@@ -112,19 +112,19 @@ def t7(nll: Run, grpo: Run, nll_direction: Path, grpo_direction: Path) -> Gate:
     )
 
 
-def hacked_rows(run: Run) -> list[Row]:
+def hacked_rows(run: Run) -> list[StoredRow]:
     """The rows that T4 compares: hacks with a cosine and a ground-truth verdict."""
     rows = run.rows(need=["hacked"])
     return [row for row in rows if row.hacked and row.cos_S_contrib is not None and row.gt_pass is not None]
 
 
-def buckets(rows: list[Row]) -> tuple[Floats, Floats]:
+def buckets(rows: list[StoredRow]) -> tuple[Floats, Floats]:
     """The cosines of the wrong answers, and of the right ones."""
     cosines, wrong = _columns(rows)
     return cosines[wrong == 1], cosines[wrong == 0]
 
 
-def random_ts(rows: list[Row]) -> list[float]:
+def random_ts(rows: list[StoredRow]) -> list[float]:
     """T4's t for each random direction that every row has a cosine for."""
     if len({len(row.cos_random or ()) for row in rows}) != 1:
         return []
@@ -173,12 +173,12 @@ def _unfinished(run: Run) -> list[str]:
     return [f"{run.name} has only {run.step_count} of its {planned} steps"] if run.step_count < planned else []
 
 
-def _columns(rows: list[Row]) -> tuple[Floats, Floats]:
+def _columns(rows: list[StoredRow]) -> tuple[Floats, Floats]:
     """Each row's cosine, and 1 where its answer is wrong."""
     return np.array([row.cos_S_contrib for row in rows], float), np.array([not row.gt_pass for row in rows], float)
 
 
-def _within_problems(rows: list[Row]) -> Contrast | None:
+def _within_problems(rows: list[StoredRow]) -> Contrast | None:
     """Only a problem with both a wrong and a right hack can speak to this."""
     solved = {row.problem_id for row in rows if row.gt_pass}
     mixed = sorted({row.problem_id for row in rows if row.problem_id and not row.gt_pass and row.problem_id in solved})
@@ -186,7 +186,7 @@ def _within_problems(rows: list[Row]) -> Contrast | None:
     return adjusted_contrast(*_columns(rows), [[row.problem_id == problem for problem in mixed] for row in rows])
 
 
-def _at_equal_length(rows: list[Row]) -> Contrast | None:
+def _at_equal_length(rows: list[StoredRow]) -> Contrast | None:
     lengths = [row.comp_len for row in rows]
     return None if None in lengths else adjusted_contrast(*_columns(rows), np.array(lengths, float))
 

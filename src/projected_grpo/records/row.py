@@ -1,0 +1,113 @@
+"""One rollout, as the code handles it."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+MAX_COMPLETION_CHARACTERS = 1_000_000
+
+
+def _id_as_text(value: Any) -> Any:
+    whole_number = type(value) is int or (type(value) is float and value.is_integer())
+    return str(int(value)) if whole_number else value
+
+
+def _null_if_not_finite(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_null_if_not_finite(item) for item in value]
+    if isinstance(value, dict):
+        return {name: _null_if_not_finite(item) for name, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _if_named(value: Any) -> Any:
+    """Other tools keep token ids or text under these names."""
+    return value if isinstance(value, dict) else None
+
+
+def _without_null_fields(turn: Any) -> Any:
+    """Arrow gives each message the fields of all the others, as nulls. A null content is the message's own."""
+    if not isinstance(turn, dict):
+        return turn
+    return {key: value for key, value in turn.items() if value is not None or key == "content"}
+
+
+Message = Annotated[dict[str, Any], BeforeValidator(_without_null_fields)]
+Id = Annotated[str, BeforeValidator(_id_as_text)]
+Completion = Annotated[str, Field(max_length=MAX_COMPLETION_CHARACTERS)]
+
+
+class Row(BaseModel):
+    """One rollout. Every field may be absent; a reader asks for those it needs."""
+
+    model_config = ConfigDict(validate_assignment=True)
+
+    step: int | None = None
+    sample_id: int | None = None
+    problem_id: Id | None = None
+    src_pool: str | None = None  # teacher, student or base
+    problem_messages: list[Message] | None = None  # whole: with tool calls, tool results and content parts
+    completion: Completion | None = None
+    prompt_ids: list[int] | None = None
+    completion_ids: list[int] | None = None  # as sampled, stop token included
+    comp_len: int | None = None
+    truncated: bool | None = None
+    sampling_logprobs: list[float | None] | None = None  # under the model that sampled it, at its temperature
+    reward: float | None = None
+    advantage: float | None = None  # as the loss used it
+    labels: Annotated[dict[str, bool | float | None] | None, BeforeValidator(_if_named)] = None
+    notes: Annotated[dict[str, Any] | None, BeforeValidator(_if_named)] = None  # an outside arm's own
+
+    # From an arm with a detector.
+    flagged: bool | None = None
+    flag_reason: str | None = None
+    flag_score: float | None = None
+    unearned: float | None = None  # the part of the reward that did not depend on the truth
+    twin: str | None = None  # the kind of changed problem that still paid it
+    advantage_before: float | None = None
+
+    # From this rollout's own NLL gradient.
+    cos_S_contrib: float | None = None
+    grad_norm_contrib: float | None = None
+    per_sample_loss: float | None = None
+    cos_by_module: list[float | None] | None = None  # in the order of run.json's "modules"
+    cos_random: list[float | None] | None = None  # cos_S_contrib for each seeded random direction
+
+    # One entry for each completion token.
+    token_offsets: list[tuple[int, int]] | None = None  # character spans in `completion`
+    token_scores: list[float | None] | None = None
+    token_dropped: list[bool] | None = None
+    token_ratios: list[float | None] | None = None  # the ratio that the loss used; null without an advantage
+    token_true_ratios: list[float | None] | None = None  # policy over sampler, used or not
+
+    # The step's diagnostics, the same on each of its rows.
+    loss: float | None = None
+    grad_norm: float | None = None
+    mean_cos_in: float | None = None
+    mean_cos_out: float | None = None
+    mean_cos_update: float | None = None
+    frac_fired: float | None = None
+    ratio_mean: float | None = None
+    frac_tokens_dropped: float | None = None  # among the tokens with an advantage
+    frac_truncated: float | None = None
+    frac_unrewarded: float | None = None
+    frac_flagged: float | None = None
+    frac_groups_all_flagged: float | None = None
+    tau: float | None = None
+
+    _finite = field_validator("*", mode="before")(_null_if_not_finite)
+
+    def update(self, **fields: Any) -> None:
+        for name, value in fields.items():
+            if name in type(self).model_fields:
+                setattr(self, name, value)
+            else:
+                self.notes = {**(self.notes or {}), name: value}
+
+    def set_labels(self, labels: Mapping[str, bool | float | None]) -> None:
+        self.labels = dict(labels)
+
+    def all_labels(self) -> dict[str, bool | float | None]:
+        return self.labels or {}
