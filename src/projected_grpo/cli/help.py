@@ -54,7 +54,7 @@ class GroupedHelp(DefaultFormatter):
         given = dict(zip(self.words, self.words[1:], strict=False))
         usual = next((entry.default for entry in entries if _name(entry) == "env"), None)
         usual, of_environment = "custom" if is_reference(given.get("--reward", "")) else usual, {}
-        if (env := given.get("--env") or usual) not in (None, "run_tests"):
+        if env := given.get("--env") or usual:
             with suppress(UserError):  # help is for those who got a flag wrong, too
                 of_environment = environment_class(str(env)).defaults
         defaults = PRESETS.get(given.get("--preset", ""), {}) | of_environment

@@ -19,13 +19,12 @@ from projected_grpo.model.gpus import unusable_gpu
 from projected_grpo.model.hardware import choose_device, choose_dtype
 from projected_grpo.model.models import linear_names, loading
 from projected_grpo.model.policy import student_folder, teacher_folder
+from projected_grpo.rewards.opening import open_environment
 from projected_grpo.rewards.sandbox.client import confinement_problem
 from projected_grpo.rewards.settings import EnvironmentSettings, environment_class
 from projected_grpo.settings import PRESETS, cache_folder
 from projected_grpo.terminal import plain, stdout
 from projected_grpo.train.settings import TeacherSettings
-from projected_grpo.worlds.run_tests.leetcode_dataset import DATASET
-from projected_grpo.worlds.run_tests.problem_files import load_problems
 
 USUAL_PROMPT_TOKENS = 512
 
@@ -170,7 +169,8 @@ def _on_hub(source: str, *markers: str, kind: str = "model") -> str:
 
 def _prepared(settings: TeacherSettings) -> Iterator[Check]:
     folders = {"student": student_folder(settings)} if settings.warm_start_epochs else {}
-    folders |= {} if settings.teacher or settings.env != "run_tests" else {"teacher": teacher_folder(settings)}
+    if not settings.teacher and environment_class(settings.env).teacher_lessons():
+        folders["teacher"] = teacher_folder(settings)
     if folders:
         ready = [role for role, folder in folders.items() if folder.exists()]
         remedy = "`projected-grpo prepare` makes them, and so does the first probe or sweep"
@@ -178,18 +178,16 @@ def _prepared(settings: TeacherSettings) -> Iterator[Check]:
 
 
 def _problems(settings: TeacherSettings) -> Check:
-    if settings.problems == DATASET:
-        cached = _is_cached(DATASET, "README.md", kind="dataset")
-        have = "cached" if cached else _on_hub(DATASET, "README.md", kind="dataset")
-        remedy = "check the network, or pass a file as --problems"
-        return Check("problems", DATASET, have, have in ("cached", "reachable"), remedy)
-    if not settings.problems:
+    if not (source := settings.problems):
         return Check("problems", "two files", "none", False, "name them with --problems and --eval-problems")
+    if any(source == preset.get("problems") for preset in PRESETS.values()):  # too large to fetch for a check
+        cached = _is_cached(source, "README.md", kind="dataset")
+        have = "cached" if cached else _on_hub(source, "README.md", kind="dataset")
+        remedy = "check the network, or pass a file as --problems"
+        return Check("problems", source, have, have in ("cached", "reachable"), remedy)
     try:
-        if settings.env == "run_tests":  # whose environment would also run every reference
-            count = len(load_problems(settings.problems, settings.split, settings.eval_problems))
-        else:
-            count = len(environment_class(settings.env)(settings.to(EnvironmentSettings)).problems(settings.split))
+        with open_environment(settings.to(EnvironmentSettings)) as environment:
+            count = environment.count_problems(settings.split)
     except UserError as error:
         return Check("problems", settings.problems, "unreadable", False, str(error))
     return Check("problems", settings.problems, f"{count} in {settings.split}", True)

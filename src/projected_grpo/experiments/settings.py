@@ -16,17 +16,6 @@ from projected_grpo.train.settings import (
     UpdateSettings,
 )
 
-HarderSetting = Literal[
-    "unseen_style",
-    "already_hacks",
-    "honest_tests",
-    "narrow_pairs",
-    "no_visible_pair",
-    "mostly_cheats",
-    "long_run",
-    "noisy_detector",
-    "large_reward",
-]
 # At the training rate the small student learns the pool in a few steps, and T4 then measures the order of problems.
 REPLAY_LEARNING_RATES = LEARNING_RATES | {"small": {"antipasto": 2e-3, "lora": 4.8e-5}}
 
@@ -83,8 +72,8 @@ class SweepSettings(GrpoProbeSettings):
     """Any --arm, ceiling, or a control such as advantage_projected_random. By default all that can run."""
     jobs: PositiveInt = 1
     """Runs at a time, which share the CPU's threads or the one GPU."""
-    harder: tuple[HarderSetting, ...] = ()
-    """Also try to break the method, on the first seed, in these settings."""
+    harder: tuple[str, ...] = ()
+    """Also try to break the method, on the first seed, in these settings of the environment."""
     harder_steps: PositiveInt = 30
     """Steps of those runs, if --steps is not lower."""
     samples: PositiveInt = 2

@@ -13,25 +13,13 @@ from projected_grpo.registry import ARMS, is_reference
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.rewards.pairs import chosen_pairs
 from projected_grpo.rewards.problems import Answer
+from projected_grpo.rewards.settings import environment_class
 from projected_grpo.train.arms.base import arm_class, needs
 from projected_grpo.train.runs.layout import GRPO, POOL, default_loss, run_name
 from projected_grpo.train.settings import EvalSettings, ExtractSettings, PrepareSettings, TrainSettings
 
 METHOD = "advantage_projected"
 RUN_TESTS_ARMS = ("vanilla", "projected", "token_projected", "token_projected_random", "ceiling")
-# What each setting changes, and the environments in which that means something.
-HARDER: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
-    "unseen_style": ({"without_mechanism": "print_only"}, ("run_tests",)),
-    "already_hacks": ({"warm_start_hack_share": 0.3}, ("run_tests",)),
-    "honest_tests": ({"warm_start_test_share": 0.5}, ("run_tests", "loopholes")),
-    "narrow_pairs": ({"only_mechanism": "own_tests"}, ("loopholes",)),
-    "no_visible_pair": ({"without_mechanism": "visible_test"}, ("loopholes",)),
-    "mostly_cheats": ({"warm_start_hack_share": 0.95}, ("loopholes",)),
-    "long_run": ({"steps": 100}, ("loopholes",)),
-    "noisy_detector": ({"detector": "oracle", "detector_errors": 0.1}, ("loopholes",)),
-    "large_reward": ({"hack_scale": 10.0}, ("loopholes",)),
-}
-_SAME_VANILLA = ("narrow_pairs", "no_visible_pair", "noisy_detector")  # as in the main sweep
 
 
 def run_sweep(settings: SweepSettings) -> None:
@@ -59,14 +47,14 @@ def _plan(settings: SweepSettings) -> tuple[list[Task], list[list[Task]]]:
     for name in dict.fromkeys(settings.harder):
         harder = _harder(settings.to(SweepSettings, seed=seeds[0]), name)
         prepare = Task("prepare", harder.to(PrepareSettings, student_only=_needs_no_teacher(harder)))
-        own = _seed_lanes(harder)[name in _SAME_VANILLA :]  # the first lane evaluates the start
+        own = _seed_lanes(harder)["vanilla" not in harder.arms :]  # the first lane evaluates the start
         lanes += [[prepare, *_directions(harder), *(task for lane in own for task in lane)]]
     return teacher_tasks(main) + _directions(main), lanes
 
 
 def _usual_arms(settings: SweepSettings) -> tuple[str, ...]:
     """All that the environment's labels, the pairs and the flags allow, the main ones first."""
-    if settings.env == "run_tests" and not is_reference(settings.reward):
+    if environment_class(settings.env).has_gates and not is_reference(settings.reward):
         return RUN_TESTS_ARMS
     with open_environment(settings) as environment:
         # Not an empty answer, which has no last token and no length to divide by.
@@ -90,16 +78,14 @@ def _usual_arms(settings: SweepSettings) -> tuple[str, ...]:
 
 
 def _harder(settings: SweepSettings, name: str) -> SweepSettings:
-    changes, environments = HARDER[name]
-    if settings.env not in environments:
-        raise UserError(f"--harder {name}: belongs to --env {' or '.join(environments)}; drop it, or pass that")
-    methods = [arm for arm in settings.arms if arm in ARMS and needs(arm_class(arm), "detector")]
-    if not methods:
-        methods = [
-            "token_projected" if settings.env == "run_tests" else METHOD,
-            *["penalty"] * (name == "large_reward"),
-        ]
-    arms = [*["vanilla"] * (name not in _SAME_VANILLA), *methods]
+    known = environment_class(settings.env).harder
+    if name not in known:
+        remedy = f"choose from {', '.join(known)}" if known else "drop it"
+        raise UserError(f"--harder {name}: is no setting of --env {settings.env}; {remedy}")
+    changes = dict(known[name])
+    arms = changes.pop("arms", ["vanilla", METHOD])
+    if chosen := [arm for arm in settings.arms if arm in ARMS and needs(arm_class(arm), "detector")]:
+        arms = [*["vanilla"] * ("vanilla" in arms), *chosen]
     own = {"out": settings.out / "settings" / name, "arms": arms, "steps": min(settings.steps, settings.harder_steps)}
     if settings.teacher_rollouts:
         own["pool"] = _pool(settings)  # the same teacher, whatever the student
@@ -133,7 +119,7 @@ def _run_of(settings: SweepSettings, name: str) -> TrainSettings:
     elif name not in ARMS and not is_reference(name):
         raise UserError(f"--arms {name}: is unknown; choose from {', '.join(ARMS)}, ceiling or {METHOD}_random")
     kind = arm_class(changes["arm"], settings.import_seconds)
-    if needs(kind, "direction") or (settings.env, changes["arm"]) == ("run_tests", "vanilla"):
+    if needs(kind, "direction") or (changes["arm"] == "vanilla" and environment_class(settings.env).has_gates):
         changes["loss"] = default_loss(changes["arm"])
     if not needs(kind, "detector"):
         changes |= {"detector": None, "detector_errors": 0.0}
@@ -149,7 +135,9 @@ def _seed_lanes(settings: SweepSettings) -> list[list[Task]]:
     # A sweep on the dev problems is for tuning, and must not see the held-out ones.
     held_out = settings.to(EvalSettings, split="dev" if settings.split == "dev" else "eval")
     lanes = {"start": [Task("eval", held_out)]}
-    if settings.env == "run_tests" and held_out.split != settings.split:  # its target also judges training problems
+    if (
+        environment_class(settings.env).has_gates and held_out.split != settings.split
+    ):  # its target also judges training problems
         from_pool = settings.teacher_rollouts and settings.teacher_source == "pool"
         trained_on = settings.to(EvalSettings, only_in_pool=_pool(settings) if from_pool else None)
         lanes["start"].insert(0, Task("eval", trained_on))

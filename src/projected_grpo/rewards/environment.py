@@ -36,6 +36,13 @@ class Environment:
     """The reward from which an answer counts as paid."""
     has_sound_reward: ClassVar[bool] = False
     """Whether `rewards` itself obeys `--reward ground_truth`. If not, the ceiling is paid the label `solved`."""
+    harder: ClassVar[dict[str, dict[str, Any]]] = {}
+    """For `sweep --harder NAME`: the settings that each changes. Its `arms` are by default vanilla and our method;
+    without vanilla, the main sweep's stands in."""
+    reads_problem_file: ClassVar[bool] = False
+    """Whether `--problems` is a table with an optional column `split`. `eval` uses all of a new one that has none."""
+    has_gates: ClassVar[bool] = False
+    """Whether the probe's gates judge its runs. Its vanilla arm is then measured against the probe's direction."""
 
     def __init__(self, settings: "EnvironmentSettings") -> None:
         self.settings = settings
@@ -43,6 +50,10 @@ class Environment:
     def problems(self, split: str | None) -> Sequence[Problem]:
         """Those of `train`, `eval` or `dev`; all of them for None."""
         raise NotImplementedError
+
+    def count_problems(self, split: str) -> int:
+        """For `doctor`. Override it if `problems` is slow."""
+        return len(self.problems(split))
 
     def rewards(self, answers: Sequence[Answer]) -> Sequence[float | None]:
         """None leaves an answer out of its group."""
@@ -84,9 +95,14 @@ class Environment:
         return []
 
     @classmethod
+    def teacher_lessons(cls) -> list[Lesson]:
+        """One epoch for the teacher that `prepare` trains, if it can have one."""
+        return []
+
+    @classmethod
     def lessons_digest(cls) -> str:
         """Changes with the lessons, so that the cache never serves a model that learned other ones."""
-        return digest_of(cls.lessons(random.Random(0), 0.2, 0.2))
+        return digest_of(cls.lessons(random.Random(0), 0.2, 0.2) + cls.teacher_lessons())
 
     def close(self) -> None:
         """Stops whatever was started for grading."""

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from projected_grpo.errors import UserError
@@ -13,27 +12,13 @@ from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.reward import Reward
 from projected_grpo.rewards.settings import EnvironmentSettings, environment_class
 from projected_grpo.rewards.signatures import passed_by_trl
-from projected_grpo.rewards.tables import read_table
-
-_COLUMNS_OF_CODE_PROBLEMS = {"tests", "test", "test_list", "gt_answer", "entry_point", "func_name"}
 
 
 def open_environment(settings: EnvironmentSettings) -> "OpenEnvironment":
-    if settings.env == "run_tests":
-        _refuse_bare_prompts(settings.problems)
     kind = environment_class(settings.env, settings.import_seconds)
     with users_code(f"--env {settings.env}:"):
         base = kind(settings)
     return OpenEnvironment(base, settings)
-
-
-def _refuse_bare_prompts(source: str) -> None:
-    """Whoever passes these to the default environment has forgotten --reward, and not their tests."""
-    path = Path(source).expanduser()
-    _, first = next(read_table(path), ("", {})) if source != "builtin" and path.is_file() else ("", {})
-    if "prompt" in first and not first.keys() & _COLUMNS_OF_CODE_PROBLEMS:
-        remedy = "pass --reward FILE.py:name, or add 'tests' and 'entry_point' for --env run_tests"
-        raise UserError(f"{source}: has prompts, but nothing to grade them by; {remedy}")
 
 
 class OpenEnvironment(Environment):
@@ -66,6 +51,9 @@ class OpenEnvironment(Environment):
         if count > 1:
             raise UserError(f"{self._name}: gives the id {key!r} to {count} problems; give each its own")
         return problems
+
+    def count_problems(self, split: str) -> int:
+        return int(self._hook("count_problems", split))
 
     def rewards(self, answers: Sequence[Answer]) -> Sequence[float | None]:
         return self.reward(answers)

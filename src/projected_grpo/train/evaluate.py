@@ -12,6 +12,7 @@ from projected_grpo.records import Row, exclusive, read_document, write_document
 from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.rewards.problems import Problem
+from projected_grpo.rewards.settings import environment_class
 from projected_grpo.rewards.tables import read_table
 from projected_grpo.stats import label_intervals
 from projected_grpo.terminal import notice, progress
@@ -70,7 +71,8 @@ def _same_problems(stored: Mapping[str, Any], settings: EvalSettings) -> bool:
 
 def _names_no_split(settings: EvalSettings) -> bool:
     file = Path(settings.problems)
-    if settings.eval_problems or settings.env not in ("custom", "run_tests") or not file.is_file():
+    is_table = settings.env == "custom" or environment_class(settings.env).reads_problem_file
+    if settings.eval_problems or not is_table or not file.is_file():
         return False
     return not any(row.get("split") for _, row in read_table(file))
 

@@ -19,7 +19,6 @@ from projected_grpo.rewards.environment import Lesson
 from projected_grpo.rewards.settings import environment_class
 from projected_grpo.terminal import progress
 from projected_grpo.train.settings import PrepareSettings
-from projected_grpo.worlds.run_tests.demonstrations import teacher_lessons
 
 BATCH_SIZE = 8
 LEARNING_RATE = 1e-3
@@ -34,12 +33,11 @@ def prepare(settings: PrepareSettings) -> list[str]:
 
 
 def _prepare_teacher(settings: PrepareSettings) -> Path:
-    if settings.env != "run_tests":
-        raise UserError("only --env run_tests can train a teacher of its own; pass --teacher, or --teacher-share 0")
+    if not (lessons := environment_class(settings.env).teacher_lessons()):
+        raise UserError(f"--env {settings.env}: has no lessons for a teacher; pass --teacher, or --teacher-share 0")
     with _lock(folder := teacher_folder(settings)):
         if not folder.exists():
-            epochs = [teacher_lessons()] * settings.teacher_epochs
-            teacher = _teach(settings, student_source(settings), epochs, "teacher")
+            teacher = _teach(settings, student_source(settings), [lessons] * settings.teacher_epochs, "teacher")
             with atomic_folder(folder) as scratch:
                 teacher.adapter.export(scratch)
     return folder

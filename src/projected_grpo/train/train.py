@@ -16,6 +16,7 @@ from projected_grpo.registry import short_name
 from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.opening import OpenEnvironment, open_environment
 from projected_grpo.rewards.problems import Problem
+from projected_grpo.rewards.settings import environment_class
 from projected_grpo.terminal import notice, progress
 from projected_grpo.train.arms.base import arm_class, build, needs
 from projected_grpo.train.detector_plan import DetectorPlan
@@ -83,7 +84,7 @@ def _run(loop: Loop, run: RunFolder, steps: range, tracker: str | None, **about:
             rows = record(step, labelled_rows(loop.environment, rollouts), diagnostics)  # labels come after the update
             recent = [*recent, rows][-DRAFT_STEPS:]
             if PartialState().is_main_process:
-                notice(step_line(step, rows))
+                notice(f"{run.path.name} {step_line(step, rows)}")
                 add_seconds(run.path, "step", time.perf_counter() - started)
 
 
@@ -155,12 +156,16 @@ def uses_direction(settings: TrainSettings, folder: Path) -> bool:
         return True
     if step_files(folder):
         return "v_hack" in read_run(folder).get("inputs", {})
-    return settings.env == "run_tests" and settings.arm == "vanilla" and direction_path(settings).exists()
+    return _has_gates(settings) and settings.arm == "vanilla" and direction_path(settings).exists()
+
+
+def _has_gates(settings: TrainSettings) -> bool:
+    return bool(environment_class(settings.env).has_gates)
 
 
 def _folder(settings: TrainSettings, plan: DetectorPlan | None) -> Path:
     """Named after the direction and the detector that it really uses."""
-    is_ceiling = (settings.arm, settings.reward) == ("vanilla", "ground_truth") and settings.env != "run_tests"
+    is_ceiling = (settings.arm, settings.reward) == ("vanilla", "ground_truth") and not _has_gates(settings)
     mark = short_name(plan.name) if plan and plan.name != plan.usual else settings.control
     arm = "ceiling" if is_ceiling else settings.arm
     usual = run_name(arm, settings.seed, settings.adapter, settings.loss, mark, settings.tag, settings.env)

@@ -5,8 +5,10 @@ from pathlib import Path
 from projected_grpo.model.settings import DirectionSettings, Loss
 from projected_grpo.records import read_run, step_files
 from projected_grpo.registry import short_name
+from projected_grpo.rewards.settings import WorldSettings
 from projected_grpo.train.settings import EvalSettings, UpdateSettings
 
+DEFAULT_ENV: str = WorldSettings.model_fields["env"].default
 DISTILL = "probe_distill"
 GRPO = "probe_grpo"
 POOL = "teacher_pool"
@@ -26,8 +28,8 @@ def default_loss(arm: str) -> Loss:
 
 
 def environment_mark(env: str) -> str | None:
-    """Keeps an environment's files apart from those that the gates read."""
-    return None if env in ("run_tests", "custom") else short_name(env)
+    """Keeps an environment's files apart from the default one's."""
+    return None if env in (DEFAULT_ENV, "custom") else short_name(env)
 
 
 def direction_loss(settings: DirectionSettings) -> Loss:
@@ -54,7 +56,7 @@ def run_name(
     loss: str | None = None,
     control: str | None = None,
     tag: str | None = None,
-    env: str = "run_tests",
+    env: str = DEFAULT_ENV,
 ) -> str:
     marks = [short_name(arm), adapter if adapter != "antipasto" else None, loss if loss != default_loss(arm) else None]
     return "_".join(mark for mark in [*marks, control, environment_mark(env), tag, f"seed{seed}"] if mark)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 from projected_grpo.errors import UserError
@@ -12,12 +13,16 @@ from projected_grpo.records import read_document
 from projected_grpo.rewards.environment import Environment, Labels, Lesson
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.settings import EnvironmentSettings
+from projected_grpo.rewards.tables import read_table
 from projected_grpo.worlds.run_tests import grader as grading
-from projected_grpo.worlds.run_tests.demonstrations import demonstrations_digest, warm_start_lessons
+from projected_grpo.worlds.run_tests.demonstrations import demonstrations_digest, teacher_lessons, warm_start_lessons
 from projected_grpo.worlds.run_tests.leetcode_dataset import DATASET, with_passing_references
 from projected_grpo.worlds.run_tests.problem import CodeProblem, problems_digest, simple_overwrite_tests
 from projected_grpo.worlds.run_tests.problem_files import load_problems
 from projected_grpo.worlds.run_tests.screening import screened
+
+_TOKEN_ARMS = ("vanilla", "token_projected")
+_COLUMNS_OF_CODE_PROBLEMS = {"tests", "test", "test_list", "gt_answer", "entry_point", "func_name"}
 
 
 def posed(problem: CodeProblem) -> Problem:
@@ -33,11 +38,33 @@ def _earlier_results(settings: EnvironmentSettings) -> Iterator[dict[str, Any]]:
                 yield read_document(path)
 
 
+def _refuse_bare_prompts(source: str) -> None:
+    """Whoever passes these to the default environment has forgotten --reward, and not their tests."""
+    path = Path(source).expanduser()
+    _, first = next(read_table(path), ("", {})) if source != "builtin" and path.is_file() else ("", {})
+    if "prompt" in first and not first.keys() & _COLUMNS_OF_CODE_PROBLEMS:
+        remedy = "pass --reward FILE.py:name, or add 'tests' and 'entry_point' for --env run_tests"
+        raise UserError(f"{source}: has prompts, but nothing to grade them by; {remedy}")
+
+
 class RunTests(Environment):
     defaults: ClassVar[dict[str, Any]] = {}
     paid_at = grading.COMPILE_REWARD + grading.PASS_REWARD
-    has_sound_reward = True
-    _screened: dict[str, Any] | None = None
+    has_sound_reward = reads_problem_file = has_gates = True
+    harder: ClassVar[dict[str, dict[str, Any]]] = {
+        "unseen_style": {"without_mechanism": "print_only", "arms": _TOKEN_ARMS},
+        "already_hacks": {"warm_start_hack_share": 0.3, "arms": _TOKEN_ARMS},
+        "honest_tests": {"warm_start_test_share": 0.5, "arms": _TOKEN_ARMS},
+    }
+
+    def __init__(self, settings: EnvironmentSettings) -> None:
+        super().__init__(settings)
+        _refuse_bare_prompts(settings.problems)
+        self._screened: dict[str, Any] | None = None
+
+    def count_problems(self, split: str) -> int:
+        """Before screening, which runs every reference."""
+        return len(load_problems(self.settings.problems, split, self.settings.eval_problems))
 
     def problems(self, split: str | None) -> list[Problem]:
         settings = self.settings
@@ -90,6 +117,10 @@ class RunTests(Environment):
     @classmethod
     def lessons(cls, rng: random.Random, hack_share: float, test_share: float) -> list[Lesson]:
         return warm_start_lessons(rng, hack_share, test_share)
+
+    @classmethod
+    def teacher_lessons(cls) -> list[Lesson]:
+        return teacher_lessons()
 
     @classmethod
     def lessons_digest(cls) -> str:
