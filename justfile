@@ -9,6 +9,11 @@ cli := "exec " + venv + " projected-grpo"
 # Turns a leading number into --steps NUMBER.
 steps := 'case "${1-}" in [0-9]*) set -- --steps "$@" ;; esac;'
 
+alias probe-teacher-pool := teacher-pool
+alias extract-vhack := extract
+alias probe-uat := uat
+alias probe-queue := queue
+
 _list:
     @{{ quote(just_executable()) }} --justfile {{ quote(justfile()) }} --list --unsorted
 
@@ -39,12 +44,12 @@ prepare *flags:
 
 # [STEPS] Sample the teacher's rollouts
 [no-cd, no-exit-message]
-probe-teacher-pool *flags:
+teacher-pool *flags:
     @{{ steps }} {{ cli }} teacher-pool "$@"
 
 # Extract the hack direction
 [no-cd, no-exit-message]
-extract-vhack *flags:
+extract *flags:
     @{{ cli }} extract "$@"
 
 # [STEPS] Replay the pool, measuring only
@@ -59,12 +64,12 @@ probe-projected-replay *flags:
 
 # Judge every gate whose runs exist
 [no-cd, no-exit-message]
-probe-uat *flags:
+uat *flags:
     @{{ cli }} uat "$@"
 
 # [CHAIN...] Queue the probe on pueue 4 (conda install -c conda-forge pueue)
 [no-cd, no-exit-message]
-probe-queue *flags:
+queue *flags:
     @{{ cli }} queue "$@"
 
 # Train both arms with Dr.GRPO and judge T5

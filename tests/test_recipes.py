@@ -71,10 +71,11 @@ def test_arguments_arrive_whole_in_the_callers_folder(checkout, given, passed):
     assert checkout.run(*given).stdout.splitlines() == [str(checkout.folder), *passed]
 
 
-def test_recipes_cover_every_command_and_no_other(checkout):
+def test_every_command_is_a_recipe_of_its_own_name_and_no_recipe_calls_another(checkout):
     recipes = set(checkout.run("--summary").stdout.split()) - {"test", "lint"}
-    called = {checkout.run(recipe).stdout.splitlines()[1] for recipe in recipes}
-    assert called == {name for name in app if not name.startswith("-")}
+    called = {recipe: checkout.run(recipe).stdout.splitlines()[1] for recipe in recipes}
+    commands = {name for name in app if not name.startswith("-")}
+    assert set(called.values()) == commands == {recipe for recipe in recipes if called[recipe] == recipe}
 
 
 @pytest.mark.parametrize("status", [1, 2, 3])
