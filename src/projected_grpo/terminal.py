@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TypeVar
@@ -10,6 +11,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 Item = TypeVar("Item")
+PROGRESS_SECONDS = 30
 
 stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -30,7 +32,21 @@ notice_once = cache(notice)  # one command may meet the same thing in each of it
 
 
 def progress(items: Sequence[Item], description: str) -> Iterator[Item]:
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
-    hidden = not items or os.environ.get("RANK", "0") != "0"  # one bar, however many ranks
-    with Progress(*columns, console=stderr, redirect_stdout=False, disable=hidden) as bar:
-        yield from bar.track(items, description=description)
+    if not items or os.environ.get("RANK", "0") != "0":  # one bar, however many ranks
+        yield from items
+    elif stderr.is_interactive:
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
+        with Progress(*columns, console=stderr, redirect_stdout=False) as bar:
+            yield from bar.track(items, description=description)
+    else:
+        yield from _progress_lines(items, description)
+
+
+def _progress_lines(items: Sequence[Item], description: str) -> Iterator[Item]:
+    """For a pipe or a log, where a bar would show only once it is full."""
+    started, due = time.monotonic(), 0.0
+    for done in range(len(items) + 1):
+        if (seconds := time.monotonic() - started) >= due or done == len(items):
+            notice(f"{description}: {done / len(items):.0%}, {done} of {len(items)}, {seconds:.0f} s")
+            due = seconds + PROGRESS_SECONDS
+        yield from items[done : done + 1]
