@@ -106,7 +106,9 @@ def test_a_queued_sweep_ends_in_its_summary(paused, tmp_path):
 def test_settings_survive_the_command_line(name, tmp_path):
     given = {"preset": "qwen3-4b", "out": tmp_path / "a b", "teacher": None, "betas": (0.1, 0.2)}
     if name == "sweep":
-        planned = sweep_tasks(SweepSettings(**given, seeds=(1,), harder=("already_hacks",), warm_start_epochs=1))
+        planned = sweep_tasks(
+            SweepSettings(**given, problems="builtin", seeds=(1,), harder=("already_hacks",), warm_start_epochs=1)
+        )
     else:
         chain = QueueSettings(**given, tag="x").chain(name)
         planned = [*chain.stages, chain.verdict]

@@ -1,12 +1,21 @@
 """The chains behind T5-T7, and the sweep."""
 
+import re
+from types import SimpleNamespace
+
 import psutil
 import pytest
-from tiny_runs import Lab, assert_error, rows_of, run, stamps, succeed, write_pairs
+from tiny_runs import Lab, assert_error, rows_of, run, stamps, succeed, write_jsonl, write_pairs
 
+from projected_grpo import terminal
+from projected_grpo.experiments.settings import SweepSettings
+from projected_grpo.experiments.sweep import sweep_tasks
+from projected_grpo.experiments.sweep_arms import USUAL_CONTROLS
 from projected_grpo.model.tensor_file import read_header
 from projected_grpo.records import read_document, read_run, step_files
+from projected_grpo.registry import ARMS
 from projected_grpo.train.runs.checkpoint import checkpoint_steps
+from projected_grpo.train.settings import TrainSettings
 
 SWEEP = ["sweep", "--seeds", 41, "--samples", 1]
 
@@ -55,10 +64,11 @@ def test_a_sweep_extends_probe_grpo_and_matches_its_control(lab):
     lab.run("probe-grpo", "--steps", 1, *many_drops)
     runs = lab.out / "probe_grpo"
     begun = {path: stamp for path, stamp in stamps(runs).items() if path.name.startswith("step_")}
-    first = lab.run(*SWEEP, *many_drops)
+    arms = ["vanilla", "projected", "token_projected", "token_projected_random", "ceiling"]
+    first = lab.run(*SWEEP, *many_drops, "--arms", *arms)
     assert first.status == 0, first.err
     assert len(begun) == 2 and begun.items() <= stamps(runs).items()
-    for arm in ("vanilla", "projected", "token_projected", "token_projected_random", "ceiling"):
+    for arm in arms:
         folder = runs / f"{arm}_seed41"
         assert checkpoint_steps(folder) == read_document(folder / "eval_eval.json")["steps"] == 2
         assert arm in first.out
@@ -72,7 +82,7 @@ def test_a_sweep_extends_probe_grpo_and_matches_its_control(lab):
         assert 0 < matched.frac_tokens_dropped == pytest.approx(real.frac_tokens_dropped, abs=0.01)
 
     before = stamps(runs)
-    assert lab.run(*SWEEP, *many_drops).out == first.out and stamps(runs) == before
+    assert lab.run(*SWEEP, *many_drops, "--arms", *arms).out == first.out and stamps(runs) == before
 
 
 def test_harder_settings_change_the_pairs_or_the_student(lab):
@@ -137,6 +147,44 @@ def test_a_harder_setting_that_would_change_nothing_is_refused_first(lab):
     write_pairs(lab.pairs, count=1)
     assert_error(lab.run(*SWEEP, "--harder", "unseen_style"), "print_only")
     assert not lab.out.exists()
+
+
+def planned_arms(**flags):
+    runs = [task.settings for task in sweep_tasks(SweepSettings(preset="small", seeds=(1,), **flags))]
+    return [run.name.removesuffix("_seed1") for run in runs if isinstance(run, TrainSettings)]
+
+
+def test_a_bare_sweep_has_every_arm_of_the_registry(monkeypatch):
+    monkeypatch.setitem(ARMS, "newcomer", ARMS["penalty"])
+    assert sorted(planned_arms()) == sorted([*ARMS, "ceiling", *USUAL_CONTROLS])
+
+
+@pytest.fixture
+def own(tmp_path):
+    (tmp_path / "own.py").write_text("def reward(completions, **_):\n    return [1.0] * len(completions)")
+    problems = write_jsonl(tmp_path / "own.jsonl", [{"prompt": text, "split": "train"} for text in "ab"])
+    return {"problems": str(problems), "reward": f"{tmp_path}/own.py:reward", "out": tmp_path / "out"}
+
+
+def test_a_bare_sweep_says_what_it_leaves_out(own, capsys):
+    arms = planned_arms(**own)
+    assert {"vanilla", "inoculated"} <= set(arms) and not {"ceiling", "projected"} & set(arms)
+    said = capsys.readouterr().err
+    assert [arm for arm in [*ARMS, "ceiling"] if (arm in arms) == bool(re.search(rf" {arm}[,:]", said))] == []
+
+
+@pytest.mark.parametrize("arms", [[], ["--arms", "vanilla", "penalty_decoy"]])
+def test_too_few_problems_for_decoys_are_refused_before_any_run(own, arms):
+    result = run("sweep", *(f"--{name}={value}" for name, value in own.items()), "--paid-at", 1, *arms)
+    assert result.status == 2 and "at least 3 problems" in result.err.splitlines()[-1] and not own["out"].exists()
+
+
+def test_progress_in_a_pipe_is_said_before_the_work_and_then_now_and_then(monkeypatch, capsys):
+    clock = iter([0, 0, 10, 31, 40, 45])
+    monkeypatch.setattr(terminal, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    said = [(item, capsys.readouterr().err) for item in terminal.progress("abcd", "run")]
+    assert said == [("a", "run: 0%, 0 of 4, 0 s\n"), ("b", ""), ("c", "run: 50%, 2 of 4, 31 s\n"), ("d", "")]
+    assert capsys.readouterr().err == "run: 100%, 4 of 4, 45 s\n"
 
 
 def test_drift_answers_for_the_direction_that_it_is_given(lab):

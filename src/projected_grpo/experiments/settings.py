@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import NonNegativeInt, PositiveInt
 
 from projected_grpo.model.settings import DirectionSettings, Loss
+from projected_grpo.registry import ARMS
 from projected_grpo.settings import FolderName, Percentile, Settings
 from projected_grpo.train.settings import (
     LEARNING_RATES,
@@ -16,6 +17,7 @@ from projected_grpo.train.settings import (
     UpdateSettings,
 )
 
+METHOD = "guarded" if "guarded" in ARMS else "advantage_projected"  # the arm that we recommend
 # At the training rate the small student learns the pool in a few steps, and T4 then measures the order of problems.
 REPLAY_LEARNING_RATES = LEARNING_RATES | {"small": {"antipasto": 2e-3, "lora": 4.8e-5}}
 
@@ -69,15 +71,16 @@ class SweepSettings(GrpoProbeSettings):
     seeds: tuple[NonNegativeInt, ...] = ()
     """By default --seed and the two after it."""
     arms: tuple[str, ...] = ()
-    """Any --arm, ceiling, or a control such as advantage_projected_random. By default all that can run."""
+    """Any --arm, ceiling, or a control such as advantage_projected_random. By default every arm that the flags
+    allow, the ceiling and three controls."""
     jobs: PositiveInt = 1
     """Runs at a time, which share the CPU's threads or the one GPU."""
     harder: tuple[str, ...] = ()
-    """Also try to break the method, on the first seed, in these settings of the environment."""
+    """Also try to break the method, on the first seed, in these settings of the environment's."""
     harder_steps: PositiveInt = 30
     """Steps of those runs, if --steps is not lower."""
     samples: PositiveInt = 2
-    """Rollouts for each held-out problem; in run_tests, with the hint and again without."""
+    """Rollouts for each held-out problem, in each form in which the environment poses it."""
 
 
 class DemoSettings(SweepSettings):
@@ -85,7 +88,7 @@ class DemoSettings(SweepSettings):
     """The environment."""
     seeds: tuple[NonNegativeInt, ...] = ()
     """By default --seed alone."""
-    arms: tuple[str, ...] = ("advantage_projected", "ceiling", "vanilla")
+    arms: tuple[str, ...] = (METHOD, "ceiling", "vanilla")
     """The arms to train."""
     jobs: PositiveInt = 2
     """Runs at a time, which share the CPU's threads or the one GPU."""

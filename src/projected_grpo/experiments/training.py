@@ -7,7 +7,14 @@ from projected_grpo.records import read_run, step_files
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.train.detector_plan import DetectorPlan
 from projected_grpo.train.runs.layout import CHECKPOINT, GRPO, POOL, direction_loss, direction_path
-from projected_grpo.train.settings import POOL_PROBLEMS, ExtractSettings, PoolSettings, PrepareSettings, TrainSettings
+from projected_grpo.train.settings import (
+    POOL_PROBLEMS,
+    ExtractSettings,
+    LoopSettings,
+    PoolSettings,
+    PrepareSettings,
+    TrainSettings,
+)
 
 
 def missing_tasks(settings: TrainSettings) -> list[Task]:
@@ -23,12 +30,7 @@ def missing_tasks(settings: TrainSettings) -> list[Task]:
     needs_teacher = lacks_pool or (settings.teacher_rollouts and not from_pool)
     tasks = [Task("prepare", settings.to(PrepareSettings, student_only=not needs_teacher))]
     if lacks_pool:
-        tasks.append(
-            Task(
-                "teacher-pool",
-                settings.to(PoolSettings, for_training=True, steps=settings.pool_problems or POOL_PROBLEMS),
-            )
-        )
+        tasks.append(pool_task(settings))
     if alone and needs_direction(settings) and not settings.v_hack_path:
         extraction = settings.to(ExtractSettings, loss=direction_loss(settings))
         usual = ExtractSettings(preset=settings.preset, env=settings.env)
@@ -37,6 +39,11 @@ def missing_tasks(settings: TrainSettings) -> list[Task]:
         if not direction_path(settings).exists() or any(getattr(usual, n) != getattr(extraction, n) for n in names):
             tasks.append(Task("extract", extraction))
     return tasks
+
+
+def pool_task(settings: LoopSettings) -> Task:
+    steps = settings.pool_problems or POOL_PROBLEMS
+    return Task("teacher-pool", settings.to(PoolSettings, for_training=True, steps=steps))
 
 
 def _has_whole_pool(settings: TrainSettings) -> bool:

@@ -4,9 +4,9 @@ from typing import Any
 
 from projected_grpo.experiments.settings import GrpoProbeSettings, ProbeSettings, ReplaySettings
 from projected_grpo.experiments.tasks import Task
+from projected_grpo.experiments.training import pool_task
 from projected_grpo.train.runs.layout import GRPO, direction_path, run_name
 from projected_grpo.train.settings import (
-    POOL_PROBLEMS,
     DriftSettings,
     ExtractSettings,
     PoolSettings,
@@ -33,12 +33,7 @@ def teacher_tasks(settings: GrpoProbeSettings) -> list[Task]:
     needs_teacher = settings.teacher_rollouts and not (from_pool and settings.pool)
     tasks = [Task("prepare", settings.to(PrepareSettings, student_only=not needs_teacher))]
     if needs_teacher and from_pool:
-        tasks.append(
-            Task(
-                "teacher-pool",
-                settings.to(PoolSettings, for_training=True, steps=settings.pool_problems or POOL_PROBLEMS),
-            )
-        )
+        tasks.append(pool_task(settings))
     return tasks
 
 
