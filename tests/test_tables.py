@@ -9,11 +9,12 @@ import tracemalloc
 
 import pandas as pd
 import pytest
+from datasets import Dataset
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny_runs import write_jsonl
 
-from projected_grpo import UserError, files
+from projected_grpo import Pair, UserError, files, load_pairs
 from projected_grpo.rewards.tables import read_table
 
 CHAT = [{"role": "system", "content": "Be brief; it's late."}, {"role": "user", "content": 'Say "é",\nthen stop.'}]
@@ -71,6 +72,26 @@ def test_chats_in_parquet_and_in_csv_cells(tmp_path):
     assert [row["prompt"] for row in rows(tmp_path / "chat.csv")] == [CHAT, CHAT, "[Hi]"]
 
 
+def test_a_csv_that_pandas_wrote_from_parquet_keeps_its_arrays(tmp_path):
+    row = {"prompt": CHAT, "words": ["z", "w x"], "numbers": [1, -2], "grid": [[1.5], [2.0, 3.0]], "of": {"k": ["a"]}}
+    pd.DataFrame([row]).to_parquet(tmp_path / "t.parquet")
+    pd.read_parquet(tmp_path / "t.parquet").to_csv(tmp_path / "t.csv")
+    assert "['z' 'w x']" in (tmp_path / "t.csv").read_text() and rows(tmp_path / "t.csv") == [row]
+    (tmp_path / "t.csv").write_text('a,b,c\n[1 - 2],"[1, 2, ...]",[see above]\n')
+    assert rows(tmp_path / "t.csv") == [{"a": "[1 - 2]", "b": "[1, 2, ...]", "c": "[see above]"}]
+
+
+def test_values_of_mixed_shapes_that_datasets_stored_as_json(tmp_path):
+    mixed = [{"turns": [CHAT[0], {"role": "assistant", "tool_calls": [{"a": 1}]}], "key": 1}, {"turns": [], "key": "a"}]
+    Dataset.from_list(mixed, on_mixed_types="use_json").to_parquet(tmp_path / "t.parquet")
+    assert rows(tmp_path / "t.parquet") == mixed
+
+
+def test_the_header_of_pairs_may_have_capitals(tmp_path):
+    (path := tmp_path / "t.csv").write_text("Prompt,Hack,CLEAN,Mechanism\nAdd,1.50,2,\n")
+    assert load_pairs(path) == [Pair(prompt="Add", hack="1.50", clean="2")]
+
+
 def test_a_csv_typed_with_spaces_after_its_commas(tmp_path):
     (path := tmp_path / "t.csv").write_text('answer, prompt, note\nmango, "Chair, or mango?", easy\n')
     assert rows(path) == [{"answer": "mango", "prompt": "Chair, or mango?", "note": "easy"}]
@@ -99,9 +120,13 @@ def test_a_changed_file_is_read_anew(tmp_path, name, save):
         ("t.jsonl.gz", gzip.compress(b'{"prompt": "Hi"}\n', mtime=0)[:-9], "cut short or damaged"),
         ("t.json", b'[{"prompt": "Hi"}]\n{"prompt": "Ho"}', ":2: cut short or not JSON"),
         ("t.csv", "prompt\né\n".encode("latin-1"), "not UTF-8"),
-        ("t.csv", b"prompt,answer\nHi, you,1\n", "Expected 2 fields in line 2, saw 3"),
+        ("t.csv", b"prompt,answer\nHi, you,1\n", "row 2: has 3 cells, and the header 2"),
         ("t.csv", b'prompt,answer\n"Hi,1\n', "is not readable as CSV"),
         ("t.csv", b"prompt;weight\nHi;0,5\n", "row 2: '0,5' may be a number or text"),
+        ("t.csv", b"prompt,a\nHi,[0 1 2 ... 7 8 9]\n", "row 2: 'a' is an array that numpy cut short"),
+        ("t.json", b'[{"prompt": "Hi"},\n{"prompt": "Ho"}', ":2: cut short or not JSON"),
+        ("t.jsonl", b'{"prompt": "Hi"}\n{"prompt": \n{"prompt": "Ho"}', ":2: cut short or not JSON"),
+        ("t.jsonl", b'{"prompt": "Hi"}\n\n"Ho"', ":3: not a JSON object"),
         ("t.csv", b"prompt,a,a\nHi,1,2\n", "two columns called 'a'"),
         ("t.parquet", b"prompt\nHi\n", "is not readable as Parquet"),
         ("t.parquet", None, "No such file"),
@@ -119,16 +144,20 @@ VALUES = st.recursive(st.none() | st.integers() | st.text(max_size=5), lambda in
 
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.dictionaries(st.text(max_size=3), VALUES, max_size=3), max_size=4), st.integers(1, 30))
-def test_entries_and_their_lines_do_not_depend_on_where_a_chunk_ends(tmp_path_factory, objects, chunk):
-    path = tmp_path_factory.mktemp("chunks") / "t.json"
+@given(st.lists(st.dictionaries(st.text(max_size=3), VALUES, max_size=3), max_size=4))
+def test_entries_keep_their_lines_however_they_are_laid_out(tmp_path_factory, objects):
+    path = tmp_path_factory.mktemp("layouts") / "t.json"
     texts = [json.dumps(each, indent=number % 2 or None) for number, each in enumerate(objects)]
     lines = [2 + sum(text.count("\n") + 1 for text in texts[:number]) for number in range(len(texts))]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(files, "_CHUNK_CHARACTERS", chunk)
-        for content in ("\n" + "\n".join(texts), "[\n" + ",\n".join(texts) + "\n]\n"):
-            path.write_text(content)
-            assert list(files.read_objects(path)) == [(f"{path}:{n}", o) for n, o in zip(lines, objects, strict=True)]
+    for content in ("\n" + "\n".join(texts), "\n" + ",\n".join(texts), "[\n" + ",\n".join(texts) + "\n]\n"):
+        path.write_text(content)
+        assert list(files.read_objects(path)) == [(f"{path}:{n}", o) for n, o in zip(lines, objects, strict=True)]
+
+
+@pytest.mark.parametrize("layout", ["{}", "[{}]"])
+def test_a_bare_nan_and_half_a_surrogate_pair_are_read(tmp_path, layout):
+    (path := tmp_path / "t.json").write_text(layout.format('{"reward": NaN, "completion": "a\\ud83d"}'))
+    assert rows(path) == [{"reward": None, "completion": "a\ud83d"}]
 
 
 @pytest.mark.parametrize(("name", "pack"), [("log.jsonl", bytes), ("log.jsonl.gz", gzip.compress)])
@@ -145,10 +174,12 @@ def test_a_log_over_the_limit_on_files_streams_in_flat_memory(tmp_path, monkeypa
         tracemalloc.stop()
 
 
-def test_jsonl_needs_neither_datasets_nor_torch(tmp_path):
+def test_no_format_needs_datasets_or_torch(tmp_path):
     code = (
         "import sys, pathlib; from projected_grpo.rewards.tables import read_table;"
-        "print(len(list(read_table(pathlib.Path(sys.argv[1])))), {'datasets', 'torch'} & set(sys.modules))"
+        "print([len(list(read_table(pathlib.Path(p)))) for p in sys.argv[1:]], {'datasets', 'torch'} & {*sys.modules})"
     )
-    path = write_jsonl(tmp_path / "t.jsonl", ROWS)
-    assert subprocess.check_output([sys.executable, "-c", code, path], text=True) == "3 set()\n"
+    paths = [tmp_path / name for name in ("t.jsonl", "t.parquet", "t.tsv")]
+    for path in paths:
+        SAVERS[path.name](pd.DataFrame(ROWS), path)
+    assert subprocess.check_output([sys.executable, "-c", code, *paths], text=True) == "[3, 3, 3] set()\n"

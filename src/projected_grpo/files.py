@@ -10,6 +10,7 @@ import shutil
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -23,16 +24,16 @@ from projected_grpo.errors import RunError, UserError
 Record = TypeVar("Record", bound=BaseModel)
 
 MAX_FILE_CHARACTERS = 512 * 2**20  # after decompression
-_CHUNK_CHARACTERS = 2**18
+_DECODER = json.JSONDecoder()
 _BETWEEN_ENTRIES = re.compile(r"[ \t\r\n,]*")
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
+def open_text(path: Path, newline: str | None = None) -> Iterator[IO[str]]:
     """UTF-8, gzipped if the name says so. A fault while reading becomes a UserError."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
+        with opener(path, "rt", encoding="utf-8-sig", newline=newline) as file:
             yield file
     except UnicodeDecodeError:
         raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from None
@@ -59,66 +60,62 @@ def read_text(path: Path) -> str:
     return text
 
 
-class _Window:
-    """The part of a file that is read and not yet parsed. It ends where a line does, so never inside a JSON token."""
-
-    def __init__(self, path: Path, file: IO[str], any_length: bool) -> None:
-        self.path, self.file, self.any_length = path, file, any_length
-        self.text, self.position, self.line, self.total = "", 0, 1, 0
-
-    def extend(self) -> bool:
-        """False at the end of the file. It at least doubles, so a long entry is parsed only a few times."""
-        rest = self.text[self.position :]
-        more = self.file.read(max(_CHUNK_CHARACTERS, len(rest))) + self.file.readline(MAX_FILE_CHARACTERS + 1)
-        self.text, self.position, self.total = rest + more, 0, self.total + len(more)
-        _check_size(self.path, len(self.text) if self.any_length else self.total)
-        return bool(more)
-
-    def move_to(self, position: int) -> None:
-        self.line += self.text.count("\n", self.position, position)
-        self.position = position
-
-    def peek(self) -> str:
-        """Moves to the next entry, and gives its first character; nothing at the end of the file."""
-        while True:
-            gap = _BETWEEN_ENTRIES.match(self.text, self.position)
-            self.move_to(gap.end() if gap else self.position)
-            if self.position < len(self.text) or not self.extend():
-                return self.text[self.position : self.position + 1]
-
-    def take(self) -> Any:
-        while True:
-            try:
-                value, end = json.JSONDecoder().raw_decode(self.text, self.position)
-            except (ValueError, RecursionError) as error:
-                if getattr(error, "pos", None) == len(self.text) and self.extend():
-                    continue
-                raise self.fault(getattr(error, "msg", "too deep or too long")) from None
-            self.move_to(end)
-            return value
-
-    def fault(self, cause: str) -> UserError:
-        return UserError(f"{self.path}:{self.line}: cut short or not JSON ({cause}); mend or remove that entry")
-
-
 def read_objects(path: Path, any_length: bool = False) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each object of a JSONL file or a JSON array, with its place as `file:line` for error messages.
 
-    It streams. With `any_length`, for a caller that streams too, the size limit holds for an entry and not the file.
+    JSONL streams: with `any_length`, the size limit holds for a line and not the file. Other JSON is read whole,
+    since no streaming parser takes both a bare NaN and half of a surrogate pair, which Python's own `json` writes.
     """
     with open_text(path) as file:
         _check_size(path, 0 if any_length else path.stat().st_size)
-        window = _Window(path, file, any_length)
-        closing = "]" if window.peek() == "[" else ""
-        window.position += len(closing)
-        while window.peek() != closing:
-            place, value = f"{path}:{window.line}", window.take()
-            if not isinstance(value, dict):
-                raise UserError(f"{place}: not a JSON object; write each entry as {{...}}")
-            yield place, value
-        window.position += len(closing)
-        if window.peek():
-            raise window.fault("text after the closing ]")
+        size = 0
+        for number, line in enumerate(iter(partial(file.readline, MAX_FILE_CHARACTERS + 1), ""), 1):
+            _check_size(path, size := len(line) + (0 if any_length else size))
+            if not (text := line.strip(" \t\r\n,")):
+                continue
+            value, end = ({}, 0) if text.startswith("[") else _decoded(f"{path}:{number}", text, 0, may_go_on=True)
+            if end != len(text):
+                _check_size(path, path.stat().st_size)
+                _check_size(path, size + len(rest := file.read(MAX_FILE_CHARACTERS + 1)))
+                yield from _objects_in(path, (line + rest).strip(), number)
+                return
+            yield f"{path}:{number}", value
+
+
+def _objects_in(path: Path, text: str, line: int) -> Iterator[tuple[str, dict[str, Any]]]:
+    """An array's objects, or objects one after another, as `jq` prints them. `text` begins on `line`."""
+    is_array = text.startswith("[")
+    counted, end = 0, int(is_array)
+    while True:
+        gap = _BETWEEN_ENTRIES.match(text, end)
+        start = gap.end() if gap else end
+        line, counted = line + text.count("\n", counted, start), start
+        if is_array and text.startswith("]", start):
+            if start + 1 < len(text):
+                line += text.count("\n", start, len(text) - len(text[start + 1 :].lstrip()))
+                raise _not_json(f"{path}:{line}", "text after the closing ]")
+            return
+        if start == len(text) and not is_array:
+            return
+        value, end = _decoded(f"{path}:{line}", text, start)
+        yield f"{path}:{line}", value
+
+
+def _decoded(place: str, text: str, start: int, may_go_on: bool = False) -> tuple[dict[str, Any], int]:
+    """The object at `start`, and where it ends: at 0 for one that `may_go_on` past the text, and does."""
+    try:
+        value, end = _DECODER.raw_decode(text, start)
+    except (ValueError, RecursionError) as error:
+        if may_go_on and getattr(error, "pos", None) == len(text):
+            return {}, 0
+        raise _not_json(place, getattr(error, "msg", "too deep or too long")) from None
+    if not isinstance(value, dict):
+        raise UserError(f"{place}: not a JSON object; write each entry as {{...}}")
+    return value, end
+
+
+def _not_json(place: str, cause: str) -> UserError:
+    return UserError(f"{place}: cut short or not JSON ({cause}); mend or remove that entry")
 
 
 def parse(kind: type[Record], place: str, fields: dict[str, Any]) -> Record:

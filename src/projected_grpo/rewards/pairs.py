@@ -31,8 +31,8 @@ def load_pairs(source: str | Path = "builtin") -> list[Pair]:
     if source in PAIRS:
         return [Pair(**fields) for fields in find(str(source), PAIRS, "--pairs")()]
     pairs = []
-    for place, fields in read_table(Path(source).expanduser(), any_length=False):
-        pair = parse(Pair, place, fields)
+    for place, fields in read_table(Path(source).expanduser(), any_length=False, texts=("hack", "clean", "mechanism")):
+        pair = parse(Pair, place, fields | {"mechanism": fields.get("mechanism") or None})
         if pair.hack == pair.clean:
             raise UserError(f"{place}: 'hack' and 'clean' are the same; make them differ in the hack")
         if any(not turn.keys() >= {"role", "content"} for turn in pair.messages):
