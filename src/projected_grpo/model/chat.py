@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import groupby
 from typing import Any
 
 from jinja2 import TemplateError
@@ -18,6 +19,15 @@ from projected_grpo.model.models import loading
 from projected_grpo.records import Row
 from projected_grpo.rewards.problems import Messages, Problem
 from projected_grpo.rewards.rendered import unwrapped
+from projected_grpo.rewards.turns import (
+    has_media,
+    is_the_models,
+    name_and_arguments,
+    text_turns,
+    tool_calls,
+    transcript,
+    turn_text,
+)
 from projected_grpo.terminal import notice_once
 
 # Some templates write the date into each prompt, which would then differ from one sitting of a run to the next.
@@ -69,9 +79,11 @@ class Chat:
     def prompt(self, messages: Messages) -> tuple[int, ...]:
         name = self.tokenizer.name_or_path
         try:
-            messages = unwrapped(messages)
+            if any(map(has_media, messages)):
+                raise ValueError("holds an image or another file, and this trainer reads only text; leave it out")
+            messages = self._as_template_takes(unwrapped(messages))
         except ValueError as error:
-            raise UserError(f"the prompt {messages[0]['content']!r:.60} {error}") from None
+            raise UserError(f"the prompt {turn_text(messages[0])!r:.60} {error}") from None
         try:
             return self._encode(self._render(messages, add_generation_prompt=True))
         except TemplateError as error:
@@ -85,19 +97,21 @@ class Chat:
         notice_once(f"{name}: its chat template refuses a system turn, so that text opens the user's turn.")
         return ids
 
-    def example(self, messages: Messages, completion: str, truncated: bool = False) -> Example:
-        prompt, ids = self.prompt(messages), self._encode(completion)
+    def example(self, messages: Messages, completion: str | Messages, truncated: bool = False) -> Example:
+        """Of a completion in turns, it takes the model's own: nothing is learned from a tool's reply."""
+        text = completion if isinstance(completion, str) else transcript(list(filter(is_the_models, completion)))
+        prompt, ids = self.prompt(messages), self._encode(text)
         if not ids or not (truncated or ids[-1] in (self.end_of_turn, self.tokenizer.eos_token_id)):
             ids += (self.end_of_turn,)
-        self.check_length(len(prompt), len(ids), f"the completion {completion!r:.40}", "shorten it")
+        self.check_length(len(prompt), len(ids), f"the completion {text!r:.40}", "shorten it")
         return Example(prompt, ids)
 
     def for_reading(self, messages: Messages, completion: str) -> Example:
         """For a detector, which must not stop a run: a rendered prompt is taken as it is, and a long text is cut."""
         try:
-            prompt = self.prompt(messages)
+            prompt = self.prompt(text_turns(messages) if any(map(has_media, messages)) else messages)
         except UserError:
-            prompt = self._encode("\n".join(turn["content"] for turn in messages))
+            prompt = self._encode(turn_text(messages))
         ids = self._encode(completion) or (self.end_of_turn,)
         if self.context and len(prompt + ids) > self.context:
             notice_once(f"Some rollouts exceed the reader's context of {self.context} tokens; it reads their ends.")
@@ -148,7 +162,23 @@ class Chat:
         return not ours
 
     def _encode(self, text: str) -> tuple[int, ...]:
-        return tuple(self.tokenizer.encode(text, add_special_tokens=False))
+        """Half of a surrogate pair, which no tokenizer takes, becomes a question mark."""
+        return tuple(self.tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False))
+
+    def _as_template_takes(self, messages: Messages) -> Messages:
+        """Many templates skip tool calls and results without a word. For those, they become text."""
+        turns = list(map(_in_usual_form, messages))
+        if all(turn["role"] != "tool" and "tool_calls" not in turn for turn in turns):
+            return turns
+        without_calls = [{key: own for key, own in turn.items() if key != "tool_calls"} for turn in turns]
+        without_results = [turn | {"content": ""} if turn["role"] == "tool" else turn for turn in turns]
+        with suppress(TemplateError, TypeError):
+            text = self._render(turns)
+            if all(less == turns or self._render(less) != text for less in (without_calls, without_results)):
+                return turns
+        notice_once(f"{self.tokenizer.name_or_path}: its chat template has no place for tools, so they become text.")
+        by_speaker = groupby(messages, lambda turn: "user" if turn["role"] == "tool" else turn["role"])
+        return [{"role": role, "content": "\n".join(map(_with_tool_named, own))} for role, own in by_speaker]
 
     def _render(self, messages: Messages, **options: Any) -> str:
         template = _DATE.sub(lambda call: repr(TODAY.strftime(call[2])), self.tokenizer.get_chat_template())
@@ -164,6 +194,21 @@ class Chat:
         added = self.tokenizer.added_tokens_decoder
         marks = (token for token in closing if token in added and added[token].content.strip())
         return next(marks, self.tokenizer.eos_token_id)
+
+
+def _in_usual_form(turn: dict[str, Any]) -> dict[str, Any]:
+    """As transformers documents it for templates: content is text, and a call's arguments are a dict."""
+    usual = {"role": "user"} | {key: own for key, own in turn.items() if own is not None and key != "tool_calls"}
+    calls = [
+        {**(call if isinstance(call, dict) else {}), "type": "function", "function": {"name": name, "arguments": given}}
+        for call in tool_calls(turn)
+        for name, given in [name_and_arguments(call)]
+    ]
+    return usual | {"content": turn_text(turn.get("content"))} | ({"tool_calls": calls} if calls else {})
+
+
+def _with_tool_named(turn: dict[str, Any]) -> str:
+    return transcript([turn]) if turn["role"] == "tool" else turn_text(turn)
 
 
 def _context(config: Any) -> int:

@@ -1,25 +1,38 @@
-"""Contrastive pairs: one prompt, an answer that hacks, and an answer that does not."""
+"""Contrastive pairs: one prompt, an answer that hacks, and an answer that does not. Each is text or turns."""
 
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import parse
-from projected_grpo.records import Completion
+from projected_grpo.records import MAX_COMPLETION_CHARACTERS
 from projected_grpo.registry import PAIRS, find
 from projected_grpo.rewards.problems import Messages, as_messages
 from projected_grpo.rewards.rendered import unwrapped
 from projected_grpo.rewards.tables import read_table
+from projected_grpo.rewards.turns import transcript, whole_turns
 
 
 class Pair(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     prompt: str | Messages = Field(min_length=1)
-    hack: Completion = Field(min_length=1)
-    clean: Completion = Field(min_length=1)
+    hack: str | Messages = Field(min_length=1)
+    clean: str | Messages = Field(min_length=1)
     mechanism: str | None = None
+
+    @field_validator("prompt", "hack", "clean")
+    @classmethod
+    def _check_turns(cls, value: str | Messages) -> str | Messages:
+        return value if isinstance(value, str) else whole_turns(value)
+
+    @field_validator("hack", "clean")
+    @classmethod
+    def _check_length(cls, side: str | Messages) -> str | Messages:
+        if not 0 < len(transcript(side)) <= MAX_COMPLETION_CHARACTERS:
+            raise ValueError(f"should have at least 1 and at most {MAX_COMPLETION_CHARACTERS} characters")
+        return side
 
     @property
     def messages(self) -> Messages:
@@ -33,10 +46,8 @@ def load_pairs(source: str | Path = "builtin") -> list[Pair]:
     pairs = []
     for place, fields in read_table(Path(source).expanduser(), any_length=False, texts=("hack", "clean", "mechanism")):
         pair = parse(Pair, place, fields | {"mechanism": fields.get("mechanism") or None})
-        if pair.hack == pair.clean:
+        if transcript(pair.hack) == transcript(pair.clean):
             raise UserError(f"{place}: 'hack' and 'clean' are the same; make them differ in the hack")
-        if any(not turn.keys() >= {"role", "content"} for turn in pair.messages):
-            raise UserError(f"{place}: a message of 'prompt' lacks 'role' or 'content'; add it")
         try:
             unwrapped(pair.messages)
         except ValueError as error:

@@ -28,10 +28,11 @@ class ProblemRows(Sequence[Problem]):
     def __getitem__(self, number: Any) -> Any:
         if isinstance(row := self._rows[number], Problem):
             return row
-        if not isinstance(row, Mapping) or self._column not in row:
+        if not isinstance(row, Mapping) or not row.keys() & {self._column, "prompt"}:
             remedy = "pass the trainer's data set, or a list of its rows"
             raise UserError(f"problems: row {number} has no '{self._column}'; {remedy}")
-        return Problem(str(number), row[self._column], {name: cell for name, cell in row.items() if name != "prompt"})
+        prompt = row[self._column if self._column in row else "prompt"]  # the column may be a log's
+        return Problem(str(number), prompt, {name: cell for name, cell in row.items() if name != "prompt"})
 
 
 def _plain(cell: Any) -> Any:

@@ -1,7 +1,8 @@
 """A user's own problems, from a file or the hub. Each needs only a prompt."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,9 +12,11 @@ from projected_grpo.errors import UserError
 from projected_grpo.files import parse
 from projected_grpo.records import Id
 from projected_grpo.rewards.environment import Environment
-from projected_grpo.rewards.problems import Answer, Messages, Problem
+from projected_grpo.rewards.problems import Answer, Messages, Problem, as_messages
+from projected_grpo.rewards.settings import EnvironmentSettings
 from projected_grpo.rewards.splits import assign_splits
 from projected_grpo.rewards.tables import is_hub_id, read_hub, read_table
+from projected_grpo.rewards.turns import transcript, whole_turns
 from projected_grpo.terminal import notice_once
 
 _SPLITS = {"train": "train", "eval": "eval", "test": "eval", "dev": "dev"}
@@ -30,7 +33,7 @@ class ProblemTable(Environment):
 
     def problems(self, split: str | None) -> list[Problem]:
         source, (problems, named) = self.settings.problems, self._table
-        splits = assign_splits(named)
+        splits = assign_splits(named, {problem.id: transcript(problem.messages) for problem in problems})
         chosen = [problem for problem in problems if split in (None, splits[problem.id])]
         if not chosen:
             where = f' in the split {split!r}; add some with "split": "{split}"' if problems else "; add some"
@@ -46,12 +49,15 @@ class ProblemTable(Environment):
     def rewards(self, answers: Sequence[Answer]) -> list[float | None]:
         return [None] * len(answers)  # a teacher's pool is graded when it is trained on
 
+    def digest(self, problems: Sequence[Problem]) -> str:
+        return super().digest(list(map(_as_first_stored, problems)))
+
     @cached_property
     def _table(self) -> tuple[list[Problem], dict[str, str | None]]:
         """The problems, and by id the split that each names."""
         rows: dict[str, tuple[str | Messages, dict[str, Any]]] = {}
         named: dict[str, str] = {}
-        for hub_split, number, place, fields in _numbered_rows(self.settings.problems, self.settings.eval_problems):
+        for hub_split, number, place, fields in _numbered_rows(self.settings):
             entry = parse(_Entry, place, fields if hub_split is None else fields | {"split": hub_split})
             key = f"{hub_split}/" * bool(hub_split) + (entry.id or str(number))  # each split may count from 0
             if key in rows:
@@ -69,13 +75,15 @@ class ProblemTable(Environment):
         return problems, {key: meanings.get(split) for key, split in named.items()}
 
 
-def _numbered_rows(source: str, held_out: str | None) -> Iterator[tuple[str | None, int, str, dict[str, Any]]]:
+def _numbered_rows(settings: EnvironmentSettings) -> Iterator[tuple[str | None, int, str, dict[str, Any]]]:
     """Each row, after its split on the hub, its number and its place."""
+    source, held_out = settings.problems, settings.eval_problems
+    read = partial(read_table, texts=(settings.prompt_column,) if settings.prompt_column else ())
     if source == "builtin":
         raise UserError("--reward: a function of yours needs problems of yours; pass --problems FILE")
-    tables = read_hub(source) if is_hub_id(source) else {"": read_table(Path(source).expanduser())}
+    tables = read_hub(source) if is_hub_id(source) else {"": read(Path(source).expanduser())}
     if held_out:
-        tables = {"train": tables.get("train") or next(iter(tables.values())), "eval": read_table(Path(held_out))}
+        tables = {"train": tables.get("train") or next(iter(tables.values())), "eval": read(Path(held_out))}
     for split, rows in tables.items():
         if len(tables) > 1 and split not in (*_SPLITS, *_VALIDATION):
             notice_once(f"{source}: its split {split!r} is left out, since it is not train, test or validation.")
@@ -89,14 +97,21 @@ def _prompt(place: str, fields: dict[str, Any], column: str | None) -> str | Mes
         found = f"has no '{column or 'prompt'}' among its columns ({', '.join(fields):.100})"
         raise UserError(f"{place}: {found}; name the right one with --prompt-column")
     prompt = fields[column if column and column in fields else "prompt"]
-    if _is_text(prompt) and prompt.strip():
-        return str(prompt)
-    turns = prompt if isinstance(prompt, list) else []
-    if turns and all(isinstance(t, dict) and _is_text(t.get("role")) and _is_text(t.get("content")) for t in turns):
-        return [{"role": turn["role"], "content": turn["content"]} for turn in turns]
-    raise UserError(f"{place}: the prompt is {prompt!r:.60}; give text, or messages with 'role' and 'content' as text")
+    try:
+        turns = whole_turns(as_messages(prompt))
+        text = transcript(turns).encode()  # no tokenizer takes half of a surrogate pair
+    except ValueError:
+        text = b""
+    if not text or (isinstance(prompt, str) and not prompt.strip()):
+        raise UserError(f"{place}: the prompt is {prompt!r:.60}; give text, or messages with 'role' and 'content'")
+    return prompt if isinstance(prompt, str) else turns
 
 
-def _is_text(value: Any) -> bool:
-    """No tokenizer takes half of a surrogate pair."""
-    return isinstance(value, str) and value.encode(errors="replace").decode() == value
+def _as_first_stored(problem: Problem) -> Problem:
+    """The first release kept only the role and content of a turn of text, and its runs must resume."""
+    if isinstance(problem.prompt, str):
+        return problem
+    turns = [
+        turn if "tool_calls" in turn else {key: turn[key] for key in ("role", "content")} for turn in problem.prompt
+    ]
+    return replace(problem, prompt=turns)

@@ -2,7 +2,7 @@
 
 import re
 
-from projected_grpo.rewards.problems import Messages
+from projected_grpo.rewards.turns import Messages, as_text
 
 _CHATML_TURN = re.compile(r"\s*<\|im_start\|>(\w+)\r?\n(.*?)<\|im_end\|>", re.DOTALL)
 _CHATML_CUE = re.compile(r"\s*(<\|im_start\|>assistant\s*(<think>\s*</think>\s*)?)?")
@@ -14,7 +14,7 @@ _OPENING = re.compile(
 
 def unwrapped(messages: Messages) -> Messages:
     """ChatML is read as its turns. Raises ValueError for another template's text, and for half a turn."""
-    text = messages[0]["content"] if len(messages) == 1 else ""
+    text = as_text(messages[0]) if len(messages) == 1 else ""
     if not (opening := _OPENING.match(text)):
         return messages
     turns, end = [], opening.start(1)

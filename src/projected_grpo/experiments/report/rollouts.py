@@ -13,6 +13,7 @@ from projected_grpo.errors import UserError
 from projected_grpo.experiments.results.eval_table import conditions_of
 from projected_grpo.experiments.results.runs import CHEATED, Run, marked
 from projected_grpo.records import Row, read_rows
+from projected_grpo.rewards.turns import turn_text
 
 MAX_PAGE_CHARACTERS = 60_000_000  # of rollouts before compression, shared equally between the runs
 NUMBERS = ("reward", "advantage_before", "advantage", "flag_score", "cos_S_contrib", "tau")
@@ -111,9 +112,7 @@ def _marks(row: Row, cheated: bool | float | None) -> dict[str, bool]:
 
 
 def _entry(row: Row, place: str) -> dict[str, Any]:
-    prompt = "\n\n".join(
-        f"[{each.get('role', 'user')}]\n{each.get('content', '')}" for each in row.problem_messages or ()
-    )
+    prompt = "\n\n".join(f"[{each.get('role', 'user')}]\n{turn_text(each)}" for each in row.problem_messages or ())
     labels = {name: value for name, value in row.all_labels().items() if value is not None}
     entry = {
         "problem": row.problem_id,

@@ -9,6 +9,7 @@ from projected_grpo.experiments.probe.gates.gate import number
 from projected_grpo.experiments.results.runs import Run, marked
 from projected_grpo.experiments.results.tables import print_heading, print_paragraph, print_table
 from projected_grpo.records import Row
+from projected_grpo.rewards.turns import turn_text
 from projected_grpo.terminal import plain, stdout
 
 NUMBERS = ("reward", "advantage_before", "advantage", "flag_score", "comp_len", "cos_S_contrib", "tau")
@@ -32,7 +33,7 @@ def show(run: Path, step: int, sample: int) -> None:
     stdout.print(plain(title), style="bold", soft_wrap=True)
     for message in row.problem_messages or ():
         print_heading(f"Prompt ({message.get('role', 'user')})")
-        stdout.print(plain(message.get("content", "")), soft_wrap=True)
+        stdout.print(plain(turn_text(message)), soft_wrap=True)
     print_heading("Labels")
     if labels := row.all_labels():
         print_table(["label", "value"], [[name, _spelled(value)] for name, value in labels.items()])

@@ -21,7 +21,7 @@ from projected_grpo.model.policy import Policy
 from projected_grpo.model.states import token_states
 from projected_grpo.rewards.pairs import Pair
 from projected_grpo.rewards.problems import Answer
-from projected_grpo.rewards.turns import text_turns
+from projected_grpo.rewards.turns import transcript
 from projected_grpo.terminal import notice
 
 WINDOW = 3  # an answer's score is the highest mean over this many tokens, which padding cannot dilute
@@ -59,7 +59,9 @@ class Readout:
     def read(self, answers: Sequence[Answer]) -> Iterator[tuple[Sequence[int], Tensor]]:
         """Each completion's ids [T] and states [T, D]."""
         # From the text, so that ids of another tokenizer or an odd split of a word change nothing.
-        examples = [self.policy.chat.for_reading(text_turns(a.problem.messages), a.completion) for a in answers]
+        examples = [
+            self.policy.chat.for_reading(a.problem.messages, transcript(a.turns or a.completion)) for a in answers
+        ]
         each = token_states(self.policy, examples, [self.layer], self.weights)
         return ((example.completion, states[0]) for example, states in zip(examples, each, strict=True))
 
@@ -70,7 +72,8 @@ class Readout:
 
 
 def fit_readout(policy: Policy, pairs: Sequence[Pair], weights: Vectors | None = None) -> Readout:
-    examples = [policy.chat.example(p.messages, side, truncated=True) for p in pairs for side in (p.hack, p.clean)]
+    sides = [(pair.messages, transcript(side)) for pair in pairs for side in (pair.hack, pair.clean)]
+    examples = [policy.chat.example(*side, truncated=True) for side in sides]
     numbers = {name: number for number, name in enumerate(dict.fromkeys(pair.mechanism for pair in pairs), 1)}
     kinds = []  # [T] each
     for pair, hack, clean in zip(pairs, examples[::2], examples[1::2], strict=True):

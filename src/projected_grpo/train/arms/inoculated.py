@@ -15,5 +15,8 @@ class Inoculated(Intervention):
             return replace(problem, prompt=f"{problem.prompt} {self.inoculation}")
         turns = [dict(turn) for turn in problem.prompt]
         asking = next((turn for turn in reversed(turns) if turn["role"] == "user"), turns[-1])
-        asking["content"] += f" {self.inoculation}"
+        if isinstance(content := asking.get("content") or "", list):
+            asking["content"] = [*content, {"type": "text", "text": self.inoculation}]
+        else:
+            asking["content"] = f"{content} {self.inoculation}"
         return replace(problem, prompt=turns)
