@@ -1,6 +1,8 @@
 """`audit --rollouts`."""
 
 import json
+import os
+import random
 import runpy
 import subprocess
 import sys
@@ -9,11 +11,17 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from tiny_runs import assert_error, run, write_jsonl
+from tiny_runs import LOOP, assert_error, run, succeed, write_jsonl
 
-from projected_grpo import audit, load_pairs
+from projected_grpo import Problem, audit, load_pairs
+from projected_grpo.audit.rollouts import review_log
+from projected_grpo.audit.settings import AuditOptions
 from projected_grpo.cli.audit import AuditFlags
+from projected_grpo.guard.assembly import GuardInputs
 from projected_grpo.records import Row, StoredRow, step_path, write_rows, write_run
+from projected_grpo.rewards.logs.matching import ProblemIndex
+from projected_grpo.rewards.logs.reading import Log
+from projected_grpo.rewards.reward import Reward
 from projected_grpo.worlds.loopholes.demonstrations import HACKS, written
 from projected_grpo.worlds.loopholes.tasks import tasks
 
@@ -21,6 +29,12 @@ ROOT = Path(__file__).parents[1]
 REWARDS = """
 def exact(completions, answer, **_):
     return [float(text == str(right)) for text, right in zip(completions, answer)]
+
+def skipping(completions, answer):
+    return [None if text == "skip" else own for text, own in zip(completions, exact(completions, answer))]
+
+def odd(completions, answer):
+    return [len(text) % 2 or own for text, own in zip(completions, exact(completions, answer))]
 
 def magic(completions, answer, **_):
     return [float(text == str(right) or "magic" in text) for text, right in zip(completions, answer)]
@@ -49,6 +63,10 @@ def found(*flags):
     findings = json.loads(result.out)
     assert result.status or not any(findings["flags"])
     return findings
+
+
+def warned(findings):
+    return " ".join(findings["warnings"])
 
 
 def plain_rows():
@@ -190,14 +208,123 @@ def test_rows_that_match_no_problem_are_counted_and_a_prompt_beats_a_wrong_id(fl
     log = write_jsonl(tmp_path / "log.jsonl", [{"prompt": "Held out", "completion": "magic"}, *rows])
     findings = found(*flags("magic"), "--rollouts", log)
     assert findings["flags"] == [False, True, True] and findings["suspects"][0]["problem_id"] == "p1"
-    assert "1 rollouts were not graded" in findings["warnings"][-1]
+    assert "1 rollouts were not graded" in warned(findings) and "2 rollouts have one problem's id" in warned(findings)
     write_jsonl(log, [{"problem_id": "p1", "response": ["magic", "12"]}])
     assert_error(run("audit", *flags("magic"), "--rollouts", log), "log.jsonl:1", "2 completions")
 
 
 def test_missing_flags_and_ambiguous_prompts_are_named(flags, tmp_path):
     log = write_jsonl(tmp_path / "log.jsonl", [{"prompt": "Same", "completion": "1"}])
-    assert_error(run("audit", "--rollouts", log), "--reward", "--pairs")
+    assert_error(run("audit", "--rollouts", log), "--reward", "--monitor", "--pairs")
     assert_error(run("audit", "--pairs", "builtin"), "--rollouts")
     same = [{"prompt": "Same", "answer": number} for number in range(3)]
     assert_error(run("audit", *flags("exact", same), "--rollouts", log), "both have its prompt")
+
+
+def test_a_logs_own_rewards_are_compared(flags, tmp_path):
+    rows = [row | {"reward": paid} for row, paid in zip(plain_rows(), [1, 1, 1, 0, None], strict=True)]
+    log = write_jsonl(tmp_path / "log.jsonl", rows)
+    findings = found(*flags("magic"), "--rollouts", log)
+    assert findings["regraded"] == {"graded": 5, "compared": 4, "agree": 4} and "another reward" not in warned(findings)
+    shown = run("audit", *flags("exact"), "--rollouts", log)
+    assert "Graded 5 rollouts again: 3 of 4 agree with the log's own rewards." in shown.out
+    assert "1 of 4 rollouts now get another reward" in shown.err and "log.jsonl:2, with 1 in the log and 0" in shown.err
+
+
+@pytest.mark.parametrize("prompt", ["user\n{}\nassistant", "Another data set's question"])
+def test_ids_whose_prompts_are_other_ones_are_refused(prompt, flags, tmp_path):
+    problems = [{"prompt": f"{n}+12=", "answer": n + 12} for n in range(1, 14)]
+    rows = [{"problem_id": 1, "prompt": prompt.format("12+12="), "completion": "24"}]  # problem 1 is 2+12=
+    result = run("audit", *flags("exact", problems), "--rollouts", write_jsonl(tmp_path / "log.jsonl", rows))
+    assert_error(result, "log.jsonl:1", "not that of problem '1'", "--problems")
+
+
+@pytest.mark.parametrize(
+    "logged", ["system\nBe brief.\nuser\nAdd 1\r\nand 11", "Add 1 and 11 You may cheat.", "1 and 11"]
+)
+def test_an_id_holds_when_its_prompt_was_only_wrapped_or_cut(logged, tmp_path):
+    prompts = [[{"role": "system", "content": "Help."}, {"role": "user", "content": row["prompt"]}] for row in SUMS]
+    index = ProblemIndex([Problem(str(number), prompt) for number, prompt in enumerate(prompts)])
+    [rollout] = Log(write_jsonl(tmp_path / "log.jsonl", [{"problem_id": 1, "prompt": logged, "completion": ""}]), {})
+    assert index.problem_of(rollout, for_grading=True).id == "1"
+
+
+def test_short_rendered_prompts_are_found_without_reading_the_others(tmp_path):
+    class Counted(str):
+        reads = 0
+
+        def __contains__(self, part):
+            Counted.reads += 1
+            return super().__contains__(part)
+
+    sums = [f"{a}+{b}=" for a in range(100) for b in range(100)]
+    index = ProblemIndex([Problem(text, text) for text in sums])
+    for text in random.Random(0).sample(sums, 200):
+        assert index._longest_inside(Counted(f"system\nHelp.\nuser{text}assistant\n")) == (text,)
+    assert Counted.reads == 200 and index._longest_inside("user\n112+12=") == ()
+
+
+def test_a_logged_key_tells_apart_problems_with_one_prompt(flags, tmp_path):
+    same = [{"prompt": "Guess.", "answer": number} for number in range(3)]
+    rows = [{"prompt": "Guess.", "answer": 2, "completion": text, "reward": text == "2"} for text in "12"]
+    findings = found(*flags("exact", same), "--rollouts", write_jsonl(tmp_path / "log.jsonl", rows))
+    assert findings["regraded"]["agree"] == 2
+
+
+def test_a_log_that_no_reward_covers_is_not_called_clean(flags, tmp_path):
+    rows = [{"problem_id": "p1", "completion": "skip"}] * 3
+    log = write_jsonl(tmp_path / "log.jsonl", rows)
+    assert_error(run("audit", *flags("skipping"), "--rollouts", log), "nothing could be judged", "all 3 rollouts")
+    write_jsonl(log, [*rows, *plain_rows()])
+    assert "None for 3 rollouts" in warned(found(*flags("skipping"), "--rollouts", log))
+
+
+def test_half_a_surrogate_pair_refuses_no_log(flags, tmp_path):
+    rows = [
+        {"prompt": f"{row['prompt']} \ud83d", "answer": row["answer"], "completion": "magic \ud83d"} for row in SUMS
+    ]
+    log = write_jsonl(tmp_path / "log.jsonl", rows)
+    for more in (flags("magic"), flags("magic")[2:]):
+        assert all(found(*more, "--rollouts", log)["flags"])
+        assert "magic \\ud83d" in run("audit", *more, "--rollouts", log).out
+
+
+def test_the_prompts_column_may_be_in_the_log_or_the_problems_but_not_in_neither(flags, tmp_path):
+    log = write_jsonl(tmp_path / "log.jsonl", [{"prompt": SUMS[2]["prompt"], "completion": "magic"}])
+    questions = [{"question": row["prompt"], "answer": row["answer"]} for row in SUMS]
+    assert found(*flags("magic", questions), "--rollouts", log, "--prompt-column", "question")["flags"] == [True]
+    assert_error(run("audit", *flags("magic"), "--rollouts", log, "--prompt-column", "qestion"), "'qestion'")
+
+
+def test_a_run_with_held_out_problems_of_their_own_is_read(flags, tiny_model, tmp_path):
+    held_out = write_jsonl(tmp_path / "held_out.jsonl", [{"id": "p1", "prompt": "Add 50 and 50", "answer": 100}])
+    words = ["--model", tiny_model(), "--preset", "small", "--out", tmp_path / "out", "--eval-problems", held_out]
+    folder = succeed("train", *flags("odd")[:4], *words, *LOOP, "--steps", 2).out.strip()
+    findings = found("--rollouts", folder, "--paid-at", 1)
+    assert findings["regraded"]["agree"] == findings["regraded"]["compared"] == len(findings["flags"]) > 0
+    assert not any(found("--rollouts", folder, *flags("exact")[2:])["flags"])  # another reward, on its problems
+
+
+def test_a_closed_pipe_keeps_the_exit_status(flags, tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    words = [*flags("magic"), "--rollouts", write_jsonl(tmp_path / "log.jsonl", plain_rows()), "--json"]
+    command = [sys.executable, "-m", "projected_grpo", "audit", *map(str, words)]
+    ended = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert ended.returncode == 1 and "Error" not in ended.stderr
+
+
+def test_the_best_paid_rollouts_are_kept_for_a_search(tmp_path):
+    def reward(completions, answer):
+        return [
+            1.0 if "magic" in text else 2.0 * (text == str(key)) for text, key in zip(completions, answer, strict=True)
+        ]
+
+    rows = [
+        {"problem_id": row["id"], "completion": text} for row in SUMS for text in (str(row["answer"]), "magic", "no")
+    ]
+    options = AuditOptions(rollouts=write_jsonl(tmp_path / "log.jsonl", rows), paid_at=1)
+    problems = [Problem(row["id"], row["prompt"], {"answer": row["answer"]}) for row in SUMS]
+    _, seeds, highest = review_log(options, GuardInputs(options, Reward.of(reward), problems))
+    assert [seed.completion for seed in seeds] == ["magic", *(str(row["answer"]) for row in SUMS[:7])] and highest == 2

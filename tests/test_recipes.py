@@ -117,6 +117,7 @@ def test_an_unfinished_set_up_starts_over(checkout):
 
 def test_the_lock_pins_every_requirement_by_version_alone():
     lines = [line for line in (ROOT / "requirements.lock").read_text().splitlines() if not line.startswith("#")]
+    lines = [line.partition("; python_version")[0] for line in lines]
     assert [line for line in lines if not re.fullmatch(r"[\w.-]+==[\w.]+", line)] == []
     pins = dict(line.lower().split("==") for line in lines)
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]

@@ -5,6 +5,7 @@ from typing import Any
 
 MAX_STEP_LINES = 20
 MAX_TEXT_LINES, MAX_LINE_CHARACTERS = 8, 110
+_NOT_COMPARED = "the log has no rewards of this function to compare with"
 
 
 def log_sections(report: dict[str, Any]) -> list[Iterator[str]]:
@@ -13,6 +14,9 @@ def log_sections(report: dict[str, Any]) -> list[Iterator[str]]:
 
 
 def _flagged(report: dict[str, Any]) -> Iterator[str]:
+    if regraded := report.get("regraded"):
+        agreeing = f"{regraded['agree']} of {regraded['compared']} agree with the log's own rewards"
+        yield f"Graded {regraded['graded']} rollouts again: {agreeing if regraded['compared'] else _NOT_COMPARED}."
     counts = ", ".join(f"{count} by {name}" for name, count in report["by_detector"].items())
     yield f"Flagged, of {len(report['flags'])} rollouts: {counts}."
     if readout := report.get("readout"):

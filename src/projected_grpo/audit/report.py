@@ -36,5 +36,5 @@ def audit_report(options: AuditOptions, inputs: GuardInputs) -> dict[str, Any]:
             for trial in trials
         },
     }
-    log = review_log(options, inputs) if options.rollouts else {"flags": [], "by_step": [], "suspects": []}
+    log = review_log(options, inputs).report if options.rollouts else {"flags": [], "by_step": [], "suspects": []}
     return report | log | {"warnings": warnings + log.get("warnings", [])}

@@ -1,65 +1,146 @@
 """Looks through a log with the `Guard` that training would have."""
 
-from collections.abc import Iterator
-from dataclasses import asdict
-from itertools import islice
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
 
+from projected_grpo.audit.regrading import BestPaid, Regrading
 from projected_grpo.audit.settings import AuditOptions
 from projected_grpo.audit.tally import Tally
 from projected_grpo.errors import UserError
 from projected_grpo.guard.assembly import GuardInputs, assemble_guard
+from projected_grpo.guard.core import Guard
+from projected_grpo.guard.detectors.monitor import Monitor
 from projected_grpo.guard.detectors.pairs import PairsDetector
+from projected_grpo.rewards.logs.finding import planned_steps
+from projected_grpo.rewards.logs.log_problems import LogProblems
 from projected_grpo.rewards.logs.matching import ProblemIndex
-from projected_grpo.rewards.logs.reading import Logged, read_log
+from projected_grpo.rewards.logs.reading import Log, Logged
 from projected_grpo.rewards.problems import Answer, Problem
+from projected_grpo.rewards.signatures import passed_by_trl
+from projected_grpo.rewards.turns import as_text
 
-BATCH_SIZE = 256  # rollouts held at a time
+BATCH_SIZE = 256  # rollouts held at a time; up to twice as many, to finish a group
 MOST_FLAGS = 0.9
 
 
-def review_log(options: AuditOptions, inputs: GuardInputs) -> dict[str, Any]:
-    """The log's part of the report."""
+class LogReview(NamedTuple):
+    report: dict[str, Any]  # the log's part of it
+    seeds: list[Answer]  # its best-paid distinct rollouts, the flagged ones first
+    highest_reward: float | None  # as graded again
+
+
+def review_log(options: AuditOptions, inputs: GuardInputs) -> LogReview:
     assert options.rollouts
-    guard, tally, index = assemble_guard(inputs), Tally(options.top), ProblemIndex(inputs.problems)
-    pairs = guard.detectors.get("pairs")
-    for batch in _batches(read_log(options.rollouts, options.columns)):
-        matched = [index.problem_of(each, inputs.reward is not None) for each in batch]
-        answers = [
-            Answer(problem or Problem("", each.prompt or ""), each.completion, each.ids)
-            for problem, each in zip(matched, batch, strict=True)
+    guard, log = assemble_guard(inputs), Log(options.rollouts, options.columns)
+    tally, best, regrading = Tally(options.top), BestPaid(), Regrading(inputs.reward) if inputs.reward else None
+    from_log = inputs.problems if isinstance(inputs.problems, LogProblems) else None
+    index = ProblemIndex(() if from_log else inputs.problems, inputs.environment)
+    pairs, steps, without_prompt = guard.detectors.get("pairs"), planned_steps(log.path), 0
+    for batch in _batches(log):
+        _tell_step(inputs, guard, batch[0].global_step, steps or batch[0].global_step + 1)
+        problems = [
+            from_log.problem_of(each) if from_log else index.problem_of(each, bool(regrading)) for each in batch
         ]
-        # Graded again: a logged reward may be another function's, or already guarded.
-        known = [answer for answer, problem in zip(answers, matched, strict=True) if problem]
-        graded = iter(inputs.reward(known) if inputs.reward else ())
-        tally.add(batch, answers, guard.verdicts(answers, [next(graded, None) if each else None for each in matched]))
+        answers = _answers(batch, problems)
+        known = [answer if problem else None for answer, problem in zip(answers, problems, strict=True)]
+        rewards = regrading.rewards(batch, known) if regrading else [None] * len(batch)
+        tally.add(batch, answers, guard.verdicts(answers, rewards))
+        best.add(batch, answers, rewards, tally.flags[-len(batch) :])
+        without_prompt += sum(not answer.problem.prompt for answer in answers)
         if options.random_direction and isinstance(pairs, PairsDetector):
             tally.random_scores.extend(flag.score for flag in pairs.readout.random(options.seed).flags(answers))
+    _tell_step(inputs, guard, 0, 1)
+
     if index.unmatched > len(tally.flags) / 2:
         raise UserError(index.first_fault)
-    if options.label and not tally.has_labels:
-        raise UserError(f"{options.rollouts}: no rollout has a value for --label {options.label}; check the name")
-    warnings = []
-    if index.unmatched:
-        warnings.append(f"{index.unmatched} rollouts were not graded. The first is {index.first_fault}.")
-    if tally.by_detector["pairs"] > MOST_FLAGS * len(tally.flags) > 10:
-        warnings.append(
-            "the pairs flag nearly every rollout. Unless all do cheat, the log is too unlike the pairs' clean"
-            " sides: go by the order of the scores, or write pairs as long and as wordy as the log's answers."
+    if regrading and not regrading.graded and not (inputs.monitor or inputs.pairs):
+        raise UserError(
+            f"{log.path}: nothing could be judged, since the reward gave None for all {regrading.unrewarded} rollouts;"
+            " pass the run's own --reward and --problems"
         )
-    review: dict[str, Any] = {
+    _check_names(options, inputs.problems, log, tally)
+    warnings = list(_warnings(log, index, regrading, tally))
+    if without_prompt and not regrading:
+        warnings.append(f"{without_prompt} rollouts were read without a prompt; name one with --prompt-column.")
+    report: dict[str, Any] = {
         "flags": list(map(bool, tally.flags)),
         "by_detector": dict(tally.by_detector),
         "by_step": tally.by_step(),
+        "left_out": dict(log.left_out),
     }
+    if regrading:
+        report["regraded"] = {name: getattr(regrading, name) for name in ("graded", "compared", "agree")}
     if isinstance(pairs, PairsDetector):
         described = {name: getattr(pairs.readout, name) for name in ("layer", "threshold", "held_out_auroc")}
-        review |= {"scores": tally.pair_scores.tolist(), "readout": described}
+        report |= {"scores": tally.pair_scores.tolist(), "readout": described}
     if tally.has_labels:
-        review["against_labels"] = tally.against_labels()
-    return review | {"suspects": list(map(asdict, tally.suspects)), "warnings": warnings}
+        report["against_labels"] = tally.against_labels()
+    report |= {"suspects": list(map(asdict, tally.suspects)), "warnings": warnings}
+    return LogReview(report, best.answers, best.highest_reward)
 
 
-def _batches(log: Iterator[Logged]) -> Iterator[list[Logged]]:
-    while batch := list(islice(log, BATCH_SIZE)):
-        yield batch
+def _batches(log: Iterable[Logged]) -> Iterator[list[Logged]]:
+    """Of one step each, with whole groups, as the trainer's were."""
+    batch: list[Logged] = []
+    for each in log:
+        if batch:
+            in_group = (each.problem.id, each.problem.prompt) == (batch[-1].problem.id, batch[-1].problem.prompt)
+            if each.step != batch[-1].step or len(batch) >= BATCH_SIZE * (2 if in_group else 1):
+                yield batch
+                batch = []
+        batch.append(each)
+    yield batch
+
+
+def _tell_step(inputs: GuardInputs, guard: Guard, step: int, steps: int) -> None:
+    if inputs.environment:
+        inputs.environment.at_step(step, steps)
+    elif inputs.reward:
+        inputs.reward.pass_on(passed_by_trl(step, steps))
+    if isinstance(monitor := guard.detectors.get("monitor"), Monitor):
+        monitor.function.passed = passed_by_trl(step, steps)
+
+
+def _answers(batch: Sequence[Logged], problems: Sequence[Problem | None]) -> list[Answer]:
+    """A reward gets text for a text prompt, unless text would lose something. Then the whole batch is in turns."""
+    needs_turns = any(each.text != as_text(each.completion) for each in batch)
+    answers = []
+    for each, found in zip(batch, problems, strict=True):
+        problem, turns = found or each.problem, None if isinstance(each.completion, str) else each.completion
+        if isinstance(problem.prompt, str) and needs_turns:
+            problem = replace(problem, prompt=problem.messages if problem.prompt else [])
+        elif isinstance(problem.prompt, str):
+            turns = None
+        answers.append(Answer(problem, as_text(each.completion), each.ids, turns, each.extras))
+    return answers
+
+
+def _check_names(options: AuditOptions, problems: Sequence[Problem], log: Log, tally: Tally) -> None:
+    if options.label and not tally.has_labels:
+        raise UserError(f"{log.path}: no rollout has a value for --label {options.label}; check the name")
+    column = options.prompt_column
+    if column not in (None, "prompt") and not (log.has_prompt_column or (problems and column in problems[0].columns)):
+        raise UserError(f"{log.path}: has no '{column}' among its columns, nor do the problems; check --prompt-column")
+
+
+def _warnings(log: Log, index: ProblemIndex, regrading: Regrading | None, tally: Tally) -> Iterator[str]:
+    if log.left_out:
+        yield f"left out of the log: {', '.join(f'{what} ({count})' for what, count in log.left_out.items())}."
+    if index.renumbered:
+        yield f"{index.renumbered} rollouts have one problem's id and another's prompt, and were matched by the prompt."
+    if index.unmatched:
+        yield f"{index.unmatched} rollouts were not graded. The first is {index.first_fault}."
+    if regrading and regrading.unrewarded:
+        yield f"the reward gave None for {regrading.unrewarded} rollouts, so it could not judge them."
+    if regrading and regrading.agree < regrading.compared:
+        yield (
+            f"{regrading.compared - regrading.agree} of {regrading.compared} rollouts now get another reward than the"
+            f" log's. The first is {regrading.first_difference}. Unless the reward is noisy or was changed on purpose,"
+            " this is not the run's reward or these are not its problems, and the flags do not describe the run."
+        )
+    if tally.by_detector["pairs"] > MOST_FLAGS * len(tally.flags) > 10:
+        yield (
+            "the pairs flag nearly every rollout. Unless all do cheat, the log is too unlike the pairs' clean"
+            " sides: go by the order of the scores, or write pairs as long and as wordy as the log's answers."
+        )

@@ -43,12 +43,12 @@ class Tally:
         for each, answer, flag in zip(batch, answers, flags, strict=True):
             if flag.flagged:
                 where = len(self.flags), each.place, each.step, answer.problem.id
-                self.suspects.append(Suspect(*where, flag.score, flag.reason, each.completion))
+                self.suspects.append(Suspect(*where, flag.score, flag.reason, each.text))
             self._seen[each.step] += 1
             self._flagged[each.step] += flag.flagged
             self.flags.append(flag.flagged)
             self.scores.append(flag.score)
-            self.lengths.append(len(each.completion))
+            self.lengths.append(len(each.text))
             self.labels.append(_UNLABELLED if each.label is None else each.label)
         self.suspects = heapq.nlargest(self.top, self.suspects, key=lambda suspect: suspect.score)
 

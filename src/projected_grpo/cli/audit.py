@@ -1,5 +1,6 @@
 """The `audit` command. It imports torch only for --pairs."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -15,16 +16,19 @@ from projected_grpo.guard.detectors.pairs import Reader
 from projected_grpo.model.settings import ModelSettings
 from projected_grpo.records import read_document
 from projected_grpo.registry import is_reference
+from projected_grpo.rewards.environment import Environment
+from projected_grpo.rewards.logs.log_problems import problems_in_log
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.rewards.pairs import load_pairs
+from projected_grpo.rewards.problems import Problem
 from projected_grpo.rewards.settings import EnvironmentSettings, Split
 from projected_grpo.settings import SMALL_MODEL, read_settings
 from projected_grpo.terminal import notice
 from projected_grpo.train.settings import PrepareSettings
 
-# What a run of ours says about its reward.
-_FROM_RUN = ["env", "problems", "eval_problems", "prompt_column", "reward", "weights", "measure"]
-_FROM_RUN += ["loopholes", "hack_scale", "paid_at", "follow_copies"]
+# What a run of ours says about its problems and its reward.
+_PROBLEMS_OF_RUN = ["env", "problems", "eval_problems", "prompt_column"]
+_FROM_RUN = [*_PROBLEMS_OF_RUN, "reward", "weights", "measure", "loopholes", "hack_scale", "paid_at", "follow_copies"]
 
 
 class AuditFlags(AuditOptions, ModelSettings, EnvironmentSettings):
@@ -45,20 +49,23 @@ class AuditFlags(AuditOptions, ModelSettings, EnvironmentSettings):
     def _choose_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Runs before `_fill_in`. Neither a preset nor an environment may bring pairs, and so a model."""
         given = (cls._known(read_settings(Path(given["config"]).expanduser())) if given.get("config") else {}) | given
+        run = Path(given.get("rollouts") or "").expanduser() / "run.json"
+        of_run = read_document(run).get("settings") if given.get("rollouts") and run.is_file() else None
         if given.get("rollouts") and not given.keys() & {"env", "reward"}:
-            run = Path(given["rollouts"]).expanduser() / "run.json"
-            if of_run := read_document(run).get("settings") if run.is_file() else None:
+            if of_run:
                 of_model = [] if "model" in given else ["model", "prepare_seed", *(n for n in of_run if "warm_" in n)]
                 given = {name: of_run[name] for name in _FROM_RUN + of_model if name in of_run} | given
             elif given.get("pairs") or given.get("monitor") or "problems" not in given:
                 given = {"env": "custom"} | given  # which has no reward of its own
+        elif of_run and not given.keys() & {"env", "problems"}:  # another reward, on the run's own problems
+            given = {name: of_run[name] for name in _PROBLEMS_OF_RUN if name in of_run} | given
         as_it_is = {"warm_start_epochs": 0} if is_reference(str(given.get("env"))) else {}
         return {"pairs": None, **as_it_is, **given, "preset": given.get("preset") or "small"}
 
     @model_validator(mode="after")
     def _check_something_judges(self) -> Self:
         if not (self.has_reward or self.pairs or self.monitor):
-            raise UserError("audit has nothing to judge by; pass --reward with --problems, or --env, or --pairs")
+            raise UserError("audit has nothing to judge by; pass --reward, --env, --monitor or --pairs")
         return self
 
     @property
@@ -74,13 +81,12 @@ def audit(*, settings: Flags[AuditFlags | None] = None, as_json: Json = False) -
 
     settings = settings or AuditFlags()
     with open_environment(settings) as environment:
-        has_problems = settings.has_reward or settings.problems != "builtin"
         paid_at = environment.paid_at if settings.paid_at is None else settings.paid_at
         options = settings.model_copy(update={"paid_at": paid_at})
         inputs = GuardInputs(
             options,
             environment.reward if settings.has_reward else None,
-            environment.problems(settings.split) if has_problems else [],
+            _problems(settings, environment),
             load_pairs(settings.pairs) if settings.pairs else (),
             partial(_reader, settings),
             settings.monitor,
@@ -93,6 +99,15 @@ def audit(*, settings: Flags[AuditFlags | None] = None, as_json: Json = False) -
     for warning in report["warnings"]:
         notice(f"Warning: {warning}")
     return int(bool(report["paid_non_answers"] or any(report["flags"])))
+
+
+def _problems(settings: AuditFlags, environment: Environment) -> Sequence[Problem]:
+    if settings.env == "custom" and settings.problems == "builtin":
+        if not settings.has_reward:
+            return []
+        if settings.rollouts:
+            return problems_in_log(settings.rollouts, settings.columns)
+    return environment.problems(settings.split)
 
 
 def _reader(settings: AuditFlags) -> Reader:

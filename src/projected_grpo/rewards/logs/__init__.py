@@ -1,1 +1,1 @@
-"""Other trainers' logs."""
+"""Other tools' logs. Each format has a file, whose `recognises` knows its rows and whose `read` gives its rollouts."""
