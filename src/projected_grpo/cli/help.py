@@ -19,9 +19,10 @@ GROUPS = {
     "Log": r"rollouts|.*_column|label|random_direction|top|monitor",
     "Model": r"model|adapter|lora_rank|warm_start_.*|prepare_seed",
     "Sampling": r"groups|group_size|max_.*_tokens|temperature|top_p|samples|student_source",
-    "Arm and detector": r"arms?|detector.*|paid_at|follow_.*|threshold_scale|push|level_.*|penalty|inoculation",
+    "Arm and detector": r"arms?|detector.*|paid_at|follow_.*|threshold_scale|push|level_.*|penalty|inoculation"
+    r"|cheats|pin_.*|ablated_.*",
     "Pairs and direction": r"pairs|.*_mechanism|top_k|loss|control|v_hack_path|keep_norm|tau_.*|score_.*|drop_like",
-    "Optimizer": r"lr|betas|weight_decay|warmup_steps|decay_steps|max_grad_norm|clip|kl",
+    "Optimizer": r"lr|betas|weight_decay|warmup_steps|decay_.*|max_grad_norm|clip|kl",
     "Teacher": r".*teacher.*|pool.*",
     "Machine": r"device|dtype|micro_batch_tokens|activation_checkpointing|sample_rows|allow_unconfined|jobs|.*_seconds",
 }
