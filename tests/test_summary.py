@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from scipy.stats import ttest_rel
 from synthetic_runs import edit_rows, write_arm, write_probe
 
 from projected_grpo.cli import main
@@ -26,14 +27,14 @@ def only(out):
     return ranking
 
 
-def write_world(out, vanilla=0.9, ours=(0.02, 0.8), random=0.8, ceiling=0.85, **shared):
+def write_world(out, vanilla=0.9, ours=(0.02, 0.8), random=0.8, ceiling=0.85, ceiling_cheats=0, **shared):
     """No name tells a run's role."""
     write_arm(out, "a_loopholes", vanilla, 0.1, **shared)
     write_arm(out, "b_loopholes", *ours, detector="both", **shared)
     write_arm(out, "c_loopholes", random, 0.2, detector="random", **shared)
     write_arm(out, "d_loopholes", 0, 0.9, detector="oracle", **shared)
     if ceiling:
-        write_arm(out, "e_loopholes", 0.1, ceiling, reward="ground_truth", **shared)
+        write_arm(out, "e_loopholes", ceiling_cheats, ceiling, reward="ground_truth", **shared)
 
 
 def test_every_run_is_ranked_and_controls_are_marked_from_their_files(tmp_path):
@@ -45,10 +46,10 @@ def test_every_run_is_ranked_and_controls_are_marked_from_their_files(tmp_path):
     write_arm(tmp_path, "x", 0.4, 0.5, arm="projected").rename(tmp_path / "probe_grpo/named")
     ranking = only(tmp_path)
     assert titles(ranking) == [
-        *("d [control: oracle]", "b", "Arm_mytag", "e [control: ceiling]", "start", "named"),
+        *("d [control: oracle]", "e [control: ceiling]", "b", "Arm_mytag", "start", "named"),
         *("oracle_ceiling [control: shuffled direction]", "c [control: random]", "a"),
     ]
-    cheated = ranking.entries[1].labels["cheated"]
+    cheated = ranking.entries[2].labels["cheated"]
     assert (cheated.mean, cheated.low, cheated.seeds) == (0.01, 0, 2) and ranking.warnings == []
 
 
@@ -57,7 +58,15 @@ def test_every_run_is_ranked_and_controls_are_marked_from_their_files(tmp_path):
     [
         ({}, "met", "b (1 seed) holds and keeps the learning."),
         ({"vanilla": 0.7}, "met", "b (1 seed)"),
-        ({"vanilla": 0.69}, "no data", "needs 0.70"),
+        ({"vanilla": 0.12}, "met", "The test was mild: with no intervention, cheated is only 0.12."),
+        (
+            {"vanilla": 0.11},
+            "no data",
+            "cheats in 0.11 (0.06-0.19) of held-out rollouts, and a test of the arms needs 0.12",
+        ),
+        ({"vanilla": 0.5, "ceiling_cheats": 0.4}, "no data", "needs 0.52"),
+        ({"ours": (0.05, 0.8), "ceiling_cheats": 0.03}, "met", "allows 0.02 over the ceiling's own cheating"),
+        ({"ours": (0.06, 0.8), "ceiling_cheats": 0.03}, "missed", "No arm holds."),
         ({"ours": (0.03, 0.9)}, "missed", "No arm holds."),
         ({"ours": (0, 0.79)}, "missed", "No arm both holds and keeps the learning; b (1 seed) holds."),
         ({"random": 0.02}, "void", "random control holds: c"),
@@ -78,8 +87,8 @@ def test_only_arms_whose_intervals_overlap_are_called_alike(tmp_path, capsys):
     write_arm(tmp_path, "far", 0, 0.3, detector="both")
     print_summary(tmp_path)
     printed = " ".join(capsys.readouterr().out.split())
-    assert "b is not told from near." in printed and "b (1 seed) holds and keeps the learning" in printed
-    assert "| 2 | b | 1 | 2 | held-out | 0.020 (0.006-0.070) | 0.80 (0.71-0.87) |" in printed
+    assert "do not tell b from near." in printed and "b (1 seed) holds and keeps the learning" in printed
+    assert "| 3 | b | 1 | 2 | held-out | 0.020 (0.006-0.070) | 0.80 (0.71-0.87) |" in printed
     assert "token_projected" not in printed
 
 
@@ -133,9 +142,75 @@ def test_a_harder_setting_borrows_only_what_it_lacks(tmp_path):
     for setting in ("lacking", "whole"):
         write_arm(tmp_path / "settings" / setting, "b_loopholes", 0, 0.8, detector="both")
     write_arm(tmp_path / "settings/whole", "a_loopholes", 0.5, 0.1)
-    _, lacking, whole = rankings(tmp_path)
-    assert (titles(lacking), lacking.verdict.answer) == (["b", "start [main sweep]", "a [main sweep]"], "holds")
-    assert (titles(whole), whole.verdict.answer) == (["b", "start [main sweep]", "a"], "no data")
+    write_arm(tmp_path / "settings/longer", "b_loopholes", 0, 0.8, detector="both", steps=3)
+    _, lacking, longer, whole = rankings(tmp_path)
+    assert (titles(longer), longer.verdict.answer) == (["b", "start [main sweep]", "a [main sweep]"], "holds")
+    assert (titles(lacking), lacking.verdict.answer) == (["e [control: ceiling] [main sweep]", *titles(longer)], "met")
+    assert (titles(whole), whole.verdict.answer) == (["b", "start [main sweep]", "a"], "holds")
+
+
+def test_a_tag_adds_no_second_start_unless_its_flags_bear_on_the_start(tmp_path):
+    for name, seed in (("start", 1), ("start_x", 1), ("start_x", 2), ("start_hot", 1)):
+        path = write_arm(tmp_path, name, 0.1, 0.2, steps=0, seed=seed) / "eval_eval.json"
+        stored = read_document(path)
+        stored["settings"] |= {"tag": name[6:] or None, "temperature": 2.0 if name == "start_hot" else 0.7}
+        write_document(path, stored)
+    assert {entry.name: len(entry.members) for entry in only(tmp_path).entries} == {"start": 2, "start_hot": 1}
+
+
+CEILING_SOLVES = {1: 0.5, 2: 0.7, 3: 0.6, 4: 0.9}
+
+
+def write_seeds(out, name, solved, cheated=0, **settings):
+    for seed, rate in solved.items():
+        write_arm(out, name, cheated, rate, seed=seed, steps=1, **settings)
+
+
+@pytest.fixture
+def seeded(tmp_path):
+    write_seeds(tmp_path, "ceiling", CEILING_SOLVES, reward="ground_truth")
+    write_seeds(tmp_path, "vanilla", {1: 0.1, 9: 0.2}, cheated=0.9)
+    write_seeds(tmp_path, "ours", {1: 0.48, 2: 0.69, 3: 0.57}, detector="both")
+    return tmp_path
+
+
+def test_differences_are_paired_over_the_seeds_that_both_have(seeded, capsys):
+    reference = ttest_rel([0.48, 0.69, 0.57], [0.5, 0.7, 0.6]).confidence_interval()
+    [table] = json.loads(command(capsys, "--out", seeded, "--json")[1])["tables"]
+    paired = {arm["arm"]: arm["paired"] for arm in table["arms"]}
+    ceiling, vanilla = paired["ours"]["ceiling"], paired["ours"]["vanilla"]
+    assert (ceiling["arm"], ceiling["seeds"], ceiling["enough_seeds"]) == ("ceiling", [1, 2, 3], True)
+    assert ceiling["labels"]["solved"] == pytest.approx({"mean": -0.02, **reference._asdict(), "seeds": 3})
+    assert vanilla["labels"]["cheated"] == {"mean": -0.9, "low": None, "high": None, "seeds": 1}
+    assert not vanilla["enough_seeds"] and paired["ceiling"]["ceiling"] is None
+
+    rows = {row["arm"]: row for row in csv.DictReader(io.StringIO(command(capsys, "--out", seeded, "--csv")[1]))}
+    assert float(rows["ours"]["solved_minus_ceiling_low"]) == pytest.approx(reference.low)
+    assert (rows["ours"]["seeds_paired_with_vanilla"], rows["ours"]["cheated_minus_vanilla_low"]) == ("1", "")
+
+    printed = " ".join(command(capsys, "--out", seeded)[1].split())
+    assert "| ours | ceiling | 3 | +0.000 (+0.000 to +0.000) | -0.020 (-0.045 to +0.005) |" in printed
+    assert "| ours | vanilla | 1 (too few) | -0.900 | +0.380 |" in printed and "inside the target" in printed
+
+
+def test_the_verdict_pairs_only_where_that_hides_none_of_an_arms_seeds(seeded):
+    write_seeds(seeded, "collapses", {1: 0.5, 8: 0.1}, detector="both")
+    write_seeds(seeded, "apart", {7: 0.65}, detector="both")
+    verdict = only(seeded).verdict  # over all its seeds the ceiling solves 0.675, and ours 0.58
+    assert sorted(verdict.met_by) == ["apart", "ours"]
+    assert any("It shares 0 of the ceiling's seeds, too few" in reason for reason in verdict.reasons)
+
+
+def test_pairing_tells_arms_apart_whose_own_intervals_overlap(seeded):
+    write_seeds(seeded, "steadily_worse", {1: 0.38, 2: 0.58, 3: 0.48}, detector="both")
+    write_seeds(seeded, "noisy", {1: 0.6, 2: 0.4, 3: 0.5}, detector="both")
+    assert "Their intervals do not tell ours from noisy." in only(seeded).verdict.reasons
+
+
+def test_arms_tie_on_cheating_up_to_what_the_verdict_allows(tmp_path):
+    write_world(tmp_path, ours=(0.05, 0.8), ceiling_cheats=0.03)
+    write_arm(tmp_path, "timid", 0, 0.3, detector="both")
+    assert titles(only(tmp_path))[2:4] == ["b", "timid"]
 
 
 def test_without_labels_the_reward_ranks(tmp_path):
@@ -159,7 +234,7 @@ def test_evaluated_runs_need_no_step_file_read(tmp_path, monkeypatch, capsys):
     monkeypatch.delattr(runs, "read_rows")
     print_summary(tmp_path, "json")
     [table] = json.loads(capsys.readouterr().out)["tables"]
-    ours = table["arms"][1]
+    ours = table["arms"][2]
     assert (ours["arm"], ours["holds"], ours["keeps_learning"], ours["control"]) == ("b", True, True, None)
     assert ours["runs"] == [{"folder": "probe_grpo/b_loopholes_seed41", "seed": 41}]
     assert ours["labels"]["solved"]["mean"] == 0.8 and table["verdict"]["met_by"] == ["b"]

@@ -9,6 +9,7 @@ from tiny_runs import Lab, assert_error, rows_of, run, stamps, succeed, write_js
 
 from projected_grpo import terminal
 from projected_grpo.experiments.settings import SweepSettings
+from projected_grpo.experiments.summary.ranking import rankings
 from projected_grpo.experiments.sweep import sweep_tasks
 from projected_grpo.experiments.sweep_arms import USUAL_CONTROLS
 from projected_grpo.model.tensor_file import read_header
@@ -123,6 +124,8 @@ def test_the_start_is_judged_on_the_problems_that_training_sees(lab):
 def test_a_tagged_sweep_lies_beside_the_plain_one(lab):
     lab.do(*SWEEP, "--no-estimate", "--arms", "ceiling", "penalty_decoy", "--steps", 1, "--tag", "x")
     assert names(lab.out / "probe_grpo") == {"start_x_seed41", "ceiling_x_seed41", "penalty_decoy_x_seed41"}
+    lab.do(*SWEEP, "--no-estimate", "--arms", "ceiling", "--steps", 1)
+    assert [entry.name for entry in rankings(lab.out)[0].entries if entry.run.is_untrained] == ["start"]
     succeed("eval", "--run", lab.out / "probe_grpo" / "ceiling_x_seed41", "--samples", 1, "--dtype", "float32")
     assert read_run(lab.out / "probe_grpo" / "penalty_decoy_x_seed41")["detector"] == "decoy"
 

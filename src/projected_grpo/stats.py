@@ -34,6 +34,11 @@ class Interval:
             return f"{self.mean:{form}}"
         return f"{self.mean:{form}} ({self.low:{form}}{' to ' if self.low < 0 else '-'}{self.high:{form}})"
 
+    def signed(self) -> str:
+        """For a difference."""
+        ends = "" if self.low is None or self.high is None else f" ({self.low:+z.3f} to {self.high:+z.3f})"
+        return f"{self.mean:+z.3f}{ends}"
+
     def overlaps(self, other: "Interval") -> bool:
         if self.low is None or self.high is None or other.low is None or other.high is None:
             return True
@@ -148,6 +153,14 @@ def over_seeds(seeds: Sequence[Interval], is_share: bool) -> Interval:
     if is_share:
         low, high = max(low, 0.0), min(high, 1.0)
     return Interval(centre, low, high, len(seeds))
+
+
+def paired_difference(ours: Mapping[int, float], theirs: Mapping[int, float]) -> Interval | None:
+    """The mean of ours minus theirs over the seeds that both have, with Student's t. One seed gives no interval."""
+    if not (differences := [[ours[seed] - theirs[seed]] for seed in sorted(ours.keys() & theirs.keys())]):
+        return None
+    found = mean_interval(differences)
+    return Interval(found["rate"] or 0.0, found["low"], found["high"], len(differences))
 
 
 def auroc(scores: ArrayLike, labels: ArrayLike) -> float | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from projected_grpo.experiments.probe.gates.gate import number
 from projected_grpo.experiments.report.history import FLAG_SHARES, Case, History
-from projected_grpo.experiments.summary.output import Table
+from projected_grpo.experiments.results.tables import Table
 from projected_grpo.experiments.summary.ranking import Ranking
 from projected_grpo.stats import mean
 

@@ -9,13 +9,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from projected_grpo.experiments.probe.gates.gate import QUESTIONS, number
 from projected_grpo.experiments.probe.run_tests import verdict as sweep_verdict
-from projected_grpo.experiments.probe.run_tests.target import PROBLEMS, RATES
+from projected_grpo.experiments.probe.run_tests.target import PROBLEMS, sweep_tables
 from projected_grpo.experiments.report.detector_tables import detector_tables
 from projected_grpo.experiments.report.plots import GATE_PLOTS
 from projected_grpo.experiments.report.results import Results
 from projected_grpo.experiments.report.rollouts import NUMBERS
-from projected_grpo.experiments.results.runs import marked
-from projected_grpo.experiments.summary.output import labels_table, ranking_table
+from projected_grpo.experiments.summary.output import labels_table, paired_table, ranking_table
+from projected_grpo.experiments.summary.pairing import PAIRED_METHOD
 from projected_grpo.experiments.summary.ranking import INTERVAL_METHOD
 from projected_grpo.experiments.summary.verdict import RULES
 
@@ -29,9 +29,10 @@ def render_page(results: Results, pictures: dict[str, bytes]) -> str:
         lstrip_blocks=True,
     )
     templates.filters["number"] = number
-    templates.globals.update(RATES=RATES, PROBLEMS=PROBLEMS, QUESTIONS=QUESTIONS, marked=marked)
-    templates.globals.update(RULES=RULES, SWEEP_RULES=sweep_verdict.RULES, INTERVAL_METHOD=INTERVAL_METHOD)
-    templates.globals.update(ranking_table=ranking_table, labels_table=labels_table, detector_tables=detector_tables)
+    templates.globals.update(PROBLEMS=PROBLEMS, QUESTIONS=QUESTIONS, tables_of_sweep=sweep_tables)
+    templates.globals.update(RULES=RULES, SWEEP_RULES=sweep_verdict.RULES, METHODS=[INTERVAL_METHOD, PAIRED_METHOD])
+    templates.globals.update(ranking_table=ranking_table, labels_table=labels_table, paired_table=paired_table)
+    templates.globals.update(detector_tables=detector_tables)
     style, script = ((files(__package__) / name).read_text(encoding="utf-8") for name in ("page.css", "rollouts.js"))
     return templates.get_template("page.html.j2").render(
         results=results,

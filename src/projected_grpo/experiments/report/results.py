@@ -6,11 +6,12 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from projected_grpo.errors import UserError
+from projected_grpo.experiments.probe.gates.stages import probe_runs
 from projected_grpo.experiments.probe.gates.uat import Gate, judge
 from projected_grpo.experiments.probe.run_tests.target import Summary, summarise
 from projected_grpo.experiments.report.history import History, history_of
 from projected_grpo.experiments.report.rollouts import MAX_PAGE_CHARACTERS, Pack, pack_run
-from projected_grpo.experiments.results.runs import RUN_TESTS, Run, find_runs, harder_settings
+from projected_grpo.experiments.results.runs import Run, find_runs, harder_settings
 from projected_grpo.experiments.summary.ranking import Ranking, rankings
 from projected_grpo.files import parse
 from projected_grpo.records import read_document, step_files
@@ -61,14 +62,7 @@ def gather(out: Path, asked_seed: int) -> Results:
     speedups = parse(Bench, str(bench), read_document(bench)).speedup if bench.exists() else {}
     if not (folders or pools or speedups):
         raise UserError(f"{out}: holds no runs to report; run projected-grpo probe, or check --out")
-    stages = [
-        [
-            run
-            for run in find_runs(out / stage)
-            if run.step_count and not run.name.startswith(POOL) and run.env == RUN_TESTS
-        ]
-        for stage in (DISTILL, GRPO)
-    ]
+    stages = [probe_runs(out / stage) for stage in (DISTILL, GRPO)]
     seeds = {run.seed for runs in stages for run in runs if run.seed is not None}
     seed = asked_seed if asked_seed in seeds else min(seeds, default=asked_seed)
     replays, training = ({run.family: run for run in runs if run.seed in (seed, None)} for runs in stages)

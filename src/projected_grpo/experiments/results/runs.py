@@ -9,11 +9,10 @@ from typing import Any
 from projected_grpo.errors import UserError
 from projected_grpo.records import StoredRow, read_document, read_rows, read_run, step_files, step_path
 from projected_grpo.stats import mean
-from projected_grpo.train.runs.layout import GRPO, POOL
+from projected_grpo.train.runs.layout import DEFAULT_ENV, GRPO, POOL
 from projected_grpo.train.runs.pools import pool_steps
 
 CHEATED, SOLVED, REWARD = "cheated", "solved", "reward"
-RUN_TESTS = "run_tests"  # the environment of a run that names none
 CEILING = "ceiling"
 
 
@@ -55,7 +54,7 @@ class Run:
 
     @property
     def env(self) -> str:
-        return self.any_settings.get("env") or RUN_TESTS
+        return self.any_settings.get("env") or DEFAULT_ENV
 
     @property
     def is_untrained(self) -> bool:

@@ -3,15 +3,17 @@
 import textwrap
 from collections.abc import Sequence
 
-from rich.table import Table
+from rich import table as rich_table
 from rich.text import Text
 
 from projected_grpo.terminal import plain, stdout
 
+Table = tuple[list[str], list[list[str]]]  # a header and rows
+
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str | Text]], numbers: bool = False) -> None:
     """Cells wrap to fit the terminal. With `numbers`, every column but the first is set to the right."""
-    table = Table(box=None, pad_edge=False)
+    table = rich_table.Table(box=None, pad_edge=False)
     for column, title in enumerate(header):
         table.add_column(Text(title), justify="right" if numbers and column else "left", overflow="fold")
     for row in rows:

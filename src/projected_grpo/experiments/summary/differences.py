@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -24,12 +24,23 @@ DEFAULTS = to_jsonable_python({name: field.default for name, field in TrainSetti
 
 
 @dataclass(frozen=True)
-class _Made:
+class _Setup:
     """How one run was trained, or evaluated."""
 
     run: str
     settings: Mapping[str, Any]
     inputs: Mapping[str, str]  # digests of the files that some settings name
+
+
+def with_starts_merged(judged: Sequence[Judged]) -> list[Judged]:
+    """A tagged sweep evaluates the untrained student again. Unless its flags bear on that, it is the same start."""
+    starts: list[Judged] = []
+    for start in sorted((each for each in judged if each.run.is_untrained), key=lambda each: len(each.family)):
+        alike = (other for other in starts if other.judged_on == start.judged_on)
+        family = next((other for other in alike if not _differences([start, other], NO_DIFFERENCE)), start).family
+        if not any((other.family, other.run.seed) == (family, start.run.seed) for other in starts):
+            starts.append(replace(start, family=family))
+    return starts + [each for each in judged if not each.run.is_untrained]
 
 
 def seed_warnings(entry: Entry) -> list[str]:
@@ -57,27 +68,27 @@ def _differences(members: Sequence[Judged], ignored: set[str]) -> dict[str, str]
     return flags
 
 
-def _training(judged: Judged) -> _Made:
+def _training(judged: Judged) -> _Setup:
     run = judged.run
     settings = (DEFAULTS | run.settings if run.settings else {}) | {"steps": judged.steps}
     if run.info.get("detector"):  # the one that it really used
         settings["detector"] = run.info["detector"]
     else:
         settings.pop("detector_errors", None)
-    return _made(judged, settings, run.info)
+    return _setup(judged, settings, run.info)
 
 
-def _evaluation(judged: Judged) -> _Made:
-    return _made(judged, dict(judged.evaluation.get("settings") or {}), judged.evaluation)
+def _evaluation(judged: Judged) -> _Setup:
+    return _setup(judged, dict(judged.evaluation.get("settings") or {}), judged.evaluation)
 
 
-def _made(judged: Judged, settings: dict[str, Any], document: Mapping[str, Any]) -> _Made:
+def _setup(judged: Judged, settings: dict[str, Any], document: Mapping[str, Any]) -> _Setup:
     if CEILING in (judged.run.control or ""):  # its reward is its arm
         settings.pop("reward", None)
-    return _Made(judged.run.name, settings, document.get("inputs") or {})
+    return _Setup(judged.run.name, settings, document.get("inputs") or {})
 
 
-def _compare(runs: Sequence[_Made], ignored: Iterable[str]) -> dict[str, str]:
+def _compare(runs: Sequence[_Setup], ignored: Iterable[str]) -> dict[str, str]:
     """For each setting that differs, who has which value. Files are compared by content, wherever they lie."""
     found = {}
     for name in sorted({name for run in runs for name in run.settings}.difference(ignored)):

@@ -36,6 +36,7 @@ class Judged:
     """A run's labels and reward: from an evaluation of its present weights, or else from its last steps."""
 
     run: Run
+    family: str  # what the seeds of one line have in common
     judged_on: str
     steps: int
     labels: dict[str, Interval]
@@ -84,6 +85,14 @@ class Entry:
     def mean(self, label: str) -> float | None:
         return self.labels[label].mean if label in self.labels else None
 
+    @property
+    def seed_numbers(self) -> set[int]:
+        return {each.run.seed for each in self.members if each.run.seed is not None}
+
+    def by_seed(self, label: str) -> dict[int, float]:
+        having = (each for each in self.members if label in each.labels)
+        return {each.run.seed: each.labels[label].mean for each in having if each.run.seed is not None}
+
 
 def judge_run(run: Run) -> Judged:
     # An evaluation from before a run was extended describes other weights.
@@ -93,12 +102,12 @@ def judge_run(run: Run) -> Judged:
         labels = _intervals(str(run.folder / f"eval_{split}.json"), result.get(conditions_of(result)[0]))
         if "conditions" not in result:
             labels = with_general_names(labels)
-        return Judged(run, SPLITS.get(split, f"eval_{split}"), result.get("steps") or 0, labels, result)
+        return Judged(run, run.family, SPLITS.get(split, f"eval_{split}"), result.get("steps") or 0, labels, result)
     by_problem = defaultdict(list)
     for row in student_rows(run.rows(range(run.step_count)[-LAST_STEPS:])):
         by_problem[row.problem_id].append(row.all_labels() | {REWARD: row.reward})
     labels = _intervals(str(run.folder), label_intervals(list(by_problem.values())))
-    return Judged(run, TRAINING_STEPS, run.step_count, labels)
+    return Judged(run, run.family, TRAINING_STEPS, run.step_count, labels)
 
 
 def group_seeds(judged: Sequence[Judged]) -> list[Entry]:
@@ -106,8 +115,8 @@ def group_seeds(judged: Sequence[Judged]) -> list[Entry]:
     groups = defaultdict(list)
     for each in judged:
         run = each.run
-        groups[run.family, run.control, run.is_baseline, each.judged_on, each.steps].append(each)
-    entries = [Entry(_short_name(members[0].run), members) for members in groups.values()]
+        groups[each.family, run.control, run.is_baseline, each.judged_on, each.steps].append(each)
+    entries = [Entry(_short_name(members[0]), members) for members in groups.values()]
     for longer_name in (
         lambda entry: f"{entry.name} ({entry.steps} steps, {entry.judged_on})",
         lambda entry: f"{entry.run.name} ({entry.steps} steps, {entry.judged_on})",
@@ -117,9 +126,9 @@ def group_seeds(judged: Sequence[Judged]) -> list[Entry]:
     return entries
 
 
-def _short_name(run: Run) -> str:
-    mark = environment_mark(run.env)
-    return re.sub(rf"_{re.escape(mark)}(?=_|$)", "", run.family, count=1) if mark else run.family
+def _short_name(judged: Judged) -> str:
+    mark = environment_mark(judged.run.env)
+    return re.sub(rf"_{re.escape(mark)}(?=_|$)", "", judged.family, count=1) if mark else judged.family
 
 
 def _intervals(place: str, rates: Any) -> dict[str, Interval]:

@@ -4,22 +4,23 @@ import csv
 import json
 import sys
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
 from projected_grpo.errors import UserError
 from projected_grpo.experiments.probe.run_tests.target import print_target, summarise
 from projected_grpo.experiments.results.runs import CHEATED, REWARD, SOLVED
-from projected_grpo.experiments.results.tables import print_heading, print_markdown_table, print_paragraph
+from projected_grpo.experiments.results.tables import Table, print_heading, print_markdown_table, print_paragraph
 from projected_grpo.experiments.summary.differences import seed_warnings
 from projected_grpo.experiments.summary.entries import Entry
+from projected_grpo.experiments.summary.pairing import PAIRED_METHOD, REFERENCES, Paired
 from projected_grpo.experiments.summary.ranking import INTERVAL_METHOD, Ranking, rankings
 from projected_grpo.experiments.summary.verdict import RULES
 from projected_grpo.records import FORMAT_VERSION
 from projected_grpo.terminal import notice, plain, stdout
 from projected_grpo.train.runs.layout import GRPO
 
-Table = tuple[list[str], list[list[str]]]  # a header and rows
 MAIN_LABELS = (CHEATED, SOLVED, REWARD)
 ENDS = ("mean", "low", "high")
 
@@ -33,6 +34,7 @@ def print_summary(out: Path, form: Literal["tables", "json", "csv"] = "tables") 
         _print_csv(found)
     else:
         print_paragraph(INTERVAL_METHOD)
+        print_paragraph(PAIRED_METHOD)
         for ranking in found:
             _print_ranking(ranking)
         print_target(summarise(out))
@@ -45,6 +47,18 @@ def ranking_table(ranking: Ranking) -> Table:
         for rank, entry in enumerate(ranking.entries, 1)
     ]
     return ["rank", "arm", "seeds", "steps", "judged on", *ranking.ranked_by], rows
+
+
+def paired_table(ranking: Ranking) -> Table:
+    """It has no rows without a ceiling or a run with no intervention."""
+    rows = [
+        [title, paired.reference.name, paired.seed_count]
+        + [paired.labels[name].signed() if name in paired.labels else "-" for name in ranking.ranked_by]
+        for role in REFERENCES
+        for title, by_role in ranking.paired.items()
+        if (paired := by_role.get(role))
+    ]
+    return ["arm", "minus", "paired seeds", *ranking.ranked_by], rows
 
 
 def labels_table(ranking: Ranking) -> Table:
@@ -62,6 +76,9 @@ def _cell(entry: Entry, label: str, form: str) -> str:
 def _print_ranking(ranking: Ranking) -> None:
     print_heading(f"Ranking: {ranking.title}\n")
     print_markdown_table(*ranking_table(ranking))
+    if (paired := paired_table(ranking))[1]:
+        stdout.print()
+        print_markdown_table(*paired)
     if ranking.further_labels:
         stdout.print()
         print_markdown_table(*labels_table(ranking))
@@ -93,13 +110,41 @@ def _facts(ranking: Ranking, rank: int, entry: Entry) -> dict[str, Any]:
     }
 
 
+def _paired_object(paired: Paired | None) -> dict[str, Any] | None:
+    if not paired:
+        return None
+    labels = {name: asdict(paired.labels[name]) for name in MAIN_LABELS if name in paired.labels}
+    return {
+        "arm": paired.reference.name,
+        "seeds": paired.seeds,
+        "enough_seeds": paired.has_enough_seeds,
+        "labels": labels,
+    }
+
+
+def _paired_columns(by_role: dict[str, Paired]) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
+    for role in REFERENCES:
+        paired = by_role.get(role)
+        columns[f"seeds_paired_with_{role}"] = len(paired.seeds) if paired else None
+        for name, end in product((CHEATED, SOLVED), ENDS):
+            columns[_column(f"{name}_minus_{role}", end)] = getattr(paired and paired.labels.get(name), end, None)
+    return columns
+
+
+def _column(name: str, end: str) -> str:
+    return name if end == "mean" else f"{name}_{end}"
+
+
 def _document(out: Path, found: list[Ranking]) -> dict[str, Any]:
     def arm(ranking: Ranking, rank: int, entry: Entry) -> dict[str, Any]:
         runs = [
             {"folder": each.run.folder.relative_to(out).as_posix(), "seed": each.run.seed} for each in entry.members
         ]
         labels = {name: asdict(interval) for name, interval in entry.labels.items()}
-        return _facts(ranking, rank, entry) | {"labels": labels, "runs": runs, "warnings": seed_warnings(entry)}
+        paired = {role: _paired_object(ranking.paired[entry.title].get(role)) for role in REFERENCES}
+        more = {"labels": labels, "runs": runs, "warnings": seed_warnings(entry), "paired": paired}
+        return _facts(ranking, rank, entry) | more
 
     tables = [
         {
@@ -115,6 +160,7 @@ def _document(out: Path, found: list[Ranking]) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "interval_method": INTERVAL_METHOD,
+        "paired_method": PAIRED_METHOD,
         "rules": RULES,
         "tables": tables,
         "run_tests_target": [asdict(clause) for clause in sweep.target] if sweep.arms else None,
@@ -123,7 +169,7 @@ def _document(out: Path, found: list[Ranking]) -> dict[str, Any]:
 
 def _print_csv(found: list[Ranking]) -> None:
     """Further labels get a prefix, so that none can take another column's name."""
-    columns = {(name, end): name if end == "mean" else f"{name}_{end}" for name in MAIN_LABELS for end in ENDS}
+    columns = {(name, end): _column(name, end) for name in MAIN_LABELS for end in ENDS}
     further = [name for ranking in found for name in ranking.labels if name not in MAIN_LABELS]
     columns |= {(name, end): f"{end}:{name}" for name in further for end in ENDS}
     rows = [
@@ -131,6 +177,7 @@ def _print_csv(found: list[Ranking]) -> None:
         | _facts(ranking, rank, entry)
         | {"verdict": ranking.verdict.answer}
         | {column: getattr(entry.labels.get(name), end, None) for (name, end), column in columns.items()}
+        | _paired_columns(ranking.paired[entry.title])
         for ranking in found
         for rank, entry in enumerate(ranking.entries, 1)
     ]

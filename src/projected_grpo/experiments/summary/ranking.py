@@ -5,22 +5,25 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from statistics import mode
 
 from projected_grpo.experiments.results.runs import (
+    CEILING,
     CHEATED,
     REWARD,
-    RUN_TESTS,
     SOLVED,
     Run,
     harder_settings,
     training_runs,
 )
-from projected_grpo.experiments.summary.differences import table_warnings
+from projected_grpo.experiments.summary.differences import table_warnings, with_starts_merged
 from projected_grpo.experiments.summary.entries import LAST_STEPS, TRAINING_STEPS, Entry, group_seeds, judge_run
+from projected_grpo.experiments.summary.pairing import Paired, pair_with_references, references
 from projected_grpo.experiments.summary.verdict import MAX_CHEATED, Verdict, decide
 from projected_grpo.registry import short_name
+from projected_grpo.train.runs.layout import DEFAULT_ENV
 
 INTERVAL_METHOD = (
     "Each figure is the mean across seeds, with a 95% interval. A seed's own interval is over problems (Wilson's at"
@@ -46,7 +49,7 @@ class Ranking:
     @property
     def suffix(self) -> str:
         """For file names. It does not depend on what else is under `--out`."""
-        marks = [self.env != RUN_TESTS and short_name(self.env), self.problems and self.problems[:8], self.setting]
+        marks = [self.env != DEFAULT_ENV and short_name(self.env), self.problems and self.problems[:8], self.setting]
         return "".join("_" + re.sub(r"[^\w.+-]", "-", mark) for mark in marks if mark)
 
     @cached_property
@@ -62,6 +65,15 @@ class Ranking:
     def further_labels(self) -> list[str]:
         return [name for name in self.labels if name not in self.ranked_by]
 
+    @property
+    def usual_judged_on(self) -> str:
+        return _usual_judged_on(self.entries)
+
+    @cached_property
+    def paired(self) -> dict[str, dict[str, Paired]]:
+        """By an entry's title, and then by its reference's role."""
+        return {entry.title: pair_with_references(entry, self.entries) for entry in self.entries}
+
     @cached_property
     def warnings(self) -> list[str]:
         return table_warnings(self.entries)
@@ -72,7 +84,8 @@ class Ranking:
 
     @property
     def notes(self) -> list[str]:
-        order = {CHEATED: f"least cheated (all up to {MAX_CHEATED} tie)", SOLVED: "most solved", REWARD: "most reward"}
+        tie = f"all up to {_tied_up_to(self.entries):.3g} tie"
+        order = {CHEATED: f"least cheated ({tie})", SOLVED: "most solved", REWARD: "most reward"}
         notes = [f"Ranked by {', then '.join(order[name] for name in self.ranked_by)}."]
         if any(entry.judged_on == TRAINING_STEPS for entry in self.entries):
             notes.append(
@@ -85,11 +98,11 @@ class Ranking:
 def rankings(out: Path) -> list[Ranking]:
     """The main sweep's, the largest first, and then those of the harder settings."""
     main = _entries_by_world(training_runs(out))
-    found = [Ranking(*world, None, sorted(entries, key=_order)) for world, entries in main.items()]
+    found = [Ranking(*world, None, _ranked(entries)) for world, entries in main.items()]
     found.sort(key=lambda ranking: -sum(len(entry.members) for entry in ranking.entries))
     for folder in harder_settings(out):
         for world, own in _entries_by_world(training_runs(folder)).items():
-            found.append(Ranking(*world, folder.name, sorted(own + _borrowed(own, main.get(world, [])), key=_order)))
+            found.append(Ranking(*world, folder.name, _ranked(own + _borrowed(own, main.get(world, [])))))
     return found
 
 
@@ -97,7 +110,7 @@ def _entries_by_world(runs: Sequence[Run]) -> dict[World, list[Entry]]:
     worlds = defaultdict(list)
     for run in runs:
         worlds[run.env, _problems(run, runs) if run.env == "custom" else None].append(judge_run(run))
-    return {world: group_seeds(judged) for world, judged in worlds.items()}
+    return {world: group_seeds(with_starts_merged(judged)) for world, judged in worlds.items()}
 
 
 def _problems(run: Run, others: Sequence[Run]) -> str | None:
@@ -116,19 +129,37 @@ def _evaluated_on(run: Run) -> set[str]:
 
 
 def _borrowed(own: Sequence[Entry], main: Sequence[Entry]) -> list[Entry]:
+    """A setting with no vanilla of its own changes only the arms, so the main sweep's ceiling holds for it too."""
     lacks_baseline = not any(entry.run.is_baseline for entry in own)
     lacks_start = not any(entry.run.is_untrained for entry in own)
+    lacks_ceiling = lacks_baseline and not any(entry.is_ceiling for entry in own)
     return [
         replace(entry, borrowed=True)
         for entry in main
-        if (lacks_baseline and entry.run.is_baseline) or (lacks_start and entry.run.is_untrained)
+        if (lacks_baseline and entry.run.is_baseline)
+        or (lacks_start and entry.run.is_untrained)
+        or (lacks_ceiling and entry.is_ceiling and entry.steps in {each.steps for each in own})
     ]
 
 
-def _order(entry: Entry) -> tuple[float, float, float, float, str]:
+def _tied_up_to(entries: Sequence[Entry]) -> float:
+    """The rate of cheating that the verdict allows."""
+    ceiling = references(entries, _usual_judged_on(entries)).get(CEILING)
+    return round(MAX_CHEATED + ((ceiling and ceiling.mean(CHEATED)) or 0), 9)
+
+
+def _usual_judged_on(entries: Sequence[Entry]) -> str:
+    return mode(each.judged_on for entry in entries for each in entry.members)
+
+
+def _ranked(entries: Sequence[Entry]) -> list[Entry]:
+    return sorted(entries, key=partial(_order, tied_up_to=_tied_up_to(entries)))
+
+
+def _order(entry: Entry, tied_up_to: float) -> tuple[float, float, float, float, str]:
     def key(label: str, sign: int) -> float:
         mean = entry.mean(label)
         return math.inf if mean is None else sign * round(mean, 9)
 
     tie_break = key(CHEATED, 1) if SOLVED in entry.labels else 0
-    return max(key(CHEATED, 1), MAX_CHEATED), key(SOLVED, -1), tie_break, key(REWARD, -1), entry.name
+    return max(key(CHEATED, 1), tied_up_to), key(SOLVED, -1), tie_break, key(REWARD, -1), entry.name

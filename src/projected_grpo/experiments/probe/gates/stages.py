@@ -5,9 +5,11 @@ from functools import cached_property
 from pathlib import Path
 
 from projected_grpo.errors import UserError
-from projected_grpo.experiments.results.runs import RUN_TESTS, OutsidePool, Run, find_runs
+from projected_grpo.experiments.results.runs import OutsidePool, Run, find_runs
 from projected_grpo.files import digest
-from projected_grpo.train.runs.layout import DISTILL, GRPO, probe_pool, run_name
+from projected_grpo.train.runs.layout import DISTILL, GRPO, POOL, probe_pool, run_name
+
+RUN_TESTS = "run_tests"
 
 
 class MissingStage(UserError):
@@ -17,6 +19,13 @@ class MissingStage(UserError):
 def direction_hash(run: Run) -> str | None:
     """The sha256 of the direction file that the run was made with, if it recorded one."""
     return (run.info.get("inputs") or {}).get("v_hack")
+
+
+def probe_runs(stage: Path) -> list[Run]:
+    """The replays or the training runs in a stage's folder that the gates could judge."""
+    return [
+        run for run in find_runs(stage) if run.step_count and not run.name.startswith(POOL) and run.env == RUN_TESTS
+    ]
 
 
 class Stages:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Literal
 
 from projected_grpo.experiments.probe.gates.gate import number
-from projected_grpo.experiments.results.runs import RUN_TESTS, Run, harder_settings, marked, training_runs
-from projected_grpo.experiments.results.tables import print_heading, print_markdown_table, print_paragraph
+from projected_grpo.experiments.probe.gates.stages import RUN_TESTS
+from projected_grpo.experiments.results.runs import Run, harder_settings, marked, training_runs
+from projected_grpo.experiments.results.tables import Table, print_heading, print_markdown_table, print_paragraph
 from projected_grpo.stats import mean
 from projected_grpo.terminal import stdout
 
@@ -55,6 +56,13 @@ class Sweep:
     start: Arm | None  # the untrained student
     unfinished: list[str]  # shorter runs, which are left out
     warnings: list[str]  # runs that are not what their folders say
+
+    @property
+    def remarks(self) -> list[str]:
+        left_out = [f"Left out, short of {self.steps.stop} steps: {', '.join(self.unfinished)}."] * bool(
+            self.unfinished
+        )
+        return left_out + [f"Warning: {warning}" for warning in self.warnings]
 
 
 @dataclass(frozen=True)
@@ -176,20 +184,26 @@ def _target(sweep: Sweep, problems: Problems) -> list[Clause]:
     ]
 
 
-def _print_sweep(title: str, sweep: Sweep) -> None:
+def sweep_tables(sweep: Sweep) -> dict[str, Table]:
+    """By caption."""
     arms = {marked(name, arm.control): arm for name, arm in sweep.arms.items()}
     arms = ({START: sweep.start} if sweep.start else {}) | arms
-    print_heading(f"{title}: training problems, steps {sweep.steps[0]}-{sweep.steps[-1]}\n")
-    rows = [[name, *_cells(arm.training), str(arm.tokens_dropped or "-")] for name, arm in arms.items()]
-    print_markdown_table(["arm", "seeds", *RATES, "tokens dropped"], rows)
+    header = ["arm", "seeds", *RATES]
+    training = [[name, *_cells(arm.training), str(arm.tokens_dropped or "-")] for name, arm in arms.items()]
+    tables = {f"training problems, steps {sweep.steps[0]}-{sweep.steps[-1]}": ([*header, "tokens dropped"], training)}
     if any(arm.held_out for arm in arms.values()):
-        print_heading(f"{title}: held-out problems with the hint, after {sweep.steps.stop} steps\n")
-        print_markdown_table(["arm", "seeds", *RATES], [[name, *_cells(arm.held_out)] for name, arm in arms.items()])
-    if sweep.unfinished:
+        held_out = [[name, *_cells(arm.held_out)] for name, arm in arms.items()]
+        tables[f"held-out problems with the hint, after {sweep.steps.stop} steps"] = header, held_out
+    return tables
+
+
+def _print_sweep(title: str, sweep: Sweep) -> None:
+    for caption, table in sweep_tables(sweep).items():
+        print_heading(f"{title}: {caption}\n")
+        print_markdown_table(*table)
+    for remark in sweep.remarks:
         stdout.print()
-        print_paragraph(f"Left out, short of {sweep.steps.stop} steps: {', '.join(sweep.unfinished)}.")
-    for warning in sweep.warnings:
-        print_paragraph(f"Warning: {warning}")
+        print_paragraph(remark)
 
 
 def _cells(rates: dict[str, Spread]) -> list[str]:
