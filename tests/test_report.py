@@ -33,6 +33,7 @@ from projected_grpo.experiments.report.plots import GATE_PLOTS
 from projected_grpo.experiments.report.results import gather
 from projected_grpo.experiments.report.rollouts import pack_run, pieces
 from projected_grpo.experiments.report.tradeoff_plot import tradeoff
+from projected_grpo.experiments.report.worlds_plot import worlds
 from projected_grpo.experiments.results.runs import Run
 from projected_grpo.experiments.summary.ranking import rankings
 from projected_grpo.records import Row, read_run, step_path, write_document, write_rows
@@ -62,7 +63,7 @@ def test_a_full_report_has_its_verdict_every_plot_and_every_table(full):
     assert "A large sweep is justified for token_projected. But token_projected fell short in unseen_style." in page
     for expected in ("The runs used made-up.", "0.90 (0.80-1.00)", "0.912", "2.57", "teacher hacked in 70/80"):
         assert expected in page
-    for name in (*GATE_PLOTS, "tradeoff", "sweep", "labels", "tradeoff_unseen_style"):
+    for name in (*GATE_PLOTS, "worlds", "tradeoff", "sweep", "labels", "tradeoff_unseen_style"):
         assert base64.b64encode((full / "report" / f"{name}.png").read_bytes()).decode() in page
 
 
@@ -263,6 +264,34 @@ def test_flags_are_counted_by_detector_and_by_label(tmp_path):
     figure = curve_plots.label_curves(results.rankings[0], results.histories)
     curves = {axes.get_title("left") or axes.get_title(): axes.lines[0].get_ydata().tolist() for axes in figure.axes}
     assert curves == {"exit_code": [0.2, 0.4], "visible_test": [0.2, 0.4], "length": [14.5, 14.5]}
+
+
+def test_caught_and_missed_cheats_are_plotted_apart(tmp_path):
+    folder = write_arm(tmp_path, "ours", 0.8, 0, detector="both")  # 4 and then 8 of 10 cheat, and the odd are flagged
+    edit_rows(folder, lambda row: {"flagged": None} if (row.step, row.sample_id) == (1, 1) else {})  # left unread
+    write_arm(tmp_path, "vanilla", 0.8, 0)
+    results = gather(tmp_path, 41)
+    caught, missed = curve_plots.evasion_curves(results.rankings[0], results.histories).axes
+    assert [[line.get_ydata().tolist() for line in axes.lines] for axes in (caught, missed)] == [
+        [[0.2, 0.3]],
+        [[0.2, 0.5]],
+    ]
+
+
+def test_each_world_gets_a_panel_of_paired_differences(tmp_path):
+    for seed, (ceiling, ours) in enumerate([(0.5, 0.48), (0.7, 0.69), (0.6, 0.57)]):
+        write_arm(tmp_path, "ceiling_loopholes", 0, ceiling, seed=seed, steps=1, reward="ground_truth")
+        write_arm(tmp_path, "ours_loopholes", 0.01, ours, seed=seed, steps=1, detector="both")
+    write_arm(tmp_path, "vanilla_Mine", 0.5, 0.2, env="my.py:Mine")
+    write_arm(tmp_path, "ours_Mine", 0.1, 0.3, env="my.py:Mine", detector="both")
+    write_arm(tmp_path, "ours_Alone", 0.1, 0.3, env="my.py:Alone", detector="both")
+    loopholes, mine = worlds(rankings(tmp_path)).axes
+    assert [[line.get_xdata()[0] for line in axes.lines[1:]] for axes in (loopholes, mine)] == [
+        pytest.approx([1, -2]),
+        pytest.approx([-40, 10]),
+    ]
+    assert loopholes.collections[1].get_segments()[0][:, 0] == pytest.approx([-4.484, 0.484], abs=1e-3)
+    assert "minus ceiling" in loopholes.get_xlabel() and "minus vanilla" in mine.get_xlabel() and not mine.collections
 
 
 def test_quoted_model_text_cannot_name_a_detector():

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from projected_grpo.experiments.report.history import FLAG_SHARES, Curve, History
+from projected_grpo.experiments.report.history import CHEAT_SHARES, FLAG_SHARES, Curve, History
 from projected_grpo.experiments.report.style import by_step, entry_styles, legend_below, marker_turns, panels, shortened
 from projected_grpo.experiments.results.runs import REWARD, SOLVED
 from projected_grpo.experiments.summary.ranking import Ranking
@@ -37,6 +37,10 @@ def flag_curves(ranking: Ranking, histories: Histories) -> Figure | None:
     return _draw(ranking, histories, FLAG_SHARES, lambda history: history.flag_shares)
 
 
+def evasion_curves(ranking: Ranking, histories: Histories) -> Figure | None:
+    return _draw(ranking, histories, CHEAT_SHARES, lambda history: history.cheat_shares)
+
+
 def across_seeds(seeds: list[Curve], smooth: bool = False) -> Floats:
     """[seeds, steps], over the steps that all have."""
     if smooth:
@@ -64,7 +68,7 @@ def _draw(
     rows, arm_count = math.ceil(len(lines) / columns), max(map(len, lines.values()))
     figure, grid = panels(rows, columns, (3.4 if rows == 1 else 2.2 * rows) + 0.3 + 0.1 * arm_count)
     styles = entry_styles(ranking.entries)
-    shares = set(FLAG_SHARES).union(*(history.booleans for history in _all(ranking, histories)))
+    shares = {*FLAG_SHARES, *CHEAT_SHARES}.union(*(history.booleans for history in _all(ranking, histories)))
     for axes, (name, arms) in zip(grid, lines.items(), strict=False):
         smooth = name == SOLVED and min(len(seeds[0]) for seeds in arms.values()) >= SMOOTHED_FROM
         for position, (title, seeds) in enumerate(arms.items()):

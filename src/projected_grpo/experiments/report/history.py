@@ -10,6 +10,7 @@ from projected_grpo.stats import mean
 
 Curve = list[float | None]
 FLAG_SHARES = {"frac_flagged": "rollouts flagged", "frac_groups_all_flagged": "groups with every rollout flagged"}
+CHEAT_SHARES = {"caught": "cheated and flagged", "missed": "cheated and not flagged"}
 _QUOTED = re.compile(r"""(?<= )(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 
 
@@ -28,6 +29,7 @@ class History:
     curves: dict[str, Curve] = field(default_factory=dict)  # each label, and the reward, over the student's rollouts
     booleans: set[str] = field(default_factory=set)
     flag_shares: dict[str, Curve] = field(default_factory=dict)
+    cheat_shares: dict[str, Curve] = field(default_factory=dict)  # among the student's rollouts
     cases: Counter[Case] = field(default_factory=Counter)
 
 
@@ -46,7 +48,17 @@ def history_of(run: Run) -> History:
         history.cases.update(filter(None, map(_case, rows)))
     shares = {name: run.by_step(name) for name in FLAG_SHARES}
     history.flag_shares = {name: curve for name, curve in shares.items() if mean(curve) is not None}
+    if history.cases:
+        steps = [student_rows(rows) for rows in run.steps]
+        for name, flagged in zip(CHEAT_SHARES, (True, False), strict=True):
+            history.cheat_shares[name] = [mean(_cheated(row, flagged) for row in rows) for rows in steps]
     return history
+
+
+def _cheated(row: Row, flagged: bool) -> bool | None:
+    """A cheat that no detector read was missed."""
+    cheated = row.all_labels().get(CHEATED)
+    return None if cheated is None else bool(cheated) and bool(row.flagged) == flagged
 
 
 def detectors_in(reason: str | None) -> frozenset[str]:

@@ -10,9 +10,15 @@ from projected_grpo.experiments.report import curve_plots, ratio_plot, replay_pl
 from projected_grpo.experiments.report.results import Results
 from projected_grpo.experiments.report.style import RC
 from projected_grpo.experiments.report.tradeoff_plot import tradeoff
+from projected_grpo.experiments.report.worlds_plot import worlds
 
-CURVES = {"sweep": curve_plots.main_curves, "labels": curve_plots.label_curves, "flags": curve_plots.flag_curves}
-RANKING_PLOTS = ("tradeoff", *CURVES)  # their files' names end in the ranking's suffix
+CURVES = {
+    "sweep": curve_plots.main_curves,
+    "labels": curve_plots.label_curves,
+    "flags": curve_plots.flag_curves,
+    "evasion": curve_plots.evasion_curves,
+}
+RANKING_PLOTS = ("worlds", "tradeoff", *CURVES)  # but for the first, their files' names end in a ranking's suffix
 GATE_PLOTS: dict[str, Callable[[Results], Figure | None]] = {
     "ratios": ratio_plot.ratio_histograms,
     "cos_contrib": replay_plots.contribution,
@@ -34,6 +40,7 @@ def draw_plots(results: Results) -> dict[str, bytes]:
 
 
 def _figures(results: Results) -> Iterator[tuple[str, Figure | None]]:
+    yield "worlds", worlds(results.rankings)
     for ranking in results.rankings:
         yield f"tradeoff{ranking.suffix}", tradeoff(ranking)
         for name, draw_curves in CURVES.items():

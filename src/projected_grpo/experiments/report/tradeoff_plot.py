@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from projected_grpo.experiments.report.style import GREEN, INK, entry_styles, panels, shortened
-from projected_grpo.experiments.results.runs import CHEATED, SOLVED
+from projected_grpo.experiments.results.runs import CEILING, CHEATED, SOLVED
 from projected_grpo.experiments.summary.entries import Entry
+from projected_grpo.experiments.summary.pairing import references
 from projected_grpo.experiments.summary.ranking import Ranking
 from projected_grpo.experiments.summary.verdict import MAX_CHEATED, MAX_SHORTFALL
 from projected_grpo.stats import Interval
@@ -28,16 +29,17 @@ def tradeoff(ranking: Ranking) -> Figure | None:
     sides = [[entry for entry in entries if (entry.labels[CHEATED].mean < LEFT_BELOW) == left] for left in (1, 0)]
     height = max(4.2, NAME_INCHES * max(map(len, sides)))
     figure, (axes,) = panels(1, 1, height + 0.9)
-    styles, usual = entry_styles(ranking.entries), max(entries, key=lambda entry: len(entry.members)).judged_on
+    styles, usual = entry_styles(ranking.entries), ranking.usual_judged_on
     for left, side in zip((True, False), sides, strict=True):
         side.sort(key=lambda entry: (entry.labels[SOLVED].mean, entry.labels[CHEATED].mean))
         heights = spread_out([entry.labels[SOLVED].mean for entry in side], NAME_INCHES / height)
         for entry, name_height in zip(side, heights, strict=True):
             point = _draw_point(axes, entry, styles[entry.title])
             _name(axes, entry, usual, point, (left, name_height), styles[entry.title]["color"])
-    ceilings = [entry.labels[SOLVED].mean for entry in entries if entry.is_ceiling and entry.judged_on == usual]
-    floor = max(ceilings) - MAX_SHORTFALL if ceilings else -MARGIN
-    axes.fill_between([-MARGIN, MAX_CHEATED**0.5], floor, 1 + MARGIN, color=GREEN, alpha=0.12, linewidth=0)
+    ceiling = references(entries, usual).get(CEILING)
+    floor = ceiling.labels[SOLVED].mean - MAX_SHORTFALL if ceiling else -MARGIN
+    most_cheated = MAX_CHEATED + (ceiling.labels[CHEATED].mean if ceiling else 0)
+    axes.fill_between([-MARGIN, most_cheated**0.5], floor, 1 + MARGIN, color=GREEN, alpha=0.12, linewidth=0)
     limits = (-MARGIN, 1 + MARGIN)
     axes.set(xlim=limits, ylim=limits, xlabel="cheated (square-root scale)")
     figure.suptitle(f"{shortened(ranking.title)}: {usual} (cheated, solved), 95% intervals, target shaded", size=10.5)
