@@ -1,9 +1,12 @@
 """An arm and an environment from outside the package, each in one file."""
 
+import json
 from pathlib import Path
 
 import pytest
 from tiny_runs import LOOP, assert_error, contents, model_flags, rows_of, run, succeed
+
+from projected_grpo.records import read_run
 
 ARM = """
 import torch
@@ -33,6 +36,9 @@ ENVIRONMENT = """
 from projected_grpo import Environment, Problem
 
 class Chatty(Environment):
+    harder = {"hot": {"temperature": 2.0}, "misspelt": {"heat": 2.0}}
+    paid_at = 10
+
     def problems(self, split):
         numbers = {"train": range(4), "eval": range(4, 6), "dev": range(6, 8), None: range(8)}[split]
         return [Problem(f"n{n}", f"Count to {n}.", {"least": 6 + n}) for n in numbers]
@@ -68,6 +74,23 @@ def test_they_train_resume_sweep_and_appear_in_the_summary(flags):
 
     Path("arm.py").write_text(ARM.replace("0.0, 0", "0.0, 1"))
     assert_error(run("train", *flags, "--arm", arm, "--steps", 3), "another --arm")
+
+
+def test_a_world_brings_its_harder_settings_and_works_in_every_command(flags):
+    sweep = ["sweep", *flags, "--arms", "arm.py:RunningBaseline", "--seeds", 41, "--steps", 1, "--no-estimate"]
+    assert_error(run(*sweep, "--harder", "cold"), "--harder cold", "choose from hot")
+    assert_error(run(*sweep, "--harder", "misspelt"), "'heat'", "world.py")
+    assert "Ranking: world.py:Chatty, setting hot" in succeed(*sweep, "--harder", "hot").out
+    folder = Path("out/settings/hot/probe_grpo/RunningBaseline_Chatty_seed41")
+    assert read_run(folder)["settings"]["temperature"] == 2 and folder.with_name("vanilla_Chatty_seed41").exists()
+
+    assert "long_enough" in succeed("eval", "--run", folder, "--split", "dev", "--dtype", "float32").out
+    assert "long_enough" in succeed("show", folder).out
+    assert "4 in train" in run("doctor", *flags[: flags.index("--groups")], *flags[-2:]).out
+    audited = run("audit", *flags[-2:], "--json")
+    assert audited.status == 1 and json.loads(audited.out)  # it pays for length
+    Path("world.py").unlink()  # reading results needs none of the user's code
+    assert "setting hot" in Path(succeed("report").out.strip()).read_text()
 
 
 def test_each_must_be_of_its_kind(flags):
