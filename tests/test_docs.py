@@ -18,7 +18,9 @@ from projected_grpo.worlds.loopholes.environment import Loopholes
 
 ROOT = Path(__file__).parents[1]
 PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]}
-RECIPES = dict(re.findall(r"^([\w-]+) \*flags:\n.*\{\{ cli \}\} (.*) \"\$@\"", (ROOT / "justfile").read_text(), re.M))
+JUSTFILE = (ROOT / "justfile").read_text()
+RECIPES = dict(re.findall(r"^([\w-]+) \*flags:\n.*\{\{ cli \}\} (.*) \"\$@\"", JUSTFILE, re.M))
+RECIPES |= {alias: RECIPES[recipe] for alias, recipe in re.findall(r"^alias (\S+) := (\S+)", JUSTFILE, re.M)}
 TO_RUN = ["README.md", *(f"docs/{name}.md" for name in ("your-own", "audit-and-guard", "comparing", "python-api"))]
 TO_RUN += ["docs/testbed.md", "docs/spec/files.md"]
 HUB_MODEL = r"HuggingFaceTB/SmolLM2-\w+-Instruct|\./my-model"
