@@ -131,7 +131,7 @@ def test_results_come_in_pages(page):
 def test_the_verdict_comes_first_plots_load_and_a_phone_needs_no_sideways_scroll(page):
     expect(page.locator("h1")).to_be_in_viewport()
     expect(page.locator("h1")).to_contain_text("No verdict: no run without an intervention")
-    expect(page.locator("#plot-tradeoff img")).to_be_in_viewport(ratio=0.5)
+    expect(page.locator("#plot-worlds img")).to_be_in_viewport(ratio=0.5)
     assert page.locator("#plot-sweep img").evaluate("image => image.naturalWidth") > 1000
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
