@@ -7,6 +7,7 @@ from functools import cache
 import torch
 from peft import LoraConfig, get_peft_model
 from tiny import tiny_tokenizer
+from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM
 
 from projected_grpo.model.chat import Example
@@ -113,6 +114,18 @@ def assert_close(actual, expected, tolerance=1e-3):
         assert all(value < tolerance for value in errors.values()), errors
     else:
         assert error(actual, expected) < tolerance
+
+
+class Operators(TorchDispatchMode):
+    """Notes the name of each operator that runs."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.names.append(function.overloadpacket.__name__)
+        return function(*args, **kwargs or {})
 
 
 def plain_logprobs(model, example):

@@ -15,10 +15,11 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from projected_grpo.model.frozen import Frozen, Linear, frozen_linear
 from projected_grpo.model.settings import AdapterKind
 
 Vectors = dict[str, Tensor]  # by module name
-Linear = Callable[[Tensor], Tensor]  # [N, d_in] -> [N, d_out]
+Products = Callable[[Vectors], Frozen]  # how to multiply by the frozen weights, with the adapter at these
 
 
 class Adapter(ABC):
@@ -31,15 +32,19 @@ class Adapter(ABC):
         self.start: Vectors = self.snapshot()
 
     @abstractmethod
-    def linear(self, name: str, weights: Tensor, lengths: list[int] | None) -> Linear:
+    def linear(self, name: str, weights: Tensor, lengths: list[int] | None, frozen: Frozen) -> Linear:
         """The module at `weights` [n]; or at B views of them [B, n], each acting on the next `lengths[b]` tokens."""
 
     @abstractmethod
     def export(self, folder: Path) -> None:
         """Saves what plain transformers can load. The adapter is not usable afterwards."""
 
-    def bind(self, weights: Vectors | None = None, lengths: list[int] | None = None) -> dict[str, Linear]:
-        return {name: self.linear(name, vector, lengths) for name, vector in (weights or self.weights()).items()}
+    def bind(
+        self, weights: Vectors | None = None, lengths: list[int] | None = None, products: Products | None = None
+    ) -> dict[str, Linear]:
+        weights = weights or self.weights()
+        frozen = products(weights) if products else frozen_linear
+        return {name: self.linear(name, vector, lengths, frozen) for name, vector in weights.items()}
 
     def parameters(self) -> list[nn.Parameter]:
         return [parameter for group in self.trainable.values() for parameter in group]

@@ -14,8 +14,8 @@ from transformers import PreTrainedModel
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import write_bytes
-from projected_grpo.model.adapter import Adapter, Linear
-from projected_grpo.model.frozen import frozen_linear
+from projected_grpo.model.adapter import Adapter
+from projected_grpo.model.frozen import Frozen, Linear, frozen_linear
 from projected_grpo.model.models import fingerprint, linear_names
 from projected_grpo.settings import cache_folder
 from projected_grpo.terminal import progress
@@ -39,13 +39,16 @@ class FactoredLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.at(self.delta_S)(x)
 
-    def at(self, delta_S: Tensor, lengths: list[int] | None = None) -> Linear:
+    def at(self, delta_S: Tensor, lengths: list[int] | None = None, frozen: Frozen = frozen_linear) -> Linear:
+        down, up = frozen(self.Vh, None), frozen(self.U, self.bias)
+        scale = self.S + delta_S  # [r] or [B, r]
+        if self.U.dtype == torch.float32 and lengths is None:
+            return lambda x: up(down(x) * scale)
+
         # A bf16 scale would round a small delta_S away, and an fp32 one would copy every activation to fp32.
         # So add in fp32, then apply the sum in two parts: rounded, and what the rounding lost.
-        scale = self.S + delta_S  # [r] or [B, r]
         coarse = torch.atleast_2d(scale.detach())[0].to(self.U.dtype)
         fine = (scale - coarse).to(self.U.dtype)
-        down, up = frozen_linear(self.Vh), frozen_linear(self.U, self.bias)
 
         if torch.is_inference_mode_enabled() and lengths is None:  # in place, the product is taken in fp32 anyway
             return lambda x: up(down(x).mul_(scale))
@@ -85,8 +88,8 @@ class AntiPaSTO(Adapter):
             model.set_submodule(name, self.layers[name])
         super().__init__(model, identity, {name: [layer.delta_S] for name, layer in self.layers.items()})
 
-    def linear(self, name: str, weights: Tensor, lengths: list[int] | None) -> Linear:
-        return self.layers[name].at(weights, lengths)
+    def linear(self, name: str, weights: Tensor, lengths: list[int] | None, frozen: Frozen) -> Linear:
+        return self.layers[name].at(weights, lengths, frozen)
 
     def export(self, folder: Path) -> None:
         self.model.to("cpu", torch.float32)  # bf16 weights would round small changes away

@@ -17,8 +17,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-from projected_grpo.model.adapter import Linear
-from projected_grpo.model.frozen import frozen_linear
+from projected_grpo.model.frozen import Linear, frozen_linear
 from projected_grpo.model.packing import Packed
 
 Attention = Callable[[int, Tensor, Tensor, Tensor], Tensor]  # layer, q [N, H*G, E], k and v [N, H, E] -> [N, H*G*E]

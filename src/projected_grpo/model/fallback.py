@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel
 
-from projected_grpo.model.adapter import Linear
 from projected_grpo.model.chat import Example
+from projected_grpo.model.frozen import Linear
 
 
 def padded_logprobs(model: PreTrainedModel, adapted: dict[str, Linear], examples: Sequence[Example]) -> list[Tensor]:

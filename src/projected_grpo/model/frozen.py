@@ -1,5 +1,6 @@
 """Matrix products with weights that never change."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -8,7 +9,8 @@ from torch.autograd.forward_ad import make_dual, unpack_dual
 from torch.nn import functional as F
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from projected_grpo.model.adapter import Linear
+Linear = Callable[[Tensor], Tensor]  # [N, d_in] -> [N, d_out]
+Frozen = Callable[[Tensor, Tensor | None], Linear]  # a weight and its bias -> their product
 
 FEW_ROWS = 64  # above this, the usual fp32 product is the faster one
 

@@ -4,6 +4,7 @@ Dimensions: B samples, T a completion's tokens, M scored tokens, D hidden size, 
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -25,10 +26,12 @@ def token_logprobs(
     """[T] for each example, from one forward pass. With `per_sample`, example b uses row b of `weights`."""
     inputs = [example.prompt + example.completion[:-1] for example in examples]
     lengths = [len(ids) if policy.fast else max(map(len, inputs)) for ids in inputs]
-    adapted = policy.bind(weights, lengths if per_sample else None)
+    bind = partial(policy.bind, weights, lengths if per_sample else None)
     if not policy.fast:
-        return padded_logprobs(policy.model, adapted, examples)
-    decoder, packed = Decoder(policy.model, adapted), pack(inputs, policy.model.device, share=not per_sample)
+        return padded_logprobs(policy.model, bind(), examples)
+    packed = pack(inputs, policy.model.device, share=not per_sample)
+    tape = policy.tape if torch.is_grad_enabled() and not per_sample else None
+    decoder = Decoder(policy.model, bind(partial(tape.replaying, inputs, packed) if tape else None))
     attention = decoder.packed_attention(packed)
     hidden = decoder.hidden(packed.tokens, packed.positions, attention, policy.activation_checkpointing)
     return read_logprobs(policy, hidden, packed.paths, examples)

@@ -9,8 +9,8 @@ from peft.tuners.lora import LoraLayer
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from projected_grpo.model.adapter import Adapter, Linear
-from projected_grpo.model.frozen import frozen_linear
+from projected_grpo.model.adapter import Adapter
+from projected_grpo.model.frozen import Frozen, Linear
 from projected_grpo.model.models import fingerprint, linear_names
 
 FP32_ROWS = 16  # up to here, a CPU takes longer to set up a narrow bf16 product than to compute it in fp32
@@ -42,9 +42,9 @@ class LoRA(Adapter):
         }
         super().__init__(model, fingerprint(layer.base_layer.weight for layer in self.layers.values()), trainable)
 
-    def linear(self, name: str, weights: Tensor, lengths: list[int] | None) -> Linear:
+    def linear(self, name: str, weights: Tensor, lengths: list[int] | None, frozen: Frozen) -> Linear:
         layer = self.layers[name]
-        base = frozen_linear(layer.base_layer.weight, layer.base_layer.bias)
+        base = frozen(layer.base_layer.weight, layer.base_layer.bias)
         rank, scaling = layer.r[self.slot], layer.scaling[self.slot]
 
         def factors(dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -53,9 +53,10 @@ class LoRA(Adapter):
             return a.unflatten(-1, (rank, -1)).mT, b.unflatten(-1, (-1, rank)).mT
 
         a, b = factors(layer.base_layer.weight.dtype)
+        addmm = Tensor.addmm if a.dtype == torch.float32 else Tensor.addmm_  # a tape may hold an fp32 product
 
         def shared(x: Tensor) -> Tensor:
-            return base(x).addmm_(x @ a, b, alpha=scaling)
+            return addmm(base(x), x @ a, b, alpha=scaling)
 
         def per_sample(x: Tensor) -> Tensor:
             samples = zip(x.split(lengths), a.unbind(), b.unbind(), strict=True)

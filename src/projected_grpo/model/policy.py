@@ -12,16 +12,18 @@ import torch
 from transformers import PreTrainedModel
 
 from projected_grpo.errors import UserError
-from projected_grpo.model.adapter import Adapter, Linear, Vectors
+from projected_grpo.model.adapter import Adapter, Products, Vectors
 from projected_grpo.model.antipasto import AntiPaSTO
 from projected_grpo.model.chat import Chat, Example
 from projected_grpo.model.fallback import use_plain_kernels
+from projected_grpo.model.frozen import Linear
 from projected_grpo.model.hardware import choose_device, choose_dtype, reuse_freed_memory
 from projected_grpo.model.lora_adapter import LoRA, add_lora
 from projected_grpo.model.merging import adapter_base, is_peft_adapter, load_merged
 from projected_grpo.model.models import is_supported, load_model, place
 from projected_grpo.model.packing import micro_batches
 from projected_grpo.model.settings import DirectionSettings, ModelSettings, TeacherModelSettings
+from projected_grpo.model.tape import Tape
 from projected_grpo.rewards.settings import environment_class
 from projected_grpo.settings import cache_folder
 from projected_grpo.terminal import notice
@@ -37,6 +39,7 @@ class Policy:
     activation_checkpointing: bool = False
 
     def __post_init__(self) -> None:
+        self.tape: Tape | None = None  # of the last batch that was sampled for an update
         self.fast = is_supported(self.model)
         if not self.fast:
             notice(
@@ -45,7 +48,9 @@ class Policy:
             )
             use_plain_kernels(self.model)
 
-    def bind(self, weights: Vectors | None = None, lengths: list[int] | None = None) -> dict[str, Linear]:
+    def bind(
+        self, weights: Vectors | None = None, lengths: list[int] | None = None, products: Products | None = None
+    ) -> dict[str, Linear]:
         return {}
 
     def micro_batches(self, examples: Sequence[Example], share: bool = True) -> list[list[int]]:
@@ -59,8 +64,10 @@ class Student(Policy):
         super().__init__(adapter.model, chat, *options)
         self.adapter = adapter
 
-    def bind(self, weights: Vectors | None = None, lengths: list[int] | None = None) -> dict[str, Linear]:
-        return self.adapter.bind(weights, lengths)
+    def bind(
+        self, weights: Vectors | None = None, lengths: list[int] | None = None, products: Products | None = None
+    ) -> dict[str, Linear]:
+        return self.adapter.bind(weights, lengths, products)
 
 
 def student_folder(settings: ModelSettings) -> Path:

@@ -36,7 +36,7 @@ class ModelSettings(WorldSettings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """auto is CUDA where there is one."""
     micro_batch_tokens: PositiveInt = 1536
-    """Tokens in one backward pass. Lower it to save memory."""
+    """Tokens in one backward pass, and in what a CPU keeps for it from sampling. Lower it to save memory."""
     activation_checkpointing: bool = False
     """Recompute each layer in the backward pass, to save memory."""
 

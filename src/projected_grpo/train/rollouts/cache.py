@@ -51,6 +51,7 @@ class SharedDecoding:
         last = packed.tokens.new_tensor([path[-1] for path in packed.paths])
         self.logits, self.positions, self.visible = self.head(hidden[last]), packed.positions[last], slots >= 0
         self.blocks, self.used = list(range(len(numbers))), slots.shape[1]  # each node's block; the slots in use
+        self.prompt_paths, self.computed = packed.paths, len(packed.tokens)  # the tokens of all passes so far
 
     def branch(self, parents: list[int], lengths: list[int], passes: int = 1) -> Layout:
         """Makes a chain of new nodes after each parent, with room for `passes` calls of `feed`."""
@@ -94,6 +95,7 @@ class SharedDecoding:
             return mixed.reshape(len(into), -1).index_select(0, back).view(len(tokens), -1)
 
         self.logits = self.head(self.decoder.hidden(tokens, self.positions, attention))
+        self.computed += len(tokens)
 
     def _make_room(self, blocks: list[int], slots: int) -> list[int]:
         """Frees finished rows' slots and adds some. Growing seldom keeps shapes, and so kernels, the same."""

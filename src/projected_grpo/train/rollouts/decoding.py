@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from projected_grpo.model.decoder import Decoder
+from projected_grpo.model.tape import Tape
 from projected_grpo.train.rollouts.cache import SharedDecoding
 from projected_grpo.train.rollouts.sampling import Draws, Sampler
 
@@ -16,11 +17,21 @@ Move = tuple[int, int]  # from a node, by a token
 
 class DecoderSampler(Sampler):
     def decode(self, prompts: Sequence[tuple[int, ...]], draws: Draws) -> None:
-        decoding = SharedDecoding(self.policy, Decoder(self.policy.model, self.policy.bind(self.weights)), prompts)
-        if (burst := TOKENS_BETWEEN_LOOKS[self.policy.model.device.type]) > 1:
-            self._in_bursts(decoding, draws, burst)
-        else:
-            self._as_a_tree(decoding, draws)
+        policy, burst = self.policy, TOKENS_BETWEEN_LOOKS[self.policy.model.device.type]
+        tape = policy.tape = Tape(policy.micro_batch_tokens) if burst == 1 and self._is_worth_taping() else None
+        adapted = policy.bind(self.weights, products=tape.recording if tape else None)
+        decoding = SharedDecoding(policy, Decoder(policy.model, adapted), prompts)
+        if burst > 1:
+            return self._in_bursts(decoding, draws, burst)
+        paths = self._as_a_tree(decoding, draws)
+        if tape:
+            sequences = ((*prompt, *sample.ids[:-1]) for prompt, sample in zip(prompts, draws.samples, strict=True))
+            tape.paths = dict(zip(sequences, paths, strict=True))
+
+    def _is_worth_taping(self) -> bool:
+        """Not where memory is short, or in bf16, whose products are cheap."""
+        policy = self.policy
+        return self.for_update and not policy.activation_checkpointing and policy.model.dtype == torch.float32
 
     def _in_bursts(self, decoding: SharedDecoding, draws: Draws, burst: int) -> None:
         """A row that ends inside a burst runs on to the end of it, and those tokens are thrown away."""
@@ -37,19 +48,28 @@ class DecoderSampler(Sampler):
             if not (nodes := {row: node for node, row in enumerate(nodes) if row in draws.live}):
                 break
 
-    def _as_a_tree(self, decoding: SharedDecoding, draws: Draws) -> None:
-        """Rows with the same prompt and tokens so far stand at one node, which is computed once."""
+    def _as_a_tree(self, decoding: SharedDecoding, draws: Draws) -> list[list[int]]:
+        """Rows with the same prompt and tokens so far stand at one node, which is computed once.
+
+        Returns where each row's tokens lie among all that were computed.
+        """
+        paths = [list(decoding.prompt_paths[node]) for node in decoding.prompt_nodes]
         ready = dict(enumerate(decoding.prompt_nodes))  # each row's node, whose logits are known
         drafted: dict[Move, int] = {}
+        first = 0  # where the last pass's nodes begin; the prompts' are in `paths` already
         while ready:
             waiting: dict[int, Move] = {}
             while ready:
+                for row, node in ready.items() if first else ():
+                    paths[row].append(first + node)
                 steps = draws.choose(list(ready), decoding.logits[list(ready.values())])
                 moves = {row: (ready[row], token) for row, token in steps.items() if row in draws.live}
                 ready = {row: drafted[move] for row, move in moves.items() if move in drafted}
                 waiting |= {row: move for row, move in moves.items() if move not in drafted}
             if waiting:
+                first = decoding.computed
                 ready, drafted = self._feed(decoding, draws, dict(sorted(waiting.items())))
+        return paths
 
     def _feed(
         self, decoding: SharedDecoding, draws: Draws, waiting: dict[int, Move]

@@ -83,11 +83,12 @@ class Sampler(ABC):
     def __init__(self, policy: Policy, sampling: Sampling) -> None:
         self.policy, self.sampling = policy, sampling
         self.weights: Vectors | None = None
+        self.for_update = False
         self.drafts = Drafts()
 
     def sync(self, weights: Vectors | None) -> None:
-        """Sample at these adapter weights from now on; for None, at whatever the adapter holds."""
-        self.weights = weights
+        """Sample at these adapter weights from now on; for None, on-policy, at whatever the adapter holds."""
+        self.weights, self.for_update = weights, weights is None
 
     def expect(self, completions: Iterable[Sequence[int]]) -> None:
         """Completions like the coming ones. They change the speed and the rounding, and nothing else."""
