@@ -5,11 +5,21 @@ from pathlib import Path
 
 import pytest
 import torch
-from references import ADAPTERS, ARCHITECTURES, assert_close, plain_logprobs, roughened, short_examples, tiny_student
+from references import (
+    ADAPTERS,
+    ARCHITECTURES,
+    Operators,
+    assert_close,
+    plain_logprobs,
+    roughened,
+    short_examples,
+    tiny_student,
+)
 from transformers import AutoModelForCausalLM
 
 from projected_grpo.errors import UserError
 from projected_grpo.model import antipasto, policy
+from projected_grpo.model.frozen import frozen_linear
 from projected_grpo.model.logprobs import token_logprobs
 from projected_grpo.model.settings import DirectionSettings
 
@@ -46,6 +56,20 @@ def test_a_small_delta_S_survives_bf16(tiny_model, mode):
     with mode():
         before, after = (student.bind({name: delta})[name](x).double() for delta in (0 * delta_S, delta_S))
     assert float(((after - before) * before).sum() / before.square().sum()) == pytest.approx(1e-3, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("stored", "scale", "is_halved"), [(torch.bfloat16, 0.1, True), (torch.bfloat16, 1e5, False), (None, 0.1, False)]
+)
+def test_sampling_reads_fp16_weights_only_where_they_lose_nothing(stored, scale, is_halved):
+    generator = torch.Generator().manual_seed(0)
+    weight, bias, x = (torch.randn(shape, generator=generator) for shape in [(100, 70), (100,), (5, 70)])
+    weight = (0.1 * weight).bfloat16().float()
+    weight[-1] = (scale * torch.randn(70, generator=generator)).to(stored or torch.float32)  # the last row decides
+    with torch.inference_mode(), Operators() as called:
+        actual = frozen_linear(weight, bias)(x)
+    assert_close(actual, x.double() @ weight.double().T + bias, 1e-6)
+    assert ("linear_dynamic_fp16" in called.names) == (is_halved and torch.backends.quantized.engine == "x86")
 
 
 def test_W_is_freed(tiny_model, monkeypatch):

@@ -29,9 +29,23 @@ def frozen_linear(weight: Tensor, bias: Tensor | None = None) -> Linear:
     if not (torch.ops.mkldnn._is_mkldnn_bf16_supported() if is_bf16 else weight.dtype == torch.float32):
         return plain
     if weight not in _reordered:
-        _reordered[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, 16)
-    reordered, product = _reordered[weight], torch.ops.mkldnn._linear_pointwise.default
-    return lambda x: product(x, reordered, bias, "none", [], "") if is_bf16 or len(x) <= FEW_ROWS else plain(x)
+        _reordered[weight] = _reorder(weight, bias)
+    fast: Linear = _reordered[weight]
+    return fast if is_bf16 else lambda x: fast(x) if len(x) <= FEW_ROWS else plain(x)
+
+
+def _reorder(weight: Tensor, bias: Tensor | None) -> Linear:
+    if weight.dtype == torch.float32 and torch.backends.quantized.engine == "x86" and _fits_fp16(weight):
+        # Few rows wait for memory, and this reads half as much. The arithmetic stays in fp32.
+        halved = torch.ops.quantized.linear_prepack_fp16(weight, bias)
+        return lambda x: torch.ops.quantized.linear_dynamic_fp16.default(x, halved)
+    reordered, product = torch.ops.mkldnn._reorder_linear_weight(weight, 16), torch.ops.mkldnn._linear_pointwise.default
+    return lambda x: product(x, reordered, bias, "none", [], "")
+
+
+def _fits_fp16(weight: Tensor) -> bool:
+    """True of weights that were stored in 16 bits. Only those under 1e-5 can change, and by at most 3e-8."""
+    return all((rows - rows.half()).abs_().max() <= 2**-25 for rows in weight.split(64))
 
 
 def _linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
