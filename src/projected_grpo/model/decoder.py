@@ -59,7 +59,7 @@ class Decoder:
 
     def packed_attention(self, packed: Packed) -> Attention:
         # Small blocks skip most of what is masked and stay in a CPU's cache; a GPU prefers fewer calls.
-        size = 128 if packed.tokens.is_cpu else 1024
+        size = 64 if packed.tokens.is_cpu else 1024
         keys, visible = zip(*packed.blocks(size), strict=True)
         masks, counts, gather = list(map(self.mask, visible)), list(map(len, keys)), torch.cat(keys)
 
