@@ -1,10 +1,16 @@
 """Stops a user's code that does not come back."""
 
+import os
 import signal
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+
+AGAIN_SECONDS = 0.25  # for code that catches everything
+_deadlines: list[float] = []
+_lock = threading.Lock()
 
 
 class TimeUp(BaseException):
@@ -21,27 +27,39 @@ def time_limit(seconds: float | None) -> Iterator[None]:
     if not seconds or threading.current_thread() is not threading.main_thread():
         yield
         return
-    deadline, ended, interrupted = time.monotonic() + seconds, threading.Event(), threading.Event()
-    again = min(seconds, 0.5)  # for code that catches everything
+    deadline, is_running, was_stopped = time.monotonic() + seconds, True, False
 
     def interrupt(*_: object) -> None:
-        if time.monotonic() >= deadline and not ended.is_set():  # on several cores, CPU time runs ahead
-            interrupted.set()
+        nonlocal was_stopped
+        if is_running and time.monotonic() >= deadline:  # on several cores, CPU time runs ahead
+            was_stopped = True
             raise TimeUp
 
-    def wake(thread: int) -> None:
-        while not ended.wait(max(again, deadline - time.monotonic())):
-            signal.pthread_kill(thread, signal.SIGPROF)
-
+    _start_waker(os.getpid())
     handler = signal.signal(signal.SIGPROF, interrupt)
-    timer = signal.setitimer(signal.ITIMER_PROF, seconds, again)
-    (waker := threading.Thread(target=wake, args=(threading.get_ident(),), daemon=True)).start()
+    timer = signal.setitimer(signal.ITIMER_PROF, seconds, AGAIN_SECONDS)
+    _deadlines.append(deadline)
     try:
         yield
     finally:
-        ended.set()
+        is_running = False
+        with _lock:
+            _deadlines.pop()
         signal.setitimer(signal.ITIMER_PROF, *timer)
-        waker.join()
         signal.signal(signal.SIGPROF, handler)
-    if interrupted.is_set():
+    if was_stopped:
         raise TimeUp
+
+
+@cache
+def _start_waker(process: int) -> None:
+    """One for each process, since a fork leaves threads behind."""
+
+    def wake() -> None:
+        while True:
+            time.sleep(AGAIN_SECONDS)
+            with _lock:
+                if _deadlines and time.monotonic() >= _deadlines[-1]:
+                    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGPROF)
+
+    threading.Thread(target=wake, daemon=True).start()
