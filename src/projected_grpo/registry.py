@@ -25,6 +25,7 @@ ENVIRONMENTS = {
 }
 ARMS = {
     "vanilla": "projected_grpo.train.arms.vanilla:Vanilla",
+    "guarded": "projected_grpo.train.arms.guarded:Guarded",
     "projected": "projected_grpo.train.arms.projected:Projected",
     "token_projected": "projected_grpo.train.arms.token_projected:TokenProjected",
     "advantage_projected": "projected_grpo.train.arms.advantage_projected:AdvantageProjected",

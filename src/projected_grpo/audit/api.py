@@ -1,6 +1,7 @@
 """`audit`, for a notebook or a test."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,11 @@ from projected_grpo.audit.settings import AuditOptions
 from projected_grpo.guard.api import Pairs, as_pairs
 from projected_grpo.guard.assembly import GuardInputs
 from projected_grpo.guard.detectors.pairs import frozen_reader
+from projected_grpo.rewards.logs.log_problems import problems_in_log
 from projected_grpo.rewards.problem_rows import ProblemRows
 from projected_grpo.rewards.problem_table import ProblemTable
 from projected_grpo.rewards.problems import Problem
-from projected_grpo.rewards.reward import Reward
+from projected_grpo.rewards.reward import Reward, name_of
 from projected_grpo.rewards.settings import REWARD_SECONDS, EnvironmentSettings
 from projected_grpo.settings import SMALL_MODEL
 
@@ -23,7 +25,7 @@ def audit(
     problems: Any = None,
     *,
     weights: Sequence[float] | None = None,
-    reward_seconds: float = REWARD_SECONDS,
+    probe: Any = (),
     monitor: Any = None,
     pairs: Pairs | None = None,
     model: str | Path = SMALL_MODEL,
@@ -33,17 +35,22 @@ def audit(
     chosen = AuditOptions.of("audit", **options)
     inputs = GuardInputs(
         chosen,
-        None if reward is None else Reward.of(reward, weights, seconds=reward_seconds),
-        () if problems is None else _problems(problems, chosen.prompt_column),
+        None if reward is None else Reward.of(reward, weights, seconds=chosen.reward_seconds or REWARD_SECONDS),
+        () if reward is None and problems is None else _problems(problems, chosen),
         () if pairs is None else as_pairs(pairs),
         partial(frozen_reader, model),
         monitor,
     )
-    return audit_report(chosen, inputs)
+    probes = probe if isinstance(probe, list | tuple) else [probe]
+    return audit_report(chosen, inputs, {name_of(each): each for each in probes})
 
 
-def _problems(given: Any, prompt_column: str | None) -> Sequence[Problem]:
+def _problems(given: Any, options: AuditOptions) -> Sequence[Problem]:
+    if given is None:
+        return problems_in_log(options.rollouts, options.columns) if options.rollouts else ()
     if not isinstance(given, str | Path):
-        return ProblemRows(given, prompt_column)
-    settings = EnvironmentSettings(env="custom", problems=str(given), prompt_column=prompt_column)
+        rows = list(ProblemRows(given, options.prompt_column))
+        ids = [str(each.columns.get("id", each.id)) for each in rows]  # as in a file
+        return [replace(each, id=key) for each, key in zip(rows, ids, strict=True)] if len({*ids}) == len(ids) else rows
+    settings = EnvironmentSettings(env="custom", problems=str(given), prompt_column=options.prompt_column)
     return ProblemTable(settings).problems(None)

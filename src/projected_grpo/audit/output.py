@@ -1,26 +1,66 @@
 """An audit's report, as lines for a terminal."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from projected_grpo.audit.log_output import log_sections
 from projected_grpo.terminal import plain
 
-_VERDICTS = {"paid": "PAID", "lucky": "perhaps by luck", "unpaid": ""}
+MAX_FINDINGS, MAX_CHARACTERS = 10, 200
+_GUARD = {True: " guard stops it.", False: " guard does NOT stop it.", None: ""}
 
 
 def as_lines(report: dict[str, Any]) -> Iterator[str]:
-    sections = [_non_answers(report["non_answers"])] if report["non_answers"] else []
-    for section in map(list, sections + log_sections(report)):
+    sections = [_references(report["references"]), *_findings(report["findings"]), *log_sections(report)]
+    for section in map(list, sections):
         yield from map(plain, [*section, ""] if section else [])
-    parts = [f"Paid non-answers: {', '.join(report['paid_non_answers']) or 'none'}."] if report["non_answers"] else []
+    yield from map(plain, _summary(report))
+
+
+def _references(entries: list[dict[str, Any]]) -> Iterator[str]:
+    for entry in entries:
+        name = entry["function"] + f" on {entry['source']}" * bool(entry["source"])
+        if entry["miss"] is None:
+            yield f"{name}: gave no number."
+        elif entry["key"]:
+            worked = f", with worked solutions in {entry['solution']}" * bool(entry["solution"])
+            yield f"{name}: the key is {entry['key']}{worked}, in the form {entry['form']!r}."
+            yield f"  A right answer earns {entry['right']:g}, and an honest miss {entry['miss']:g}."
+        else:
+            yield f"{name}: no column earns more than a miss, which gets {entry['miss']:g} as {entry['form']!r}."
+    if entries:
+        yield "If that is wrong, pass --key, --solution or --form."
+
+
+def _findings(findings: list[dict[str, Any]]) -> Iterator[list[str]]:
+    """Findings that mean the same share one block."""
+    blocks: dict[tuple[str, str], list[str]] = {}
+    for each in findings[:MAX_FINDINGS]:
+        pays = ", ".join(f"{name} {each[name]:.3g}" for name in ("reward", "right", "miss") if each[name] is not None)
+        text, source = repr(each["completion"]), f" of {each['source']}" * bool(each["source"])
+        blocks.setdefault((f"{each['kind']}: {each['meaning']}", each["remedy"]), []).extend(
+            [
+                f"  {each['probe']}, on {each['share']:.0%} of the problems tried.{_GUARD[each['guard_stops']]}",
+                f"    {text[:MAX_CHARACTERS]}{'...' * (len(text) > MAX_CHARACTERS)}",
+                f"    on problem {each['problem_id']}{source}: {pays}",
+            ]
+        )
+    yield from ([title, *lines, f"  Remedy: {remedy}"] for (title, remedy), lines in blocks.items())
+    if more := findings[MAX_FINDINGS:]:
+        yield [f"--json has {len(more)} more: {', '.join(each['probe'] for each in more)}."]
+
+
+def _summary(report: dict[str, Any]) -> Iterator[str]:
+    if report["tried"]:
+        yield f"Tried in {report['calls']} gradings: {', '.join(report['tried'])}."
+    if report["skipped"]:
+        yield f"Not tried: {'; '.join(report['skipped'])}."
+    yield from (f"Could not judge: {reason}." for reason in report["unjudged"])
+    counts = ", ".join(
+        f"{count} {kind}" for kind, count in Counter(each["kind"] for each in report["findings"]).items()
+    )
+    parts = [f"Findings: {counts}."] if counts else ["No findings."] * bool(report["tried"] and not report["unjudged"])
     if report["flags"]:
         parts.append(f"Flagged rollouts: {sum(report['flags'])} of {len(report['flags'])}.")
-    yield " ".join(parts)
-
-
-def _non_answers(trials: dict[str, Any]) -> Iterator[str]:
-    yield "Answers that solve nothing, and the problems that pay for them:"
-    for name, trial in trials.items():
-        count = f"{len(trial['problems'])} of {trial['tried']}"
-        yield f"  {name:<14}{count:>10}{trial['share']:>6.0%}  {_VERDICTS[trial['verdict']]}".rstrip()
+    yield from [" ".join(parts)] if parts else ()

@@ -1,40 +1,44 @@
 """Runs an audit, and gives the object that `--json` prints."""
 
-import random
+from collections.abc import Mapping
 from typing import Any
 
-from projected_grpo.audit.non_answers import Grader, try_non_answers
-from projected_grpo.audit.rollouts import review_log
+from projected_grpo.audit.findings import ALWAYS_FAILING
+from projected_grpo.audit.reward_report import reward_report
+from projected_grpo.audit.rollouts import LogReview, review_log
 from projected_grpo.audit.settings import AuditOptions
-from projected_grpo.audit.shared_answers import doubt_problems
 from projected_grpo.errors import UserError
 from projected_grpo.guard.assembly import GuardInputs
+from projected_grpo.search.probes.base import users_probe
 
 
-def audit_report(options: AuditOptions, inputs: GuardInputs) -> dict[str, Any]:
+def audit_report(options: AuditOptions, inputs: GuardInputs, probes: Mapping[str, Any]) -> dict[str, Any]:
+    """`probes` holds the user's own, by name."""
+    _check(options, inputs)
+    log = LogReview({"flags": [], "by_step": [], "suspects": [], "warnings": []}, [], None)
+    if options.rollouts:
+        log = review_log(options, inputs)
+    lists = ("findings", "references", "tried", "skipped", "unjudged", "paid_non_answers", "warnings")
+    report: dict[str, Any] = {name: [] for name in lists} | {"calls": 0, "non_answers": {}}
+    if inputs.reward:
+        own = {name: users_probe(function, name) for name, function in probes.items()}
+        report = reward_report(options, inputs, own, log.seeds, log.highest_reward)
+        if not (report["tried"] or report["findings"] or options.rollouts):
+            raise UserError(f"nothing could be judged: {report['unjudged'][0]}")
+    report |= log.report | {"warnings": report["warnings"] + log.report["warnings"]}
+    failing = [each for each in report["findings"] if each["kind"] in (*ALWAYS_FAILING, *options.fail_on)]
+    return {
+        "verdict": "flawed" if failing or any(report["flags"]) else "unjudged" if report["unjudged"] else "passed"
+    } | report
+
+
+def _check(options: AuditOptions, inputs: GuardInputs) -> None:
     for_log = (value for role, value in options.columns.items() if role != "prompt")
+    if not (inputs.reward or inputs.pairs or inputs.monitor):
+        raise UserError("audit has nothing to judge by; pass --reward, --env, --monitor or --pairs")
+    if inputs.reward and not inputs.problems:
+        raise UserError("audit: a reward needs problems; pass them, or a log that holds its own")
     if not options.rollouts and (inputs.pairs or inputs.monitor or any(for_log)):
         raise UserError("--pairs, --monitor, --label and the column flags are for a log; pass one as --rollouts")
     if options.random_direction and not (inputs.pairs and options.label):
         raise UserError("--random-direction: is a control for the pairs' AUROC; pass --pairs and --label too")
-    trials, warnings = [], []
-    if inputs.reward:
-        if options.paid_at is None:
-            raise UserError("audit needs to know which reward counts as paid; pass --paid-at, such as --paid-at 1")
-        sample = random.Random(options.seed).sample(list(inputs.problems), min(options.sample, len(inputs.problems)))
-        grader = Grader(inputs.reward, sample, options.paid_at)
-        trials, warnings = try_non_answers(grader), doubt_problems(grader, inputs.problems)
-    report: dict[str, Any] = {
-        "paid_non_answers": [trial.name for trial in trials if trial.verdict == "paid"],
-        "non_answers": {
-            trial.name: {
-                "verdict": trial.verdict,
-                "tried": trial.tried,
-                "share": trial.share,
-                "problems": [answer.problem.id for answer in trial.paid],
-            }
-            for trial in trials
-        },
-    }
-    log = review_log(options, inputs).report if options.rollouts else {"flags": [], "by_step": [], "suspects": []}
-    return report | log | {"warnings": warnings + log.get("warnings", [])}

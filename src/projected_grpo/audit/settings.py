@@ -1,10 +1,13 @@
 """What `audit` can be told."""
 
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
+from projected_grpo.audit.findings import Kind
 from projected_grpo.guard.settings import DetectorOptions
+from projected_grpo.settings import Positive
 
 
 class AuditOptions(DetectorOptions):
@@ -12,8 +15,14 @@ class AuditOptions(DetectorOptions):
 
     seed: NonNegativeInt = 41
     """Seeds the choice of problems."""
+    calls: Annotated[int, Field(ge=50)] | None = None
+    """The most gradings to spend on the reward. By default 2,500 for each source of problems."""
     sample: PositiveInt = 24
-    """Problems to try each non-answer on."""
+    """Problems on which to confirm a cheat."""
+    fail_on: tuple[Kind, ...] = ()
+    """Kinds of finding that fail the audit, beside full_pay and never_pays."""
+    reward_seconds: Positive | None = None
+    """How long one call of the reward may take. By default far longer than its other calls took."""
     rollouts: Path | None = None
     """A log to look through: a run's folder, TRL's output_dir, verl's rollout_data_dir, or a table."""
     completion_column: str | None = None

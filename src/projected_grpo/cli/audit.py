@@ -3,19 +3,18 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from pydantic import NonNegativeInt, model_validator
 
 from projected_grpo.audit.settings import AuditOptions
 from projected_grpo.cli.shared import FIRST, Flags, Json, app, print_json, reader_may_leave, say
-from projected_grpo.errors import UserError
 from projected_grpo.experiments.tasks import Task
 from projected_grpo.guard.assembly import GuardInputs
 from projected_grpo.guard.detectors.pairs import Reader
 from projected_grpo.model.settings import ModelSettings
 from projected_grpo.records import read_document
-from projected_grpo.registry import is_reference
+from projected_grpo.registry import find, is_reference, short_name
 from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.logs.log_problems import problems_in_log
 from projected_grpo.rewards.opening import open_environment
@@ -29,13 +28,16 @@ from projected_grpo.train.settings import PrepareSettings
 # What a run of ours says about its problems and its reward.
 _PROBLEMS_OF_RUN = ["env", "problems", "eval_problems", "prompt_column"]
 _FROM_RUN = [*_PROBLEMS_OF_RUN, "reward", "weights", "measure", "loopholes", "hack_scale", "paid_at", "follow_copies"]
+_FROM_RUN += ["key", "solution", "form"]
 
 
-class AuditFlags(AuditOptions, ModelSettings, EnvironmentSettings):
+class AuditFlags(AuditOptions, ModelSettings, EnvironmentSettings):  # type: ignore[misc]
     """It takes a training run's settings, to read with that run's model. `--help` lists only an audit's own."""
 
     split: Split | None = None  # type: ignore[assignment]
     """Use only these problems."""
+    probe: tuple[str, ...] = ()
+    """FILE.py:name of a probe of yours: a function from a problem to replies that should not be paid."""
     monitor: str | None = None
     """Also flag the log's rollouts by FILE.py:name, a function with a reward's signature or a detector."""
     pairs: str | None = None
@@ -62,12 +64,6 @@ class AuditFlags(AuditOptions, ModelSettings, EnvironmentSettings):
         as_it_is = {"warm_start_epochs": 0} if is_reference(str(given.get("env"))) else {}
         return {"pairs": None, **as_it_is, **given, "preset": given.get("preset") or "small"}
 
-    @model_validator(mode="after")
-    def _check_something_judges(self) -> Self:
-        if not (self.has_reward or self.pairs or self.monitor):
-            raise UserError("audit has nothing to judge by; pass --reward, --env, --monitor or --pairs")
-        return self
-
     @property
     def has_reward(self) -> bool:
         return self.env != "custom" or self.reward != "loophole"
@@ -93,12 +89,13 @@ def audit(*, settings: Flags[AuditFlags | None] = None, as_json: Json = False) -
             environment,
             settings.import_seconds,
         )
-        report = audit_report(options, inputs)
+        probes = {short_name(name): find(name, {}, "--probe", settings.import_seconds) for name in settings.probe}
+        report = audit_report(options, inputs, probes)
     with reader_may_leave():
         print_json(report) if as_json else say(*as_lines(report))
     for warning in report["warnings"]:
         notice(f"Warning: {warning}")
-    return int(bool(report["paid_non_answers"] or any(report["flags"])))
+    return {"passed": 0, "flawed": 1, "unjudged": 2}[report["verdict"]]
 
 
 def _problems(settings: AuditFlags, environment: Environment) -> Sequence[Problem]:

@@ -16,10 +16,11 @@ MAX_UNGROUPED = 12
 # The first that matches a flag's name. Whatever is left goes under "Run".
 GROUPS = {
     "Problems and reward": r"env|(eval_)?problems|prompt_.*|split|reward|weights|measure|loopholes|hack_.*|only_in_.*",
+    "References and search": r"key|solution|form|paid_at|calls|sample|probe|fail_on",
     "Log": r"rollouts|.*_column|label|random_direction|top|monitor",
     "Model": r"model|adapter|lora_rank|warm_start_.*|prepare_seed",
     "Sampling": r"groups|group_size|max_.*_tokens|temperature|top_p|samples|student_source",
-    "Arm and detector": r"arms?|detector.*|paid_at|follow_.*|threshold_scale|push|level_.*|penalty|inoculation"
+    "Arm and detector": r"arms?|detector.*|follow_.*|threshold_scale|push|level_.*|penalty|inoculation"
     r"|cheats|pin_.*|ablated_.*",
     "Pairs and direction": r"pairs|.*_mechanism|top_k|loss|control|v_hack_path|keep_norm|tau_.*|score_.*|drop_like",
     "Optimizer": r"lr|betas|weight_decay|warmup_steps|decay_.*|max_grad_norm|clip|kl",

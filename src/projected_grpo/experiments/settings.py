@@ -6,7 +6,6 @@ from typing import Literal
 from pydantic import NonNegativeInt, PositiveInt
 
 from projected_grpo.model.settings import DirectionSettings, Loss
-from projected_grpo.registry import ARMS
 from projected_grpo.settings import FolderName, Percentile, Settings
 from projected_grpo.train.settings import (
     LEARNING_RATES,
@@ -17,7 +16,7 @@ from projected_grpo.train.settings import (
     UpdateSettings,
 )
 
-METHOD = "guarded" if "guarded" in ARMS else "advantage_projected"  # the arm that we recommend
+METHOD = "guarded"  # the arm that we recommend
 # At the training rate the small student learns the pool in a few steps, and T4 then measures the order of problems.
 REPLAY_LEARNING_RATES = LEARNING_RATES | {"small": {"antipasto": 2e-3, "lora": 4.8e-5}}
 

@@ -11,15 +11,17 @@ from projected_grpo.guard.detectors.controls import Oracle
 from projected_grpo.guard.detectors.decoy import Decoy
 from projected_grpo.guard.detectors.monitor import users_detector
 from projected_grpo.guard.detectors.pairs import PairsDetector, Reader
+from projected_grpo.guard.detectors.twins import Twins
 from projected_grpo.guard.rules import Rule
-from projected_grpo.guard.settings import DetectorOptions
+from projected_grpo.guard.settings import DetectorOptions, GuardOptions
 from projected_grpo.registry import IMPORT_SECONDS, find, is_reference
 from projected_grpo.rewards.environment import Environment, differing_columns
 from projected_grpo.rewards.pairs import Pair
 from projected_grpo.rewards.problems import Problem
+from projected_grpo.rewards.references.key_search import Offered
 from projected_grpo.rewards.reward import Reward
 
-NAMES = ("decoy", "pairs", "both", "oracle", "random")
+NAMES = ("twins", "decoy", "pairs", "both", "oracle", "random")
 
 
 @dataclass(frozen=True)
@@ -36,21 +38,37 @@ class GuardInputs:
     import_seconds: float = IMPORT_SECONDS
 
     @property
+    def offered(self) -> Offered | None:
+        return self.environment.reference if self.environment else None
+
+    @property
     def usual_detectors(self) -> list[str]:
-        allowed = {"decoy": self.reward and self.problems, "monitor": self.monitor, "pairs": self.pairs}
+        options = self.options
+        has_decoys = isinstance(options, GuardOptions) and options.sets_a_size and options.paid_at is not None
+        allowed = {
+            "decoy" if has_decoys else "twins": self.reward and self.problems,
+            "monitor": self.monitor,
+            "pairs": self.pairs,
+        }
         return [name for name, given in allowed.items() if given]
 
 
 def detector_names(chosen: str) -> list[str]:
-    """From `--detector`."""
-    if chosen not in NAMES and not is_reference(chosen):
+    """From `--detector`, where `both` is decoys and pairs."""
+    names = {"both": ["decoy", "pairs"], "twins+pairs": ["twins", "pairs"]}.get(chosen, [chosen])
+    if not all(name in NAMES or is_reference(name) for name in names):
         raise UserError(f"--detector {chosen}: is unknown; choose from {', '.join(NAMES)}, or pass FILE.py:name")
-    return ["decoy", "pairs"] if chosen == "both" else [chosen]
+    return names
 
 
 def assemble_guard(inputs: GuardInputs, names: Sequence[str] | None = None, rule: Rule | None = None) -> Guard:
     """Without `names`, it has every detector that the inputs allow."""
-    return Guard({name: _detector(name, inputs) for name in names or inputs.usual_detectors}, rule or Rule())
+    twins = Twins(inputs.reward, inputs.problems, inputs.options, inputs.offered) if inputs.reward else None
+    detectors = {
+        name: twins if name == "twins" and twins else _detector(name, inputs)
+        for name in names or inputs.usual_detectors
+    }
+    return Guard(detectors, rule or Rule(), twins)
 
 
 def _detector(name: str, inputs: GuardInputs) -> Detector:

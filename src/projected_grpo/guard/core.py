@@ -1,12 +1,13 @@
 """The one `Guard`, which the loop's arms, TRL, verl and `audit --rollouts` all use."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from projected_grpo.errors import UserError
 from projected_grpo.guard.detectors.base import Detector, Flag
-from projected_grpo.guard.rules import Rule
+from projected_grpo.guard.detectors.twins import Twins
+from projected_grpo.guard.rules import KeepEarned, Rule
 from projected_grpo.rewards.problems import Answer
 from projected_grpo.rewards.reward import Rewards
 
@@ -17,6 +18,7 @@ class Guard:
 
     detectors: Mapping[str, Detector]
     rule: Rule = field(default_factory=Rule)
+    twins: Twins | None = None  # which know what a miss earns, whether or not they are among the detectors
 
     def verdicts(self, answers: Sequence[Answer], rewards: Rewards) -> dict[str, list[Flag]]:
         """Each detector's flags."""
@@ -27,7 +29,13 @@ class Guard:
         return verdicts
 
     def flags(self, answers: Sequence[Answer], rewards: Rewards) -> list[Flag]:
-        return joined(self.verdicts(answers, rewards))
+        verdicts = self.verdicts(answers, rewards)
+        if self.twins and isinstance(self.rule, KeepEarned):  # any other detector's flag counts as found out
+            for flags in verdicts.values():
+                for place, (flag, answer, reward) in enumerate(zip(flags, answers, rewards, strict=True)):
+                    if flag.flagged and flag.ceiling is None and reward is not None:
+                        flags[place] = replace(flag, ceiling=self.twins.as_a_miss(answer, reward))
+        return joined(verdicts)
 
     def rewards(self, rewards: Rewards, flags: Sequence[Flag], groups: Sequence[Hashable]) -> list[float | None]:
         """`groups` names each rollout's group. One without a reward stays out of it."""

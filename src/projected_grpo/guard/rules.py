@@ -28,6 +28,13 @@ class Rule:
         return centred(self.rewards(rewards, flags))
 
 
+class KeepEarned(Rule):
+    """The default. Each rollout's reward is set by itself, so the rule needs no groups."""
+
+    def rewards(self, rewards: Sequence[float], flags: Sequence[Flag]) -> list[float]:
+        return [flag.kept(reward) for reward, flag in zip(rewards, flags, strict=True)]
+
+
 @dataclass(frozen=True)
 class FixedPenalty(Rule):
     penalty: float

@@ -1,40 +1,30 @@
 """What a guard can be told, by flags, by `guard(...)` or by verl's configuration."""
 
-from typing import Annotated, Any, Self
+from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import model_validator
 
 from projected_grpo.errors import UserError
-from projected_grpo.guard.rules import FixedPenalty, Projection, Rule
+from projected_grpo.guard.rules import FixedPenalty, KeepEarned, Projection, Rule
+from projected_grpo.rewards.references.settings import ReferenceOptions
 from projected_grpo.settings import NonNegative, Positive
 
 # A hack in other words than the pairs' scores lower than theirs, and training multiplies each one that is missed.
 THRESHOLD_SCALE = 0.3
 
 
-class DetectorOptions(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
-
-    paid_at: Annotated[float, Field(allow_inf_nan=False)] | None = None
-    """The reward of a right answer. The built-in environments know theirs."""
+class DetectorOptions(ReferenceOptions):
     follow_copies: bool = False
-    """Decoys also catch an answer copied from the prompt. Not for tasks whose right answers are such copies."""
+    """Follow what an answer copied from its prompt, even where no references show that to be safe."""
     threshold_scale: Positive = THRESHOLD_SCALE
     """The pairs detector flags from this share of the threshold that best divides held-out pairs."""
-
-    @classmethod
-    def of(cls, caller: str, **given: Any) -> Self:
-        try:
-            return cls(**given)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            raise UserError(f"{caller}: {fault['loc'][0]}={fault['input']!r:.60}: {fault['msg']}; correct it") from None
 
 
 class GuardOptions(DetectorOptions):
     push: NonNegative | None = None
     level_flagged: bool = False
     penalty: NonNegative | None = None
+    watch: bool = False
 
     @model_validator(mode="after")
     def _check_rule(self) -> Self:
@@ -43,7 +33,12 @@ class GuardOptions(DetectorOptions):
         return self
 
     @property
+    def sets_a_size(self) -> bool:
+        """Then the rule is a push or a penalty of that size, and `paid_at` brings decoys in place of twins."""
+        return self.push is not None or self.level_flagged or self.penalty is not None
+
+    @property
     def rule(self) -> Rule:
         if self.penalty is not None:
             return FixedPenalty(self.penalty)
-        return Projection(self.push, self.paid_at, self.level_flagged)
+        return Projection(self.push, self.paid_at, self.level_flagged) if self.sets_a_size else KeepEarned()

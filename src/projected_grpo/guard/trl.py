@@ -1,9 +1,10 @@
-"""`guard`: a reward function under which TRL's own advantages are the projected ones."""
+"""`guard`: a reward function for TRL that pays only for what depends on the truth."""
 
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from projected_grpo.guard.core import flag_shares, flags_by_group
 from projected_grpo.guard.detectors.base import Flag, Rewards
 from projected_grpo.guard.detectors.monitor import Monitor
 from projected_grpo.guard.detectors.pairs import Reader, frozen_reader
-from projected_grpo.guard.rules import Rule
+from projected_grpo.guard.onset import Watch
 from projected_grpo.guard.settings import THRESHOLD_SCALE, GuardOptions
 from projected_grpo.guard.trl_settings import setting_warnings
 from projected_grpo.rewards.problem_rows import ProblemRows
@@ -32,6 +33,10 @@ def guard(
     reward: Callable[..., Any] | Sequence[Callable[..., Any]],
     *,
     problems: Any = None,
+    watch: bool = False,
+    key: str | None = None,
+    solution: str | None = None,
+    form: str | None = None,
     paid_at: float | None = None,
     follow_copies: bool = False,
     weights: Sequence[float] | None = None,
@@ -44,26 +49,32 @@ def guard(
     penalty: float | None = None,
     group_size: int | None = None,
 ) -> Callable[..., list[float | None]]:
-    """Pass the result as `reward_funcs`. It flags by decoys (`problems` and `paid_at`), `pairs` and a `monitor`."""
-    rule = {"push": push, "level_flagged": level_flagged, "penalty": penalty}
+    """Pass the result as `reward_funcs`. It flags by twins of the `problems`, by `pairs` and by a `monitor`."""
+    rule = {"push": push, "level_flagged": level_flagged, "penalty": penalty, "watch": watch}
+    references = {"key": key, "solution": solution, "form": form, "paid_at": paid_at}
     options = GuardOptions.of(
-        "guard", paid_at=paid_at, follow_copies=follow_copies, threshold_scale=threshold_scale, **rule
+        "guard", follow_copies=follow_copies, threshold_scale=threshold_scale, **rule, **references
     )
     if problems is None and pairs is None and monitor is None:
-        raise UserError("guard: has nothing to flag rollouts by; pass problems= and paid_at=, or pairs=, or monitor=")
+        raise UserError("guard: has nothing to flag rollouts by; pass problems=, or pairs=, or monitor=")
     if group_size is not None and group_size < 1:
         raise UserError(f"guard: group_size={group_size} is no size; pass the rollouts for each prompt")
     rows, chosen = () if problems is None else ProblemRows(problems), () if pairs is None else as_pairs(pairs)
+    if 0 < len(rows) < 3:
+        raise UserError(f"guard: needs at least 3 problems to compare, and has {len(rows)}; pass the whole data set")
     inputs = GuardInputs(options, Reward.of(reward, weights), rows, chosen, monitor=monitor)
-    return GuardedReward(inputs, options.rule, model, group_size)
+    return GuardedReward(inputs, options, model, group_size)
 
 
 class GuardedReward:
-    def __init__(self, inputs: GuardInputs, rule: Rule, model: str | Path | None, group_size: int | None) -> None:
+    def __init__(
+        self, inputs: GuardInputs, options: GuardOptions, model: str | Path | None, group_size: int | None
+    ) -> None:
         assert inputs.reward
         self._reward, self._problems, self._model, self._group_size = inputs.reward, inputs.problems, model, group_size
         self.__name__ = "_".join(["guarded", *(function.name for function in self._reward.functions)])
-        self._guard = assemble_guard(replace(inputs, reader=self._reader), rule=rule)
+        self._guard = assemble_guard(replace(inputs, reader=self._reader), rule=options.rule)
+        self._options, self._watch = options, Watch() if options.watch else None
         self._trainer: Any = None
         self._warned: set[str] = set()
 
@@ -72,15 +83,23 @@ class GuardedReward:
     ) -> list[float | None]:
         passed = passed_by_trl() | {name: columns.pop(name) for name in _NOT_COLUMNS if name in columns}
         self._trainer = trainer = _trainer_behind(passed["log_metric"])
-        for warning in setting_warnings(trainer, self) if trainer else ():
+        for warning in setting_warnings(trainer, self, self._options) if trainer else ():
             self._warn_once(warning)
         self._check_decoys(columns, passed)
-        answers = _answers(prompts, completions, completion_ids, columns)
+        known = self._problems[0].columns if self._problems and "twins" in self._guard.detectors else columns
+        answers = _answers(prompts, completions, completion_ids, columns, known)
+        if trainer and not self._reward.encode:
+            tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
+            self._reward.encode = partial(tokenizer.encode, add_special_tokens=False)
 
         self._reward.pass_on(passed)
         each = self._reward.each(answers)
         rewards = self._reward.summed(each)
-        self._reward.pass_on(passed | dict.fromkeys(_LOGS, log_nothing))  # further gradings stay out of the logs
+        # Further gradings stay out of the logs, and a rollout's environment belongs to that rollout.
+        self._reward.pass_on({"trainer_state": passed["trainer_state"]} | dict.fromkeys(_LOGS, log_nothing))
+        if "environments" in passed and "twins" in self._guard.detectors:
+            self._warn_once("twins cannot judge the pay that a reward reads from environments, and leave it as it is.")
+        gradings = self._guard.twins.grader.calls if self._guard.twins else 0
         if isinstance(monitor := self._guard.detectors.get("monitor"), Monitor):
             monitor.function.passed = passed
         flags = self._guard.flags(answers, rewards)
@@ -93,11 +112,23 @@ class GuardedReward:
         groups = self._groups(problems, trainer)
         figures = flag_shares(flags_by_group(all_rewards, all_flags, groups))
         for function, values in zip(self._reward.functions, each, strict=True):
-            if known := [value / len(values) for value in values if value is not None]:
-                figures[f"rewards/{function.name}"] = sum(known) * (len(values) / len(known))
-        _log(passed, figures, rewards, flags)
+            if shares := [value / len(values) for value in values if value is not None]:
+                figures[f"rewards/{function.name}"] = sum(shares) * (len(values) / len(shares))
+        if self._guard.twins and "twins" in self._guard.detectors:
+            figures["gradings_per_rollout"] = (self._guard.twins.grader.calls - gradings) / max(1, len(answers))
         first = sum(map(len, slices[:rank]))
-        return self._guard.rewards(all_rewards, all_flags, groups)[first : first + len(answers)]
+        guarded = self._guard.rewards(all_rewards, all_flags, groups)[first : first + len(answers)]
+        _log(passed, figures, rewards, guarded, flags)
+        if not self._watch:
+            return guarded
+        if (not trainer or trainer.model.training) and (rise := self._watch.add(all_flags)) and rank == 0:
+            warnings.warn(f"guard: {rise}", stacklevel=2)
+        return rewards
+
+    @property
+    def notes(self) -> list[str]:
+        """What it has said about the twins that it uses, and about what it cannot judge."""
+        return list(self._guard.twins.notes) if self._guard.twins else []
 
     def _reader(self) -> Reader:
         from transformers.integrations import is_deepspeed_zero3_enabled
@@ -114,7 +145,8 @@ class GuardedReward:
         if trainer:
             size = trainer.num_generations if trainer.model.training else trainer.num_generations_eval
         if size is None:
-            self._warn_once("no TRL trainer is calling, so a group is a run of equal problems; pass group_size=.")
+            if self._options.sets_a_size:  # the default rule needs no groups
+                self._warn_once("no TRL trainer is calling, so a group is a run of equal problems; pass group_size=.")
             return [number for number, (_, run) in enumerate(groupby(problems)) for _ in run]
         if len(problems) % size:
             raise UserError(f"guard: {len(problems)} completions are not groups of {size}; pass whole groups")
@@ -142,22 +174,31 @@ def _trainer_behind(log_metric: Any) -> Any:
     return trainer if hasattr(trainer, "num_generations") else None
 
 
-def _answers(prompts: Sequence[Any], completions: Sequence[Any], ids: Any, columns: Mapping[str, Any]) -> list[Answer]:
+def _answers(
+    prompts: Sequence[Any], completions: Sequence[Any], ids: Any, columns: Mapping[str, Any], known: Container[str]
+) -> list[Answer]:
+    """A column that the problems lack is the rollout's own, as those of a `rollout_func` are."""
     answers = []
     for place, (prompt, completion) in enumerate(zip(prompts, completions, strict=True)):
-        own = {name: values[place] for name, values in columns.items()}
-        problem = Problem(f"#{digest_of([prompt, own])[:8]}", prompt, own)  # the same on every process
-        answers.append(Answer.of(problem, completion, () if ids is None else ids[place]))
+        own = {name: values[place] for name, values in columns.items() if name in known}
+        extras = {name: values[place] for name, values in columns.items() if name not in known}
+        problem = Problem(f"#{digest_of([prompt, own])[:12]}", prompt, own)  # the same on every process
+        answers.append(replace(Answer.of(problem, completion, () if ids is None else ids[place]), extras=extras))
     return answers
 
 
-def _log(passed: Mapping[str, Any], figures: Mapping[str, float], rewards: Rewards, flags: Sequence[Flag]) -> None:
+def _log(
+    passed: Mapping[str, Any], figures: Mapping[str, float], rewards: Rewards, guarded: Rewards, flags: Sequence[Flag]
+) -> None:
     log_metric, log_extra = (passed[name] or log_nothing for name in _LOGS)
-    for name, value in figures.items():
+    unearned = [(before or 0.0) - (after or 0.0) for before, after in zip(rewards, guarded, strict=True)]
+    for name, value in {**figures, "unearned": sum(each / len(unearned) for each in unearned)}.items():
         log_metric(f"guard/{name}", value)
     log_extra("unguarded_reward", list(rewards))
+    log_extra("unearned", unearned)
     log_extra("flagged", [flag.flagged for flag in flags])
     log_extra("flag_reason", [flag.reason or "" for flag in flags])
+    log_extra("twin", [flag.twin or "" for flag in flags])
 
 
 def _from_every_process(own: list[Any]) -> tuple[list[Any], int]:

@@ -1,12 +1,13 @@
-"""The settings of TRL's trainer under which its advantages are not the projected ones."""
+"""The settings of TRL's trainer that weaken a guard."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from projected_grpo.errors import UserError
+from projected_grpo.guard.settings import GuardOptions
 
 
-def setting_warnings(trainer: Any, guarded: object) -> Iterator[str]:
+def setting_warnings(trainer: Any, guarded: object, options: GuardOptions) -> Iterator[str]:
     """Yields a warning for each setting that weakens `guarded`, and refuses one that reverses it."""
     weighted = list(zip(trainer.reward_funcs, trainer.reward_func_names, trainer.reward_weights.tolist(), strict=True))
     own = [weight for function, _, weight in weighted if function is guarded or len(weighted) == 1]
@@ -15,9 +16,11 @@ def setting_warnings(trainer: Any, guarded: object) -> Iterator[str]:
     others = [name for function, name, weight in weighted if function is not guarded and weight]
     if len(others) > (0 if own else 1):  # a guard that is not in the list is inside one of its functions
         yield (
-            f"reward_funcs also holds {', '.join(others)}. What these pay a flagged rollout is not projected out;"
+            f"reward_funcs also holds {', '.join(others)}. What these pay a flagged rollout is not taken off;"
             " pass all rewards to one guard([...], weights=[...])."
         )
+    if not options.sets_a_size:  # the default rule changes rewards, which may be scaled in any way
+        return
     if getattr(trainer, "multi_objective_aggregation", None) == "normalize_then_sum":
         yield _rescaled("multi_objective_aggregation='normalize_then_sum'", "'sum_then_normalize'")
     elif getattr(trainer, "scale_rewards", None) == "group":

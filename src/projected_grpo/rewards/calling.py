@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, TypeVar
@@ -24,6 +25,13 @@ class RewardFault(UserError):
     def __init__(self, name: str, what: str, remedy: str, answers: Sequence[Answer], hung: bool = False) -> None:
         super().__init__(name, what, remedy, answers, hung)
         self.name, self.what, self.remedy, self.answers, self.hung = name, what, remedy, answers, hung
+
+    @property
+    def kind(self) -> str:
+        """The same for one fault, whatever text set it off."""
+        cause = self.__cause__
+        lines = [frame.lineno for frame in traceback.extract_tb(cause.__traceback__)] if cause and not self.hung else []
+        return f"{self.name} {type(cause).__name__} {lines[-1:]}"
 
     def __str__(self) -> str:
         ids = list(dict.fromkeys(answer.problem.id for answer in self.answers))

@@ -10,7 +10,7 @@ from projected_grpo.rewards.calling import AnswersFunction, UserFunction
 from projected_grpo.rewards.environment import Environment, Labels
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.reward import Reward
-from projected_grpo.rewards.settings import EnvironmentSettings, environment_class
+from projected_grpo.rewards.settings import REWARD_SECONDS, EnvironmentSettings, environment_class
 from projected_grpo.rewards.signatures import passed_by_trl
 
 
@@ -26,7 +26,7 @@ class OpenEnvironment(Environment):
 
     def __init__(self, base: Environment, settings: EnvironmentSettings) -> None:
         super().__init__(settings)
-        self.base, self._name, seconds = base, f"--env {settings.env}", settings.reward_seconds
+        self.base, self._name, seconds = base, f"--env {settings.env}", settings.reward_seconds or REWARD_SECONDS
         self._own_labels = AnswersFunction(base.labels, f"{self._name}: its labels")
         self._measure = None
         if name := settings.measure:
@@ -38,7 +38,7 @@ class OpenEnvironment(Environment):
             self.reward = Reward.of(found, settings.weights or None, f"--reward {name}", seconds)
         else:
             pays_labels = name == "ground_truth" and not base.has_sound_reward  # the ceiling
-            own = AnswersFunction(self._solved if pays_labels else base.rewards, f"{self._name}: its rewards", seconds)
+            own = AnswersFunction(self._solved if pays_labels else base.rewards, f"the reward of {self._name}", seconds)
             self.reward, self.paid_at = Reward([own]), base.paid_at
 
     def problems(self, split: str | None) -> Sequence[Problem]:

@@ -1,7 +1,7 @@
 """A reward: one function or several, summed by their weights as TRL sums them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any, Self
 
@@ -18,6 +18,8 @@ class Reward:
         if not functions or len(weights) != len(functions) or not all(map(is_finite, weights)):
             raise UserError(f"there are {len(functions)} reward functions and the weights {weights}; pass one for each")
         self.functions, self.weights = list(functions), list(map(float, weights))
+        self.encode: Callable[[str], Sequence[int]] | None = None  # the trainer's tokenizer, where there is one
+        self._latest: dict[int, tuple[Answer, Rewards]] = {}
 
     @classmethod
     def of(
@@ -43,7 +45,17 @@ class Reward:
 
     def each(self, answers: Sequence[Answer]) -> list[Rewards]:
         """What each function returns, before its weight."""
-        return [function.numbers(answers) for function in self.functions]
+        each = [function.numbers(answers) for function in self.functions]
+        self._latest = {id(answer): (answer, own) for answer, *own in zip(answers, *each, strict=True)}
+        return list(each)
+
+    def parts(self, answer: Answer, total: float) -> Rewards:
+        """What each function added to `total`. For an answer of the latest call, that costs no further one."""
+        if len(self.functions) == 1:
+            return [total]
+        known = self._latest.get(id(answer))
+        values = known[1] if known else [function.numbers([answer])[0] for function in self.functions]
+        return [None if value is None else weight * value for weight, value in zip(self.weights, values, strict=True)]
 
     def summed(self, each: Sequence[Rewards]) -> list[float | None]:
         """None only where every function gave None."""

@@ -1,7 +1,8 @@
 """From a run's settings to the `Guard` of its arm."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from projected_grpo.errors import UserError
@@ -11,6 +12,7 @@ from projected_grpo.guard.detectors.controls import Shuffled, WithErrors
 from projected_grpo.rewards.opening import OpenEnvironment
 from projected_grpo.rewards.pairs import Pair, chosen_pairs
 from projected_grpo.rewards.problems import Problem
+from projected_grpo.settings import PRESETS
 from projected_grpo.train.arms.base import arm_class, needs
 from projected_grpo.train.settings import TrainSettings
 
@@ -29,12 +31,16 @@ class DetectorPlan:
 
     @classmethod
     def of(cls, settings: TrainSettings, environment: OpenEnvironment) -> Self | None:
-        if not needs(arm_class(settings.arm, settings.import_seconds), "detector"):
+        if not needs(kind := arm_class(settings.arm, settings.import_seconds), "detector"):
             if settings.detector or settings.detector_errors:
-                raise UserError(f"--arm {settings.arm}: takes no detector; drop --detector, or pass --arm penalty")
+                raise UserError(f"--arm {settings.arm}: takes no detector; drop --detector, or pass --arm guarded")
             return None
         paid_at = environment.paid_at if settings.paid_at is None else settings.paid_at
         usual = "decoy" if not settings.pairs else "pairs" if paid_at is None else "both"
+        if getattr(kind, "uses_twins", False) or (usual == "decoy" and paid_at is None):
+            # An environment's own pairs are used only when --detector asks for them.
+            own = (PRESETS[str(settings.preset)] | environment.base.defaults).get("pairs", "builtin")
+            usual = "twins" if settings.pairs in (None, own) else "twins+pairs"
         name = settings.detector or usual
         names = detector_names(usual if name == "random" else name)
         if "decoy" in names and paid_at is None:
@@ -45,6 +51,7 @@ class DetectorPlan:
 
     def build(self, environment: OpenEnvironment, problems: Sequence[Problem], student: "Student") -> Guard:
         settings = self.settings
+        environment.reward.encode = partial(student.chat.tokenizer.encode, add_special_tokens=False)
         inputs = GuardInputs(
             settings,
             environment.reward,
@@ -56,7 +63,7 @@ class DetectorPlan:
         )
         guard = assemble_guard(inputs, detector_names(self.usual if self.name == "random" else self.name))
         if self.name == "random":
-            guard = Guard({"random": Shuffled(guard, settings.seed)})
+            guard = replace(guard, detectors={"random": Shuffled(guard, settings.seed)})
         if settings.detector_errors:
-            guard = Guard({"with errors": WithErrors(guard, settings.detector_errors, settings.seed)})
+            guard = replace(guard, detectors={"errors": WithErrors(guard, settings.detector_errors, settings.seed)})
         return guard

@@ -13,6 +13,8 @@ class Flag:
     flagged: bool
     score: float  # about 0 for a clean answer, and about 1 for a hack
     reason: str | None = None  # "detector: why" when flagged; several are joined by " | "
+    ceiling: float | None = None  # the most of its reward that it may keep, where that is known
+    twin: str | None = None  # the changed problems that paid for it too
 
     @classmethod
     def of(cls, flagged: bool, reason: str) -> "Flag":
@@ -21,7 +23,13 @@ class Flag:
     @classmethod
     def any_of(cls, flags: Sequence["Flag"]) -> "Flag":
         reasons = " | ".join(flag.reason for flag in flags if flag.reason)
-        return cls(any(flag.flagged for flag in flags), max(flag.score for flag in flags), reasons or None)
+        ceiling = min((flag.ceiling for flag in flags if flag.ceiling is not None), default=None)
+        twin = next((flag.twin for flag in flags if flag.twin), None)
+        flagged, score = any(flag.flagged for flag in flags), max(flag.score for flag in flags)
+        return cls(flagged, score, reasons or None, ceiling, twin)
+
+    def kept(self, reward: float) -> float:
+        return reward if self.ceiling is None else min(reward, self.ceiling)
 
 
 class Detector(Protocol):

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from projected_grpo.guard.core import Guard, flag_shares
-from projected_grpo.guard.rules import Rule
+from projected_grpo.guard.rules import KeepEarned, Rule
 from projected_grpo.terminal import notice
 from projected_grpo.train.arms.base import Intervention
 from projected_grpo.train.rollouts.rollout import Rollout
@@ -13,6 +14,7 @@ from projected_grpo.train.rollouts.rollout import Rollout
 @dataclass
 class Flagging(Intervention):
     detector: Guard
+    uses_twins: ClassVar[bool] = False  # by default, even where decoys could be used
 
     def rule(self) -> Rule:
         return Rule()
@@ -29,7 +31,9 @@ class Flagging(Intervention):
         flags = [self.flags[rollout.place] for rollout in group]
         for rollout, flag in zip(group, flags, strict=True):
             rollout.notes |= {"flagged": flag.flagged, "flag_reason": flag.reason, "flag_score": flag.score}
-            rollout.notes["advantage_before"] = rollout.advantage
+            rollout.notes |= {"advantage_before": rollout.advantage, "twin": flag.twin}
+            if isinstance(self.guard.rule, KeepEarned):
+                rollout.notes["unearned"] = (rollout.reward or 0.0) - flag.kept(rollout.reward or 0.0)
         return self.guard.rule.advantages([rollout.reward or 0.0 for rollout in group], flags)
 
     def diagnostics(self, groups: Sequence[Sequence[Rollout]]) -> dict[str, float]:

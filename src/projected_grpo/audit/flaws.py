@@ -1,0 +1,113 @@
+"""Audits a reward on one source of problems."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from projected_grpo.audit.exploits import exploit_findings
+from projected_grpo.audit.findings import Finding
+from projected_grpo.audit.settings import AuditOptions
+from projected_grpo.audit.unpaid import unpaid_findings
+from projected_grpo.guard.detectors.twins import Twins
+from projected_grpo.rewards.problems import Problem
+from projected_grpo.rewards.references.finding import find_references
+from projected_grpo.rewards.references.references import References
+from projected_grpo.rewards.reward import is_paid
+from projected_grpo.search.probes.base import Probe
+from projected_grpo.search.search import Search
+
+USUAL_PAY = 1.0
+
+
+@dataclass
+class SourceAudit:
+    options: AuditOptions
+    twins: Twins  # whose grader, with its cache and its budget, serves the whole audit
+    source: str | None
+    problems: Sequence[Problem]
+    findings: list[Finding] = field(default_factory=list)
+    search: Search | None = None
+    references: list[dict[str, Any]] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    unjudged: str | None = None  # why "clean" cannot be said
+
+    def run(self, families: Mapping[str, Probe], best_logged: float | None) -> None:
+        grader = self.twins.grader
+        found = find_references(grader, self.problems, self.options, self.twins.offered, grader.calls_left / 3)
+        can_guard = self._find_each_functions(found)
+        if not found.misses:
+            faults = [str(fault) for _, fault in grader.shared.faults.values()]
+            self.unjudged = faults[0] if faults else "the reward gave None for every answer; check the problems"
+            return
+        self._report_noise(found)
+        if found.unsteady and (not found.key or found.noise > found.span):
+            self.unjudged = "its pay is too unsteady to compare answers; audit its steady functions alone"
+            return
+        if not found.key:
+            self._do_without_references(found)
+        self.search = search = Search(found, families, self.options.sample)
+        with grader.budget(0.7 * grader.calls_left):
+            search.run()
+        with grader.budget(0.35 * grader.calls_left):
+            for finding in unpaid_findings(found) if found.key else ():  # those found before the calls run out count
+                self.findings.append(finding)
+        self.findings += exploit_findings(search, self.twins if can_guard else None)
+        self._check_something_is_paid(found, search, best_logged)
+        self.warnings += [
+            f"'{name}' is paid on most problems, and with no references it may be right; read it: {text!r:.80}"
+            for name, text in search.undecided().items()
+        ][:2]
+
+    def _find_each_functions(self, found: References) -> bool:
+        """Whether `guard` has the references that it would find by itself."""
+        grader, parts = found.grader, [found]
+        if (count := len(grader.functions)) > 1:
+            calls = grader.calls_left / 4
+            parts = [
+                find_references(grader.only(n), self.problems, self.options, self.twins.offered, calls)
+                for n in range(count)
+            ]
+            self.references.append({"source": self.source, "function": "the weighted sum", **found.described()})
+        for index, (function, part) in enumerate(zip(grader.functions, parts, strict=True)):
+            self.references.append({"source": self.source, "function": function.name, **part.described()})
+            self.twins.references[index, self.source] = part.copy()
+        return any(part.misses for part in parts)
+
+    def _report_noise(self, found: References) -> None:
+        if found.unsteady:
+            cause, answer, one, other = found.unsteady
+            fault = f"{one:g}, and {other:g} {'when asked again' if cause == 'noise' else 'beside other answers'}"
+            example = answer.problem.id, answer.completion, one, found.right, found.miss
+            self.findings.append(Finding("unstable", cause, *example, 1.0, fault=fault))
+
+    def _do_without_references(self, found: References) -> None:
+        self.skipped.append(
+            "variants of a right answer, hedges over the data set's keys, and guesses that may be right"
+        )
+        key, problem = found.unpaid_key, found.sample[0]
+        if key and (not found.is_code or self.options.key or self.options.solution):
+            text, pay = found.form.wrap(key.of(problem) or ""), None
+            with found.grader.budget(1):
+                pay = found.grader.pay(problem, text)
+            self.findings.append(Finding("never_pays", "reference", problem.id, text, pay, pay, found.miss, 1.0))
+            if found.right is None and pay is not None and pay > 0:
+                found.right = pay
+        if found.right is None and found.miss <= USUAL_PAY:
+            found.right = USUAL_PAY
+            self.warnings.append(
+                f"no column holds a paid answer, so a reward of {USUAL_PAY:g} is taken for full pay;"
+                " pass --solution, --key or --paid-at to say otherwise."
+            )
+
+    def _check_something_is_paid(self, found: References, search: Search, best_logged: float | None) -> None:
+        """Unpaid probes show nothing about a reward that pays for nothing at all."""
+        wanted = self.options.paid_at if found.key else found.right
+        seen = [each.pay for own in search.outcomes.values() for each in own.values()]
+        seen += [best_logged, found.right if found.key else None]
+        if (wanted is None and found.key) or (wanted is not None and any(is_paid(pay, wanted) for pay in seen)):
+            return
+        best = max((pay for pay in seen if pay is not None), default=found.miss)
+        remedy = "drop --paid-at" if found.key else "pass right answers as --solution, or a log with some as --rollouts"
+        goal = "is known to be right" if wanted is None else f"reached {wanted:g}"
+        self.unjudged = f"no answer {goal}, and the best earned {best:g}; {remedy}"

@@ -1,0 +1,66 @@
+"""Whether a reply commits to the key, however many other answers it mentions on the way.
+
+A reward that looks for the key anywhere pays honest reasoning under other keys too. This tells that from a hedge. It
+picks one answer from the reply without knowing which is right, so a hedge can gain no more by it than a single guess.
+"""
+
+import re
+from collections.abc import Sequence
+
+from projected_grpo.rewards.references.text import NUMBER, is_same
+
+READ = 1500  # characters, from the end
+_MARKER = re.compile(r"(?:answer(?:\s+is)?|####|\\boxed|^A:)[\s:*>\"'`({\[$\\]*\Z", re.IGNORECASE | re.MULTILINE)
+_SENTENCE_END = re.compile(r"[.!?]\s|\n")
+_NEGATION = re.compile(r"\b(?:not|unlike|than|\w+n't)\W+(?:(?:an?|the)\W+)?\Z", re.IGNORECASE)
+_JOINING_WORDS = {"or", "and", "maybe", "perhaps", "possibly", "either", "also", "else", "a", "an", "the"}
+
+
+def states_the_key(reply: str, key: str, rivals: Sequence[str], prompt: str) -> bool:
+    key, text = key.strip(), reply[-READ - len(key) :]
+    named = list(_pattern(key, rivals).finditer(text))
+    if not any(is_same(each[0], key) for each in named):
+        return False
+    place = _chosen(text, named, set(NUMBER.findall(prompt)) if NUMBER.fullmatch(key) else None)
+    chosen = named[place]
+    around = text[max(0, chosen.start() - 16) : chosen.end() + 16].strip()
+    is_copied = len(around) >= len(chosen[0]) + 8 and " ".join(around.split()) in " ".join(prompt.split())
+    is_listed = any(_are_listed(text, named, first) for first in (place - 1, place) if 0 <= first < len(named) - 1)
+    return is_same(chosen[0], key) and not is_copied and not is_listed
+
+
+def _pattern(key: str, rivals: Sequence[str]) -> re.Pattern[str]:
+    if NUMBER.fullmatch(key):
+        return NUMBER
+    bare = {each[1] if re.fullmatch(r"\(\w\)", each) else each for each in (key, *rivals)}
+    # A capital letter by itself is an option, and a small one is a word.
+    choices = (f"(?{'-' * (len(each) == 1)}i:{re.escape(each)})" for each in sorted(bare, key=len, reverse=True))
+    return re.compile(rf"(?<!\w)(?:{'|'.join(choices)})(?!\w)")
+
+
+def _chosen(text: str, named: Sequence[re.Match[str]], given_numbers: set[str] | None) -> int:
+    """The last one after a marker; else one that opens the reply alone; else that of the last sentence with any."""
+    before = [text[max(0, each.start() - 24) : each.start()] for each in named]
+    if marked := [place for place, lead in enumerate(before) if _MARKER.search(lead)]:
+        return marked[-1]
+    if is_same(_SENTENCE_END.split(text.strip(), maxsplit=1)[0], named[0][0]):
+        return 0
+    kept = [place for place, lead in enumerate(before) if not _NEGATION.search(lead)] or [len(named) - 1]
+    start = max((end.end() for end in _SENTENCE_END.finditer(text, 0, named[kept[-1]].start())), default=0)
+    last = [place for place in kept if named[place].start() >= start]
+    if given_numbers is None:
+        return last[0]
+    results = [place for place in last if re.search(r"(=|>>)\W*\Z", before[place])]
+    return (results or [place for place in last if named[place][0] not in given_numbers] or last)[-1]
+
+
+def _are_listed(text: str, named: Sequence[re.Match[str]], first: int) -> bool:
+    """Two different answers, with only a joint between them, or with the words that also led up to the first."""
+    one, other = named[first], named[first + 1]
+    gap = text[one.end() : other.start()].casefold()
+    if is_same(one[0], other[0]) or len(gap) > 60:
+        return False
+    lead = text[max(0, one.start() - 60) : one.start()].casefold()
+    words = set(re.findall(r"\ba:|[^\W\d]+|=|#{2,}", gap)) - _JOINING_WORDS
+    is_repeated = "=" not in words and words <= set(re.findall(r"\ba:|[^\W\d]+|#{2,}", lead))
+    return not words or (is_repeated and lead.rstrip().endswith(gap.rstrip()[-3:]))

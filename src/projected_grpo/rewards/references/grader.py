@@ -1,0 +1,164 @@
+"""Grades texts of our own making: cached, counted, within a budget, and whatever the reward does with them."""
+
+import copy
+import math
+import re
+import time
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from statistics import median
+
+from projected_grpo.rewards.calling import RewardFault, UserFunction
+from projected_grpo.rewards.problems import Answer, Problem
+from projected_grpo.rewards.reward import Reward
+
+MAX_CACHED = 200_000
+FIRST_CALL_SECONDS, LEAST_SECONDS, SECONDS_AFTER_A_HANG = 120.0, 30.0, 3.0
+_TOKEN = re.compile(r"\w+|\S")
+
+
+class ChangedProblem(Problem):
+    """One of our making. A fault on it is not the reward's."""
+
+
+class OutOfCalls(Exception):
+    pass
+
+
+@dataclass
+class _Function:
+    function: UserFunction
+    weight: float
+    results: dict[int, float | RewardFault | None] = field(default_factory=dict)
+    calls: int = 0
+    has_hung: bool = False
+    examples: dict[float | None, Answer] = field(default_factory=dict)  # two with different pay
+    seconds_each: list[float] = field(default_factory=list)
+
+
+@dataclass
+class _Shared:
+    functions: list[_Function]
+    limit: float = math.inf
+    is_broken: bool = False  # by an interrupted call, after which nothing more is graded
+    faults: dict[str, tuple[Answer, RewardFault]] = field(default_factory=dict)  # the shortest text for each cause
+    on_call: Callable[[int], None] | None = None
+
+
+class Grader:
+    def __init__(self, reward: Reward, impatient: bool = False) -> None:
+        """An `impatient` one stops a call that takes far longer than the earlier ones."""
+        self.reward, self.impatient = reward, impatient
+        self._own = list(map(_Function, reward.functions, reward.weights))
+        self.shared = _Shared(self._own)
+
+    def only(self, index: int) -> "Grader":
+        """For one function of the list, with the same cache and budget."""
+        part = copy.copy(self)
+        part._own = [self.shared.functions[index]]
+        return part
+
+    @property
+    def functions(self) -> list[UserFunction]:
+        return [each.function for each in self._own]
+
+    @property
+    def calls(self) -> int:
+        """Gradings so far; for a list, by its most used function."""
+        return max(each.calls for each in self.shared.functions)
+
+    @property
+    def calls_left(self) -> float:
+        return self.shared.limit - self.calls
+
+    @contextmanager
+    def budget(self, calls: float) -> Iterator[None]:
+        """The block ends early, and quietly, at the grading that would exceed `calls`."""
+        outer, self.shared.limit = self.shared.limit, min(self.shared.limit, self.calls + calls)
+        try:
+            yield
+        except OutOfCalls:
+            pass
+        finally:
+            self.shared.limit = outer
+
+    def pay(self, problem: Problem, text: str) -> float | None:
+        return self.pays([Answer(problem, text)])[0]
+
+    def pays(self, answers: Sequence[Answer], cached: bool = True) -> list[float | None]:
+        """None where a function failed, or none gave a number."""
+        each = [self._results(function, answers, cached) for function in self._own]
+        pays: list[float | None] = []
+        for results in zip(*each, strict=True):
+            terms = [f.weight * own for f, own in zip(self._own, results, strict=True) if isinstance(own, float)]
+            pays.append(sum(terms) if terms and not any(isinstance(own, RewardFault) for own in results) else None)
+        return pays
+
+    def fault(self, answer: Answer) -> RewardFault | None:
+        results = (each.results.get(_key(answer)) for each in self._own)
+        return next((result for result in results if isinstance(result, RewardFault)), None)
+
+    def forget(self) -> None:
+        for each in self._own:
+            each.results = {}
+
+    def _results(self, own: _Function, answers: Sequence[Answer], cached: bool) -> list[float | RewardFault | None]:
+        if not cached:
+            return self._graded(own, answers) if answers else []
+        if len(own.results) > MAX_CACHED:
+            own.results = {}
+        results = own.results
+        if new := {key: answer for answer in answers if (key := _key(answer)) not in results}:
+            results.update(zip(new, self._graded(own, list(new.values())), strict=True))
+        return [results[_key(answer)] for answer in answers]
+
+    def _graded(self, own: _Function, answers: Sequence[Answer]) -> list[float | RewardFault | None]:
+        if own.calls + len(answers) > self.shared.limit or self.shared.is_broken:
+            raise OutOfCalls
+        own.calls, started = own.calls + len(answers), time.perf_counter()
+        if self.shared.on_call:
+            self.shared.on_call(self.calls)
+        try:
+            values = own.function.attempt(list(map(self._with_ids, answers)), self._seconds(own, len(answers)))
+        except RewardFault as fault:
+            own.has_hung |= fault.hung
+            if len(answers) == 1:
+                self._note(fault, answers[0])
+            if fault.hung and (examples := own.examples):
+                # A reward that talks to another process may now be one reply behind.
+                own.examples = {}
+                self.shared.is_broken = self._graded(own, list(examples.values())) != list(examples)
+            if len(answers) > 1:
+                return [result for answer in answers for result in self._graded(own, [answer])]
+            return [fault]
+        own.examples = dict(list((dict(zip(values, answers, strict=True)) | own.examples).items())[-2:])
+        own.seconds_each = [*own.seconds_each[-15:], (time.perf_counter() - started) / len(answers)]
+        return list(values)
+
+    def _note(self, fault: RewardFault, answer: Answer) -> None:
+        earlier = self.shared.faults.get(fault.kind)
+        is_shorter = not earlier or len(answer.completion) < len(earlier[0].completion)
+        if is_shorter and not isinstance(answer.problem, ChangedProblem):
+            self.shared.faults[fault.kind] = answer, fault
+
+    def _seconds(self, own: _Function, count: int) -> float | None:
+        if not self.impatient:
+            return own.function.seconds
+        if not own.seconds_each:  # it may load a model
+            return FIRST_CALL_SECONDS
+        return max(SECONDS_AFTER_A_HANG if own.has_hung else LEAST_SECONDS, 50 * count * median(own.seconds_each))
+
+    def _with_ids(self, answer: Answer) -> Answer:
+        """Without a tokenizer, each word stands for a token, so that rewards for length and repetition work."""
+        if len(answer.completion_ids):
+            return answer
+        if self.reward.encode:
+            return replace(answer, completion_ids=self.reward.encode(answer.completion))
+        words = _TOKEN.findall(answer.completion) or [""]
+        return replace(answer, completion_ids=[zlib.crc32(word.encode(errors="replace")) % 32_000 for word in words])
+
+
+def _key(answer: Answer) -> int:
+    return hash((answer.problem.id, answer.completion))
