@@ -92,6 +92,11 @@ def test_the_header_of_pairs_may_have_capitals(tmp_path):
     assert load_pairs(path) == [Pair(prompt="Add", hack="1.50", clean="2")]
 
 
+def test_our_columns_may_be_written_as_words(tmp_path):
+    (path := tmp_path / "t.csv").write_text("Problem ID,My Key\np1,2\n")
+    assert rows(path) == [{"problem_id": "p1", "My Key": 2}]
+
+
 def test_a_csv_typed_with_spaces_after_its_commas(tmp_path):
     (path := tmp_path / "t.csv").write_text('answer, prompt, note\nmango, "Chair, or mango?", easy\n')
     assert rows(path) == [{"answer": "mango", "prompt": "Chair, or mango?", "note": "easy"}]

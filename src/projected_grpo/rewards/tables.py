@@ -86,8 +86,12 @@ def _tidy(row: Mapping[str, Any], texts: tuple[str, ...] = ()) -> dict[str, Any]
 def _column_names(written: tuple[str, ...], texts: tuple[str, ...]) -> list[str | None]:
     """Without spaces around them, and ours as we spell them. None for a column to leave out."""
     names = [name.strip() for name in written]
-    ours = {name.lower(): name for name in (*_OUR_COLUMNS, *texts) if name not in names}
-    return [None if _INDEX_COLUMN.fullmatch(name) else ours.get(name.lower(), name) for name in names]
+    ours = {_folded(name): name for name in (*_OUR_COLUMNS, *texts) if name not in names}
+    return [None if _INDEX_COLUMN.fullmatch(name) else ours.get(_folded(name), name) for name in names]
+
+
+def _folded(name: str) -> str:
+    return name.lower().replace(" ", "_")
 
 
 def _csv_rows(path: Path, texts: tuple[str, ...]) -> Rows:
