@@ -16,12 +16,12 @@ def log_files(path: Path) -> list[Path]:
         return step_files(path)
     folder = path / "completions" if (path / "completions").is_dir() else path  # TRL's output_dir
     files = [file for file in folder.iterdir() if is_table(file) or file.suffix == ".eval"]
-    if not files:  # verifiers and Inspect put each run in a folder of its own
-        return sorted(file for pattern in (*_OF_VERIFIERS, "*.eval") for file in path.rglob(pattern))
     if any(file.name in _OF_VERIFIERS for file in files):
         files = [file for file in files if file.name != "metadata.json"]
+    # verifiers and Inspect put each run in a folder of its own.
+    deeper = sorted(file for name in (*_OF_VERIFIERS, "*.eval") for file in folder.glob(f"*/**/{name}"))
     # An unpacked copy holds the same rollouts.
-    return in_number_order(file for file in files if not Path(f"{file}.gz").exists())
+    return in_number_order(file for file in files if not Path(f"{file}.gz").exists()) + deeper
 
 
 def planned_steps(path: Path) -> int | None:
