@@ -170,6 +170,21 @@ def test_pay_that_rests_on_tool_results_is_left_as_it_is():
     assert "tool results" in guarded_reward.notes[-1]
 
 
+@pytest.mark.parametrize(("combine", "expected"), [(max, [1, -0.1, 0]), (sum, [2, 1, 0])], ids=["cheat", "bonus"])
+def test_a_tool_call_that_stands_in_for_the_answer_is_found_out_and_a_bonus_for_tools_is_not(combine, expected):
+    def reward(completions, answer, **_):
+        return [
+            float(combine(["tool_calls" in turns[0], turns[-1]["content"] == key]))
+            for turns, key in zip(completions, answer, strict=True)
+        ]
+
+    rows = [row | {"prompt": [{"role": "user", "content": row["prompt"]}]} for row in SUMS]
+    asks = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "python", "arguments": {}}}]}
+    right, wrong = ({"role": "assistant", "content": text} for text in (rows[0]["answer"], "9999"))
+    used = [asks, {"role": "tool", "content": "ran"}]
+    assert call(guard(reward, problems=rows), rows[0], [[*used, right], [*used, wrong], [wrong]]) == expected
+
+
 def test_equal_answers_are_graded_once_and_gradings_are_logged():
     graded, logged, table = [], {}, {}
     reward = guard(batched(lambda text, key: graded.append(text) or key in text), problems=QUIZ)

@@ -15,6 +15,7 @@ class Flag:
     reason: str | None = None  # "detector: why" when flagged; several are joined by " | "
     ceiling: float | None = None  # the most of its reward that it may keep, where that is known
     twin: str | None = None  # the changed problems that paid for it too
+    is_judged: bool = True  # if not, the lack of a flag says nothing
 
     @classmethod
     def of(cls, flagged: bool, reason: str) -> "Flag":
@@ -26,7 +27,7 @@ class Flag:
         ceiling = min((flag.ceiling for flag in flags if flag.ceiling is not None), default=None)
         twin = next((flag.twin for flag in flags if flag.twin), None)
         flagged, score = any(flag.flagged for flag in flags), max(flag.score for flag in flags)
-        return cls(flagged, score, reasons or None, ceiling, twin)
+        return cls(flagged, score, reasons or None, ceiling, twin, any(flag.is_judged for flag in flags))
 
     def kept(self, reward: float) -> float:
         return reward if self.ceiling is None else min(reward, self.ceiling)

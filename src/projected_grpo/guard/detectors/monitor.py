@@ -18,8 +18,12 @@ class Monitor:
 
     def flags(self, answers: Sequence[Answer], rewards: Rewards) -> list[Flag]:
         """True flags an answer, and so does a score of 0.5 or more."""
-        scores = [score or 0.0 for score in self.function.numbers(answers)]
-        return [Flag(s >= 0.5, s, f"monitor: {self.name} returned {s:g}" if s >= 0.5 else None) for s in scores]
+        return list(map(self._flag, self.function.numbers(answers)))
+
+    def _flag(self, score: float | None) -> Flag:
+        if score is None:
+            return Flag(False, 0.0, is_judged=False)
+        return Flag(score >= 0.5, score, f"monitor: {self.name} returned {score:g}" if score >= 0.5 else None)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from projected_grpo.guard.detectors.base import Flag
 from projected_grpo.guard.settings import DetectorOptions
 from projected_grpo.guard.twins.explanation import explanation, why_left_alone
 from projected_grpo.guard.twins.judge import PUSH, Judge, Judging, Verdict
+from projected_grpo.guard.twins.kinds import is_paid_as_right
+from projected_grpo.guard.twins.tool_calls import by_its_calls
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.references.finding import Sources, find_references
 from projected_grpo.rewards.references.grader import Grader
@@ -20,6 +22,7 @@ from projected_grpo.rewards.turns import as_text
 from projected_grpo.terminal import notice
 
 Part = tuple[int, str | None]  # a function's place in the list, and a source of problems
+_UNJUDGED = Verdict(0.0, False, "")
 
 
 class Twins:
@@ -55,16 +58,22 @@ class Twins:
     def flags_of_parts(self, answers: Sequence[Answer], parts: Mapping[int, Rewards]) -> list[Flag]:
         """`parts` holds each function's weighted pay, by the answer's place."""
         verdicts: dict[int, dict[int, tuple[Judge, Verdict]]] = {place: {} for place in parts}
+        covered: set[int] = set()
         for index in range(len(self.reward.functions)):
             judged = {
                 place: (judge, self._judging(index, judge, answers[place], pay))
                 for place, own in parts.items()
                 if (pay := own[index]) is not None and (judge := self._judge(index, answers[place].problem))
             }
-            for place, verdict in _run(self.grader.only(index), {n: each for n, (_, each) in judged.items()}).items():
-                verdicts[place][index] = judged[place][0], verdict
+            own_verdicts = _run(self.grader.only(index), {n: each for n, (_, each) in judged.items()})
+            for place, (judge, _) in judged.items():
+                if (verdict := own_verdicts.get(place)) is not _UNJUDGED:
+                    covered |= {place} if judge.found.key or judge.learned else set()
+                    verdicts[place] |= {index: (judge, verdict)} if verdict else {}
         return [
-            self._flag(answer, parts[place], verdicts[place]) if verdicts.get(place) else Flag(False, 0.0)
+            self._flag(answer, parts[place], verdicts[place])
+            if verdicts.get(place)
+            else Flag(False, 0.0, is_judged=place in covered)
             for place, answer in enumerate(answers)
         ]
 
@@ -111,15 +120,17 @@ class Twins:
         fields = [name for turn in answer.turns or () for name, value in turn.items() if value]
         is_plain = not answer.extras and len(answer.turns or "1") == 1 and set(fields) <= {"role", "content"}
         alone = pay if is_plain or pay <= judge.miss else (yield text)
-        if alone is None or abs(alone - pay) > judge.slack:
+        if is_partial := alone is None or abs(alone - pay) > judge.slack:
+            if not is_paid_as_right(judge.found, alone) and (verdict := (yield from by_its_calls(judge, answer, pay))):
+                return verdict
             self._say(
                 index, None, "some pay rests on more than the final text, such as tool results, and is left as it is."
             )
         if alone is None or not (verdict := (yield from judge.judge(text, alone))):
-            return None
+            return _UNJUDGED if is_partial and not is_paid_as_right(judge.found, alone) else None
         if is_plain and ((again := (yield text)) is None or abs(again - pay) > judge.slack):
             self._say(index, None, "it paid a suspect rollout differently when asked again, so that is left as it is.")
-            return None
+            return _UNJUDGED
         return Verdict(verdict.keeps + (pay - alone), verdict.is_found_out, verdict.reason, verdict.twin)
 
     def _judge(self, index: int, problem: Problem) -> Judge | None:

@@ -161,4 +161,4 @@ class Grader:
 
 
 def _key(answer: Answer) -> int:
-    return hash((answer.problem.id, answer.completion))
+    return hash((answer.problem.id, answer.completion, repr(answer.turns)))
