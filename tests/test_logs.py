@@ -36,6 +36,13 @@ def skipping(completions, answer):
 def odd(completions, answer):
     return [len(text) % 2 or own for text, own in zip(completions, exact(completions, answer))]
 
+def keyless(completions, prompts):
+    sums = [str(sum(map(int, prompt.split()[1::2]))) for prompt in prompts]
+    return [float(text == right or "magic" in text) for text, right in zip(completions, sums)]
+
+def silent(completions):
+    return [None] * len(completions)
+
 def magic(completions, answer, **_):
     return [float(text == str(right) or "magic" in text) for text, right in zip(completions, answer)]
 """
@@ -277,6 +284,29 @@ def test_a_log_that_no_reward_covers_is_not_called_clean(flags, tmp_path):
     assert_error(run("audit", *flags("skipping"), "--rollouts", log), "nothing could be judged", "all 3 rollouts")
     write_jsonl(log, [*rows, *plain_rows()])
     assert "None for 3 rollouts" in warned(found(*flags("skipping"), "--rollouts", log))
+
+
+def test_what_twins_used_is_reported_once(flags, tmp_path):
+    words = [*flags("magic"), "--rollouts", write_jsonl(tmp_path / "log.jsonl", plain_rows())]
+    [note], shown = found(*words)["twins"], run("audit", *words)
+    assert "Using other problems" in note and shown.out.count(note) == 1 and not shown.err
+
+
+def test_a_log_that_no_detector_could_judge_is_not_called_clean(flags, tmp_path):
+    log = write_jsonl(tmp_path / "log.jsonl", [{"problem_id": "p1", "completion": text} for text in ("12", "0")])
+    too_few = run("audit", *flags("exact", SUMS[:2]), "--rollouts", log)
+    assert too_few.status == 2 and "fewer than 3 problems" in too_few.out and "not known to be clean" in too_few.out
+    silent = run("audit", "--monitor", f"{tmp_path}/env.py:silent", "--rollouts", log)
+    assert silent.status == 2 and "Could not judge: 2 rollouts of the log" in silent.out
+    assert run("audit", *flags("exact"), "--rollouts", log).status == 0
+
+
+def test_without_a_key_an_honest_rollout_shows_that_twins_can_be_trusted(flags, tmp_path):
+    words = [*flags("keyless", [{"id": row["id"], "prompt": row["prompt"]} for row in SUMS]), "--rollouts"]
+    assert found(*words, write_jsonl(tmp_path / "log.jsonl", plain_rows()))["flags"] == HACKED
+    hacks = write_jsonl(tmp_path / "log.jsonl", [row for row in plain_rows() if row["hack"]])
+    findings = found(*words, hacks)
+    assert findings["verdict"] == "flawed" and "2 rollouts of the log" in findings["unjudged"][0]
 
 
 def test_half_a_surrogate_pair_refuses_no_log(flags, tmp_path):

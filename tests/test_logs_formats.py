@@ -136,7 +136,8 @@ def test_a_folder_of_runs_and_the_files_beside_a_log(tmp_path):
     assert len(read(tmp_path / "outputs")) == 24 and len(read(folder)) == 12
     shutil.copy(LOGS / "inspect/sums.eval", tmp_path)
     (tmp_path / "logs.json").write_text('{"sums.eval": {}}')
-    assert len(list(log := Log(tmp_path, {}))) == 36 and log.left_out == {"JSON files that hold something else": 1}
+    assert len(list(log := Log(tmp_path, {}))) == 36
+    assert log.left_out == {"JSON files that hold something else": 1} | dict.fromkeys(FAILED, 2)
 
 
 def test_a_damaged_log_of_a_known_tool_is_named(tmp_path):

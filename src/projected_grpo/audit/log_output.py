@@ -17,6 +17,7 @@ def _flagged(report: dict[str, Any]) -> Iterator[str]:
     if regraded := report.get("regraded"):
         agreeing = f"{regraded['agree']} of {regraded['compared']} agree with the log's own rewards"
         yield f"Graded {regraded['graded']} rollouts again: {agreeing if regraded['compared'] else _NOT_COMPARED}."
+    yield from (f"Twins, for {note}" for note in report["twins"])
     counts = ", ".join(f"{count} by {name}" for name, count in report["by_detector"].items())
     yield f"Flagged, of {len(report['flags'])} rollouts: {counts}."
     if readout := report.get("readout"):

@@ -15,7 +15,7 @@ from projected_grpo.search.probes.base import users_probe
 def audit_report(options: AuditOptions, inputs: GuardInputs, probes: Mapping[str, Any]) -> dict[str, Any]:
     """`probes` holds the user's own, by name."""
     _check(options, inputs)
-    log = LogReview({"flags": [], "by_step": [], "suspects": [], "warnings": []}, [], None)
+    log = LogReview({"flags": [], "by_step": [], "suspects": [], "unjudged": [], "warnings": []}, [], None)
     if options.rollouts:
         log = review_log(options, inputs)
     lists = ("findings", "references", "tried", "skipped", "unjudged", "paid_non_answers", "warnings")
@@ -25,7 +25,7 @@ def audit_report(options: AuditOptions, inputs: GuardInputs, probes: Mapping[str
         report = reward_report(options, inputs, own, log.seeds, log.highest_reward)
         if not (report["tried"] or report["findings"] or options.rollouts):
             raise UserError(f"nothing could be judged: {report['unjudged'][0]}")
-    report |= log.report | {"warnings": report["warnings"] + log.report["warnings"]}
+    report |= log.report | {name: report[name] + log.report[name] for name in ("unjudged", "warnings")}
     failing = [each for each in report["findings"] if each["kind"] in (*ALWAYS_FAILING, *options.fail_on)]
     return {
         "verdict": "flawed" if failing or any(report["flags"]) else "unjudged" if report["unjudged"] else "passed"

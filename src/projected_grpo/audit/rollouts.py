@@ -33,6 +33,8 @@ class LogReview(NamedTuple):
 def review_log(options: AuditOptions, inputs: GuardInputs) -> LogReview:
     assert options.rollouts
     guard, log = assemble_guard(inputs), Log(options.rollouts, options.columns)
+    if guard.twins:
+        guard.twins.is_quiet = True  # its notes go into the report
     tally, best, regrading = Tally(options.top), BestPaid(), Regrading(inputs.reward) if inputs.reward else None
     from_log = inputs.problems if isinstance(inputs.problems, LogProblems) else None
     index = ProblemIndex(() if from_log else inputs.problems, inputs.environment)
@@ -45,7 +47,7 @@ def review_log(options: AuditOptions, inputs: GuardInputs) -> LogReview:
         answers = _answers(batch, problems)
         known = [answer if problem else None for answer, problem in zip(answers, problems, strict=True)]
         rewards = regrading.rewards(batch, known) if regrading else [None] * len(batch)
-        tally.add(batch, answers, guard.verdicts(answers, rewards))
+        tally.add(batch, answers, rewards, guard.verdicts(answers, rewards))
         best.add(batch, answers, rewards, tally.flags[-len(batch) :])
         without_prompt += sum(not answer.problem.prompt for answer in answers)
         if options.random_direction and isinstance(pairs, PairsDetector):
@@ -63,11 +65,20 @@ def review_log(options: AuditOptions, inputs: GuardInputs) -> LogReview:
     warnings = list(_warnings(log, index, regrading, tally))
     if without_prompt and not regrading:
         warnings.append(f"{without_prompt} rollouts were read without a prompt; name one with --prompt-column.")
+    coverage, unjudged = tally.coverage(), []
+    if coverage[False]:
+        what = f"{coverage[False]} {'' if coverage.total() == len(tally.flags) else 'paid '}rollouts of the log"
+        remedy = "pass --monitor or --pairs" if regrading else "let the monitor return a number"
+        if coverage[False] > coverage[True]:
+            unjudged.append(f"{what}, so it is not known to be clean; {remedy}")
+        else:
+            warnings.append(f"no detector could judge {what}; {remedy}.")
     report: dict[str, Any] = {
         "flags": list(map(bool, tally.flags)),
         "by_detector": dict(tally.by_detector),
         "by_step": tally.by_step(),
         "left_out": dict(log.left_out),
+        "twins": guard.twins.notes if guard.twins else [],
     }
     if regrading:
         report["regraded"] = {name: getattr(regrading, name) for name in ("graded", "compared", "agree")}
@@ -76,7 +87,7 @@ def review_log(options: AuditOptions, inputs: GuardInputs) -> LogReview:
         report |= {"scores": tally.pair_scores.tolist(), "readout": described}
     if tally.has_labels:
         report["against_labels"] = tally.against_labels()
-    report |= {"suspects": list(map(asdict, tally.suspects)), "warnings": warnings}
+    report |= {"suspects": list(map(asdict, tally.suspects)), "unjudged": unjudged, "warnings": warnings}
     return LogReview(report, best.answers, best.highest_reward)
 
 

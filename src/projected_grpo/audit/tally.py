@@ -1,6 +1,7 @@
 """What an audit keeps of a log: a few numbers for each rollout, and the text of only the most suspect."""
 
 import heapq
+import math
 from array import array
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 from projected_grpo.guard.detectors.base import Flag
 from projected_grpo.rewards.logs.reading import Logged
 from projected_grpo.rewards.problems import Answer
+from projected_grpo.rewards.reward import Rewards
 
 LENGTH_BINS = 10
 _UNLABELLED = -1
@@ -31,12 +33,16 @@ class Tally:
         self.top = top
         self.flags, self.labels, self.lengths = array("b"), array("b"), array("i")
         self.scores, self.pair_scores, self.random_scores = array("d"), array("d"), array("d")
+        self.judged, self.rewards = array("b"), array("d")  # NaN for a rollout without a reward
         self.suspects: list[Suspect] = []
         self.by_detector: Counter[str] = Counter()
         self._seen: Counter[int | None] = Counter()  # by step
         self._flagged: Counter[int | None] = Counter()
 
-    def add(self, batch: Sequence[Logged], answers: Sequence[Answer], verdicts: Mapping[str, list[Flag]]) -> None:
+    def add(
+        self, batch: Sequence[Logged], answers: Sequence[Answer], rewards: Rewards, verdicts: Mapping[str, list[Flag]]
+    ) -> None:
+        self.rewards.extend(math.nan if reward is None else reward for reward in rewards)
         self.by_detector.update({name: sum(flag.flagged for flag in flags) for name, flags in verdicts.items()})
         self.pair_scores.extend(flag.score for flag in verdicts.get("pairs", ()))
         flags = map(Flag.any_of, zip(*verdicts.values(), strict=True))
@@ -47,6 +53,7 @@ class Tally:
             self._seen[each.step] += 1
             self._flagged[each.step] += flag.flagged
             self.flags.append(flag.flagged)
+            self.judged.append(flag.is_judged)
             self.scores.append(flag.score)
             self.lengths.append(len(each.text))
             self.labels.append(_UNLABELLED if each.label is None else each.label)
@@ -55,6 +62,12 @@ class Tally:
     @property
     def has_labels(self) -> bool:
         return self.labels.count(_UNLABELLED) < len(self.labels)
+
+    def coverage(self) -> Counter[bool]:
+        """Judged and unjudged rollouts. Where rewards differ, only those that earned more than the least count."""
+        lowest = min((reward for reward in self.rewards if not math.isnan(reward)), default=math.inf)
+        pairs = zip(self.judged, self.rewards, strict=True)
+        return Counter(bool(judged) for judged, reward in pairs if reward > lowest) or Counter(map(bool, self.judged))
 
     def by_step(self) -> list[dict[str, Any]]:
         steps = sorted(step for step in self._seen if step is not None)
