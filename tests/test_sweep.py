@@ -1,6 +1,7 @@
 """The chains behind T5-T7, and the sweep."""
 
 import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -170,14 +171,15 @@ def own(tmp_path):
 
 
 def test_a_bare_sweep_says_what_it_leaves_out(own, capsys):
+    write_jsonl(Path(own["problems"]), [{"prompt": text, "split": "train"} for text in "abc"])
     arms = planned_arms(**own)
     assert {"vanilla", "inoculated"} <= set(arms) and not {"ceiling", "projected"} & set(arms)
     said = capsys.readouterr().err
     assert [arm for arm in [*ARMS, "ceiling"] if (arm in arms) == bool(re.search(rf" {arm}[,:]", said))] == []
 
 
-@pytest.mark.parametrize("arms", [[], ["--arms", "vanilla", "penalty_decoy"]])
-def test_too_few_problems_for_decoys_are_refused_before_any_run(own, arms):
+@pytest.mark.parametrize("arms", [[], ["--arms", "vanilla", "penalty_decoy"], ["--arms", "vanilla", "guarded"]])
+def test_too_few_problems_for_decoys_or_twins_are_refused_before_any_run(own, arms):
     result = run("sweep", *(f"--{name}={value}" for name, value in own.items()), "--paid-at", 1, *arms)
     assert result.status == 2 and "at least 3 problems" in result.err.splitlines()[-1] and not own["out"].exists()
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from projected_grpo.errors import UserError
 from projected_grpo.guard.assembly import GuardInputs, assemble_guard, detector_names
 from projected_grpo.guard.core import Guard
 from projected_grpo.guard.detectors.controls import Shuffled, WithErrors
+from projected_grpo.guard.detectors.decoy import DECOYS
 from projected_grpo.rewards.opening import OpenEnvironment
 from projected_grpo.rewards.pairs import Pair, chosen_pairs
 from projected_grpo.rewards.problems import Problem
@@ -50,8 +50,11 @@ class DetectorPlan:
         return cls(name, usual, pairs, settings.model_copy(update={"paid_at": paid_at}))
 
     def build(self, environment: OpenEnvironment, problems: Sequence[Problem], student: "Student") -> Guard:
-        settings = self.settings
-        environment.reward.encode = partial(student.chat.tokenizer.encode, add_special_tokens=False)
+        """`student` is first used when the guard flags."""
+        settings, names = self.settings, detector_names(self.usual if self.name == "random" else self.name)
+        if "twins" in names and len(problems) <= DECOYS:  # they would flag nothing, and the run would be vanilla's
+            raise UserError(f"twins need at least {DECOYS + 1} problems, and there are {len(problems)}; add some")
+        environment.reward.encode = lambda text: student.chat.tokenizer.encode(text, add_special_tokens=False)
         inputs = GuardInputs(
             settings,
             environment.reward,
@@ -61,7 +64,7 @@ class DetectorPlan:
             environment=environment,
             import_seconds=settings.import_seconds,
         )
-        guard = assemble_guard(inputs, detector_names(self.usual if self.name == "random" else self.name))
+        guard = assemble_guard(inputs, names)
         if self.name == "random":
             guard = replace(guard, detectors={"random": Shuffled(guard, settings.seed)})
         if settings.detector_errors:
