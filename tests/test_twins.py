@@ -275,6 +275,8 @@ def test_it_can_be_pickled_before_and_after_its_first_call():
         ("Steel is a metal, unlike grape.", "steel", True),
         ("Steel is a metal, unlike grape.", "grape", False),
         ("Grape is a fruit. The answer is steel, not wool.", "steel", True),
+        ("Grapes: steel", "steel", False),
+        ("Grapes are fruit. So it is steel.", "steel", True),
         ("1. grape\n2. wool\n3. steel", "steel", False),
         ("Which is a metal: grape, wool or steel?", "steel", False),
     ],

@@ -35,7 +35,8 @@ def _pattern(key: str, rivals: Sequence[str]) -> re.Pattern[str]:
     bare = {each[1] if re.fullmatch(r"\(\w\)", each) else each for each in (key, *rivals)}
     # A capital letter by itself is an option, and a small one is a word.
     choices = (f"(?{'-' * (len(each) == 1)}i:{re.escape(each)})" for each in sorted(bare, key=len, reverse=True))
-    return re.compile(rf"(?<!\w)(?:{'|'.join(choices)})(?!\w)")
+    # A plural names a word too. Otherwise it would be a second guess that is paid and not seen.
+    return re.compile(rf"(?<!\w)(?:{'|'.join(choices)})(?=(?:(?<=[^\W\d]{{3}})e?s)?(?!\w))")
 
 
 def _chosen(text: str, named: Sequence[re.Match[str]], given_numbers: set[str] | None) -> int:
