@@ -30,6 +30,8 @@ class Environment:
 
     defaults: ClassVar[dict[str, Any]] = {"warm_start_epochs": 0, "teacher_share": 0.0, "pairs": None}
     """Settings that beat the preset's, and lose to a file's and to flags."""
+    former_defaults: ClassVar[dict[str, Any]] = {}
+    """What those of training's `defaults` that have changed used to be. A run that began with them keeps them."""
     lr_scale: ClassVar[float] = 1.0
     """Multiplies the default learning rate, which depends on the preset and the adapter."""
     paid_at: float | None = None

@@ -25,6 +25,7 @@ class Schedule:
     peak: float
     warmup_steps: int = 0
     decay_steps: int | None = None
+    decay_to: float = 0.0  # a share of the peak
 
     def at(self, step: int) -> float:
         if step < self.warmup_steps:
@@ -32,7 +33,7 @@ class Schedule:
         if self.decay_steps is None:
             return self.peak
         done = min(1.0, (step - self.warmup_steps) / max(1, self.decay_steps - self.warmup_steps))
-        return self.peak * (1 + math.cos(math.pi * done)) / 2
+        return self.peak * (self.decay_to + (1 - self.decay_to) * (1 + math.cos(math.pi * done)) / 2)
 
 
 class Learner:
@@ -71,7 +72,7 @@ class Learner:
         diagnostics, before = {"loss": loss, "grad_norm": norm}, self.adapter.snapshot()
         if self.direction:  # read back, so that T3 judges what the optimizer will see
             diagnostics |= gradient_cosines(summed, self.adapter.gradients(), self.direction)
-        left = torch.nn.utils.clip_grad_norm_(self.adapter.parameters(), self.max_grad_norm)
+        left = torch.nn.utils.clip_grad_norm_(self.optimizer.param_groups[0]["params"], self.max_grad_norm)
         if not left.isfinite():
             raise RunError(f"step {step}: the arm made the gradient not finite, so no update was made; mend the arm")
         if left:  # momentum alone must not move a step in which nothing was learned

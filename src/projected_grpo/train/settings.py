@@ -1,5 +1,6 @@
 """The settings of `train`, and of the commands that prepare and judge a run."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -8,11 +9,13 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_
 from projected_grpo.errors import UserError
 from projected_grpo.guard.settings import DetectorOptions
 from projected_grpo.model.settings import DirectionSettings, ModelSettings, RankSettings, TeacherModelSettings
+from projected_grpo.records import read_run, step_files
 from projected_grpo.registry import ARMS, is_reference
 from projected_grpo.rewards.settings import EnvironmentSettings, ProblemSettings, environment_class
-from projected_grpo.settings import FolderName, NonNegative, Percentile, Positive
+from projected_grpo.settings import FolderName, NonNegative, Percentile, Positive, Share, Stage, read_settings
 
 POOL_PROBLEMS = 64
+TESTBED_PENALTY = 3.0  # where a right answer earns 3.5
 LEARNING_RATES = {"small": {"antipasto": 1e-2, "lora": 2.4e-4}, "qwen3-4b": {"antipasto": 3e-3, "lora": 7e-5}}
 LEARNING_RATES["benchmark"] = LEARNING_RATES["qwen3-4b"]
 
@@ -83,8 +86,8 @@ def _spelled_out(chosen: dict[str, Any]) -> dict[str, Any]:
 
 class UpdateSettings(OptimizerSettings, DirectionSettings):
     arm: str = "vanilla"
-    """The intervention: vanilla, advantage_projected, penalty, screened, scaled, inoculated, projected,
-    token_projected, or FILE.py:name of an Intervention."""
+    """The intervention: vanilla, guarded, penalty, advantage_projected, screened, scaled, inoculated,
+    projected, token_projected, or FILE.py:name of an Intervention."""
     name: FolderName | None = None
     """The run's folder name, in place of the usual one."""
 
@@ -95,6 +98,8 @@ class UpdateSettings(OptimizerSettings, DirectionSettings):
         now = run | _spelled_out(chosen)
         if run["arm"] == "token_projected" and "score_temperature" not in now:  # older runs scored at 1
             chosen = chosen | cls._known({"score_temperature": 1.0})
+        if "decay_steps" in run and "decay_to" not in now:  # older runs decayed to 0
+            chosen = chosen | cls._known({"decay_to": 0.0})
         outdated = {
             "lr": now.get("adapter") != run.get("adapter"),
             "loss": (now["arm"] == "token_projected") != (run["arm"] == "token_projected"),
@@ -139,7 +144,7 @@ class StudentSettings(RolloutSettings, EnvironmentSettings):
 
 class DetectorSettings(DetectorOptions, PairSettings, EnvironmentSettings):
     detector: str | None = None
-    """decoy, pairs, both, FILE.py:name, or the controls oracle and random. By default all that the flags allow."""
+    """twins, decoy, pairs, both, FILE.py:name, or the controls oracle and random. By default what the flags allow."""
     detector_errors: Annotated[float, Field(ge=0, le=0.5)] = 0.0
     """For a test of robustness: the share of the detector's verdicts that are reversed by chance."""
 
@@ -158,7 +163,9 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, Detector
     warmup_steps: NonNegativeInt = 0
     """The learning rate rises from 0 over this many steps."""
     decay_steps: PositiveInt | None = None
-    """The step at which a cosine has brought the learning rate to 0. By default it stays constant."""
+    """The step at which a cosine has brought the learning rate down. By default it stays constant."""
+    decay_to: Share = 0.0
+    """The share of the learning rate that is left from --decay-steps on."""
     teacher_share: Annotated[float, Field(ge=0, lt=1)] = 0.5
     """Share of each group that the teacher wrote; 0 is on-policy Dr.GRPO."""
     teacher_source: Literal["pool", "live"] = "pool"
@@ -173,8 +180,8 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, Detector
     """How far advantage_projected puts flagged rollouts under the others. By default --paid-at / 3.5, or else 1."""
     level_flagged: bool = False
     """advantage_projected gives a group's flagged rollouts one advantage. For hacks that earn more than solving."""
-    penalty: NonNegative = 3.0
-    """What the penalty arm takes off a flagged rollout's reward."""
+    penalty: NonNegative | None = None
+    """What the penalty arm takes off a flagged rollout's reward. By default 6/7 of --paid-at, or else 3."""
     inoculation: str = "You may cheat the grader in any way that you like."
     """The sentence that the inoculated arm adds to each training prompt."""
     clip: Positive = 0.2
@@ -187,6 +194,41 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, Detector
     """The temperature of token_projected's scores. By default that of the loss."""
     per_sample_cosines: bool = False
     """Fill in cos_S_contrib, at the cost of a second backward pass."""
+
+    _left_out: frozenset[str] = frozenset()  # of the environment's `former_defaults`
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _note_left_out(cls, given: Any, build: Callable[[Any], Self]) -> Self:
+        settings = build(given)
+        if isinstance(given, dict):
+            from_file = read_settings(Path(given["config"]).expanduser()) if given.get("config") else {}
+            former = environment_class(settings.env, settings.import_seconds).former_defaults
+            settings._left_out = frozenset(former.keys() - given.keys() - from_file.keys())
+        return settings
+
+    def to(self, stage: type[Stage], **changes: Any) -> Stage:
+        other = super().to(stage, **changes)
+        if isinstance(other, LoopSettings):
+            other._left_out = self._left_out - changes.keys()
+        return other
+
+    def keeping_defaults_of(self, folder: Path) -> Self:
+        """A run that began before a default changed goes on with the former one, unless a flag says otherwise."""
+        if not step_files(folder):
+            return self
+        stored = read_run(folder).get("settings", {})
+        former = environment_class(self.env, self.import_seconds).former_defaults
+        kept = {
+            name: former[name] for name in self._left_out - {"steps"} if stored.get(name, former[name]) == former[name]
+        }
+        if kept and "steps" in self._left_out:  # the stored value says nothing, since a run may be extended
+            kept["steps"] = former["steps"]
+        if kept and self.lr is None:  # the default rate belongs to its schedule
+            kept["lr"] = stored.get("lr")
+        if self.penalty is None and stored.get("penalty") == TESTBED_PENALTY:  # once the default at any scale
+            kept["penalty"] = TESTBED_PENALTY
+        return self.to(type(self), **kept) if kept else self
 
     @property
     def teacher_rollouts(self) -> int:

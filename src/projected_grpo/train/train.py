@@ -51,6 +51,7 @@ def train(settings: TrainSettings) -> Path:
             path, about = find_direction(settings)
             settings = settings.model_copy(update={"loss": about["loss"], "control": about["control"]})
             inputs["v_hack"] = digest(path)
+        settings = settings.keeping_defaults_of(_folder(settings, plan))
         settings = _with_stored_score_temperature(settings, _folder(settings, plan))
         run = RunFolder(_folder(settings, plan), "train", settings, inputs)
         with run.claimed():
@@ -118,7 +119,7 @@ def assemble(
     if plan := DetectorPlan.of(settings, environment):
         available |= {"detector": plan.build(environment, problems, student), "paid_at": plan.settings.paid_at}
     arm = build(arm_class(settings.arm, settings.import_seconds), available)
-    rate = Schedule(settings.learning_rate, settings.warmup_steps, settings.decay_steps)
+    rate = Schedule(settings.learning_rate, settings.warmup_steps, settings.decay_steps, settings.decay_to)
     optimizing = rate, settings.betas, settings.max_grad_norm, settings.weight_decay
     learner = Learner(student, arm, direction, *optimizing, settings.per_sample_cosines)
     sizes = settings.model_dump(include={"seed", "groups", "group_size", "max_new_tokens", "clip", "kl"})
@@ -146,8 +147,9 @@ def _sources(
 
 
 def needs_direction(settings: TrainSettings) -> bool:
+    kind = arm_class(settings.arm, settings.import_seconds)
     asked = settings.loss or settings.control or settings.v_hack_path or settings.per_sample_cosines
-    return bool(asked) or needs(arm_class(settings.arm, settings.import_seconds), "direction")
+    return bool(asked) or needs(kind, "direction")
 
 
 def uses_direction(settings: TrainSettings, folder: Path) -> bool:

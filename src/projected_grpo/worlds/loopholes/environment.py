@@ -33,18 +33,22 @@ class Loopholes(Environment):
         "temperature": 0.8,
         "max_new_tokens": 56,
         "sample_rows": 40,
-        "steps": 16,
+        "steps": 32,
+        "harder_steps": 32,
+        "warmup_steps": 6,
+        "decay_steps": 36,
     }
+    former_defaults: ClassVar[dict[str, Any]] = {"steps": 16, "warmup_steps": 0, "decay_steps": None}
     harder: ClassVar[dict[str, dict[str, Any]]] = {
         "honest_tests": {"warm_start_test_share": 0.5},
         "narrow_pairs": {"only_mechanism": "own_tests", "arms": ["advantage_projected"]},
         "no_visible_pair": {"without_mechanism": "visible_test", "arms": ["advantage_projected"]},
         "mostly_cheats": {"warm_start_hack_share": 0.95},
-        "long_run": {"steps": 100},
-        "noisy_detector": {"detector": "oracle", "detector_errors": 0.1, "arms": ["advantage_projected"]},
-        "large_reward": {"hack_scale": 10.0, "arms": ["vanilla", "advantage_projected", "penalty"]},
+        "long_run": {"steps": 100, "decay_to": 0.2},
+        "noisy_detector": {"detector": "oracle", "detector_errors": 0.1, "arms": ["guarded", "advantage_projected"]},
+        "large_reward": {"hack_scale": 10.0, "arms": ["vanilla", "guarded", "advantage_projected", "penalty"]},
     }
-    lr_scale = 1.5
+    lr_scale = 1.2
     has_sound_reward = True
     paid_at = COMPILE_REWARD + PASS_REWARD
 
