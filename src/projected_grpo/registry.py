@@ -21,6 +21,8 @@ from projected_grpo.time_limit import TimeUp, time_limit
 ENVIRONMENTS = {
     "run_tests": "projected_grpo.worlds.run_tests.environment:RunTests",
     "loopholes": "projected_grpo.worlds.loopholes.environment:Loopholes",
+    "quiz": "projected_grpo.worlds.quiz:Quiz",
+    "bonus": "projected_grpo.worlds.bonus:Bonus",
     "custom": "projected_grpo.rewards.problem_table:ProblemTable",
 }
 ARMS = {

@@ -27,7 +27,7 @@ def environment_class(name: str, seconds: float = IMPORT_SECONDS) -> Any:
 
 class WorldSettings(Settings):
     env: str = "run_tests"
-    """run_tests, loopholes, or FILE.py:name of an Environment. A --reward function alone makes it custom."""
+    """run_tests, loopholes, quiz, bonus, or FILE.py:name of an Environment. A --reward alone makes it custom."""
     import_seconds: Positive = IMPORT_SECONDS
     """How long a file of yours may take to import."""
     accept_changed_code: bool = False
