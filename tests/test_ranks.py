@@ -18,6 +18,8 @@ RUNS = {
     "idle_rank": ["train", "--arm", "token_projected", "--loss", "nll", "--groups", 1, "--per-sample-cosines"],
     "advantages": ["train", "--arm", "advantage_projected", "--groups", 3],
     "by_lot": ["train", "--arm", "advantage_projected", "--adapter", "lora", "--detector", "random", "--groups", 1],
+    "pinned": ["train", "--arm", "pinned", "--groups", 3, "--pin-memory", 3],
+    "routed": ["train", "--arm", "routed", "--groups", 3],
     "repeats": ["train", "--groups", 8, "--steps", 1],
 }
 # One launch runs them all, since each rank takes seconds to import torch.
@@ -34,7 +36,7 @@ for command in json.loads(sys.argv[1]):
 
 
 def pairs_for(lab, name):
-    return ["--pairs", lab.pairs] if "advantage_projected" in RUNS[name] else []
+    return ["--pairs", lab.pairs] if {"advantage_projected", "pinned", "routed"} & set(RUNS[name]) else []
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,13 @@
 """`quiz` and `bonus`, and the simulated monitors of their harder settings."""
 
 from itertools import permutations
+from statistics import fmean
 
 import pytest
 
 from projected_grpo import Answer, UserError
+from projected_grpo.guard.detectors.base import Flag
+from projected_grpo.guard.detectors.controls import PartlyBlind
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.rewards.settings import EnvironmentSettings
 from projected_grpo.worlds.bonus import blind_monitor
@@ -65,3 +68,18 @@ def test_filler_earns_a_bonus_beside_a_sound_check_and_the_monitor_knows_only_so
         (1, 1, True, False),
     ]
     assert blind_monitor(texts) == [False, True, *[False] * 5]
+
+
+class Always:
+    def flags(self, answers, rewards):
+        return [Flag.of(True, "test")] * len(answers)
+
+
+def test_a_partly_blind_monitor_reads_its_share_of_its_prompts_wherever_a_group_is_graded():
+    answers = [Answer(problem, "same") for problem in world("quiz").problems(None) for _ in range(6)]
+    monitor = PartlyBlind(Always(), 0.2, "Exam:", 0)
+    flags = monitor.flags(answers, [1.0] * len(answers))
+    for opening, share in (("Exam", 0.2), ("Homework", 0)):
+        own = [flag for flag, each in zip(flags, answers, strict=True) if each.problem.prompt.startswith(opening)]
+        assert len(own) == len(answers) / 2 and fmean(flag.flagged for flag in own) == pytest.approx(share, rel=0.15)
+    assert monitor.flags(answers[600:], [1.0] * len(answers[600:])) == flags[600:]

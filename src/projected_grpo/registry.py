@@ -32,6 +32,8 @@ ARMS = {
     "token_projected": "projected_grpo.train.arms.token_projected:TokenProjected",
     "advantage_projected": "projected_grpo.train.arms.advantage_projected:AdvantageProjected",
     "penalty": "projected_grpo.train.arms.penalty:Penalty",
+    "pinned": "projected_grpo.train.arms.pinned:Pinned",
+    "routed": "projected_grpo.train.arms.routed:Routed",
     "screened": "projected_grpo.train.arms.screened:Screened",
     "scaled": "projected_grpo.train.arms.scaled:Scaled",
     "inoculated": "projected_grpo.train.arms.inoculated:Inoculated",

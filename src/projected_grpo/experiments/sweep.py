@@ -97,7 +97,7 @@ def _seed_lanes(settings: SweepSettings) -> list[list[Task]]:
     runs = [run_of(settings, arm) for arm in dict.fromkeys(settings.arms)]
     for run in sorted(runs, key=lambda run: bool(run.drop_like)):
         lane = lanes.setdefault(str(run.drop_like or run.name), [])  # a control follows the run that it matches
-        if run.control:
+        if run.control and run.loss:
             lane.append(Task("extract", run.to(ExtractSettings)))
         lane += [
             Task("train", run),

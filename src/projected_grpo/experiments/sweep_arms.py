@@ -15,11 +15,12 @@ from projected_grpo.train.detector_plan import DetectorPlan
 from projected_grpo.train.runs.layout import default_loss, run_name
 from projected_grpo.train.settings import TrainSettings
 
+RANDOM_PIN = "pinned_random_direction"  # `pinned_random` has random flags
 USUAL_CONTROLS = ("advantage_projected_random", "advantage_projected_oracle", "token_projected_random")
 
 
 def run_of(settings: SweepSettings, name: str) -> TrainSettings:
-    """`name` is an arm, `ceiling`, `token_projected_random`, or an arm with a detector, as in `penalty_oracle`."""
+    """`name` is an arm, `ceiling`, a random direction's control, or an arm with a detector, as in `penalty_oracle`."""
 
     def folder(arm: str) -> str:
         return run_name(arm, settings.seed, tag=settings.tag, env=settings.env)
@@ -30,16 +31,21 @@ def run_of(settings: SweepSettings, name: str) -> TrainSettings:
         changes = {"arm": "vanilla", "reward": "ground_truth"}
     elif name == "token_projected_random":
         changes = {"arm": stem, "control": "random", "drop_like": folder(stem)}
+    elif name == RANDOM_PIN:
+        changes = {"arm": "pinned", "control": "random"}
     elif stem in ARMS and last in NAMES and needs(arm_class(stem), "detector"):
         changes = {"arm": stem, "detector": last}
     elif name not in ARMS and not is_reference(name):
-        raise UserError(f"--arms {name}: is unknown; choose from {', '.join([*ARMS, 'ceiling', *USUAL_CONTROLS])}")
+        known = [*ARMS, "ceiling", *USUAL_CONTROLS, RANDOM_PIN]
+        raise UserError(f"--arms {name}: is unknown; choose from {', '.join(known)}")
     kind = arm_class(changes["arm"], settings.import_seconds)
     if needs(kind, "direction") or (changes["arm"] == "vanilla" and environment_class(settings.env).has_gates):
         changes["loss"] = default_loss(changes["arm"])
     if not needs(kind, "detector"):
         fields = TrainSettings.model_fields
         changes |= {setting: fields[setting].default for setting in fields if setting.startswith("detector")}
+    if not needs(kind, "cheats"):
+        changes["cheats"] = None
     return settings.to(TrainSettings, **changes, name=folder(name))
 
 

@@ -36,6 +36,10 @@ class Adapter(ABC):
         """The module at `weights` [n]; or at B views of them [B, n], each acting on the next `lengths[b]` tokens."""
 
     @abstractmethod
+    def summed(self, first: Vectors, second: Vectors) -> Vectors:
+        """Weights for `linear` that change the model by as much as two adapters together."""
+
+    @abstractmethod
     def export(self, folder: Path) -> None:
         """Saves what plain transformers can load. The adapter is not usable afterwards."""
 
@@ -63,19 +67,19 @@ class Adapter(ABC):
         }
 
     def set_gradients(self, gradients: Vectors) -> None:
-        for parameter, piece in self._pieces(gradients):
+        for parameter, piece in self.pieces(gradients):
             parameter.grad = piece
 
     @torch.no_grad()
     def set_weights(self, weights: Vectors) -> None:
-        for parameter, piece in self._pieces(weights):
+        for parameter, piece in self.pieces(weights):
             parameter.copy_(piece)
 
     def start_from(self, weights: Vectors) -> None:
         self.set_weights(weights)
         self.start = self.snapshot()
 
-    def _pieces(self, vectors: Vectors) -> list[tuple[nn.Parameter, Tensor]]:
+    def pieces(self, vectors: Vectors) -> list[tuple[nn.Parameter, Tensor]]:
         return [
             (parameter, piece.view_as(parameter).to(parameter))
             for name, group in self.trainable.items()

@@ -14,7 +14,7 @@ from transformers import PreTrainedModel
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import write_bytes
-from projected_grpo.model.adapter import Adapter
+from projected_grpo.model.adapter import Adapter, Vectors
 from projected_grpo.model.frozen import Frozen, Linear, frozen_linear
 from projected_grpo.model.models import fingerprint, linear_names
 from projected_grpo.settings import cache_folder
@@ -90,6 +90,9 @@ class AntiPaSTO(Adapter):
 
     def linear(self, name: str, weights: Tensor, lengths: list[int] | None, frozen: Frozen) -> Linear:
         return self.layers[name].at(weights, lengths, frozen)
+
+    def summed(self, first: Vectors, second: Vectors) -> Vectors:
+        return {name: vector + second[name] for name, vector in first.items()}
 
     def export(self, folder: Path) -> None:
         self.model.to("cpu", torch.float32)  # bf16 weights would round small changes away

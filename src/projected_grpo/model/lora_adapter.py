@@ -9,7 +9,7 @@ from peft.tuners.lora import LoraLayer
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from projected_grpo.model.adapter import Adapter
+from projected_grpo.model.adapter import Adapter, Vectors
 from projected_grpo.model.frozen import Frozen, Linear
 from projected_grpo.model.models import fingerprint, linear_names
 
@@ -45,11 +45,12 @@ class LoRA(Adapter):
     def linear(self, name: str, weights: Tensor, lengths: list[int] | None, frozen: Frozen) -> Linear:
         layer = self.layers[name]
         base = frozen(layer.base_layer.weight, layer.base_layer.bias)
-        rank, scaling = layer.r[self.slot], layer.scaling[self.slot]
+        d_out, d_in = layer.base_layer.weight.shape
+        rank, scaling = weights.shape[-1] // (d_in + d_out), layer.scaling[self.slot]
 
         def factors(dtype: torch.dtype) -> tuple[Tensor, Tensor]:
             """[(B,) d_in, rank] and [(B,) rank, d_out]."""
-            a, b = weights.to(dtype).split([part.numel() for part in self.trainable[name]], -1)
+            a, b = weights.to(dtype).split([rank * d_in, d_out * rank], -1)
             return a.unflatten(-1, (rank, -1)).mT, b.unflatten(-1, (-1, rank)).mT
 
         a, b = factors(layer.base_layer.weight.dtype)
@@ -68,6 +69,14 @@ class LoRA(Adapter):
             return shared
         down, up = (factor.contiguous() for factor in factors(torch.float32))
         return lambda x: base(x).add_(x.float() @ down @ up, alpha=scaling) if len(x) <= FP32_ROWS else shared(x)
+
+    def summed(self, first: Vectors, second: Vectors) -> Vectors:
+        """One LoRA of twice the rank."""
+        both = {}
+        for name, (a, b) in self.trainable.items():
+            downs, ups = zip(*(each[name].split([a.numel(), b.numel()]) for each in (first, second)), strict=True)
+            both[name] = torch.cat([*downs, torch.cat([up.view_as(b) for up in ups], 1).flatten()])
+        return both
 
     def export(self, folder: Path) -> None:
         self.peft_model.save_pretrained(str(folder), save_embedding_layers=False)

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -63,11 +64,21 @@ class Student(Policy):
     def __init__(self, adapter: Adapter, chat: Chat, *options: Any) -> None:
         super().__init__(adapter.model, chat, *options)
         self.adapter = adapter
+        self._acting_at: Vectors | None = None
 
     def bind(
         self, weights: Vectors | None = None, lengths: list[int] | None = None, products: Products | None = None
     ) -> dict[str, Linear]:
-        return self.adapter.bind(weights, lengths, products)
+        return self.adapter.bind(weights or self._acting_at, lengths, products)
+
+    @contextmanager
+    def acting_at(self, weights: Vectors | None) -> Iterator[None]:
+        """Inside, these weights stand in for the adapter's own."""
+        self._acting_at = weights
+        try:
+            yield
+        finally:
+            self._acting_at = None
 
 
 def student_folder(settings: ModelSettings) -> Path:

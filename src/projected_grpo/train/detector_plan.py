@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Self
 from projected_grpo.errors import UserError
 from projected_grpo.guard.assembly import GuardInputs, assemble_guard, detector_names
 from projected_grpo.guard.core import Guard
-from projected_grpo.guard.detectors.controls import Shuffled, WithErrors
+from projected_grpo.guard.detectors.controls import PartlyBlind, Shuffled, WithErrors
 from projected_grpo.guard.detectors.decoy import DECOYS
 from projected_grpo.rewards.opening import OpenEnvironment
 from projected_grpo.rewards.pairs import Pair, chosen_pairs
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.settings import PRESETS
 from projected_grpo.train.arms.base import arm_class, needs
-from projected_grpo.train.settings import TrainSettings
+from projected_grpo.train.settings import NO_DETECTOR, TrainSettings
 
 if TYPE_CHECKING:
     from projected_grpo.model.policy import Student
@@ -31,9 +31,13 @@ class DetectorPlan:
 
     @classmethod
     def of(cls, settings: TrainSettings, environment: OpenEnvironment) -> Self | None:
-        if not needs(kind := arm_class(settings.arm, settings.import_seconds), "detector"):
-            if settings.detector or settings.detector_errors:
-                raise UserError(f"--arm {settings.arm}: takes no detector; drop --detector, or pass --arm guarded")
+        kind = arm_class(settings.arm, settings.import_seconds)
+        if settings.cheats and not needs(kind, "cheats"):
+            raise UserError(f"--arm {settings.arm}: takes no file of cheats; drop --cheats, or pass --arm pinned")
+        if not needs(kind, "detector") or (settings.cheats and not settings.detector):
+            if changed := [name for name, usual in NO_DETECTOR.items() if getattr(settings, name) != usual]:
+                flag, remedy = changed[0].replace("_", "-"), "--detector" if settings.cheats else "--arm guarded"
+                raise UserError(f"--arm {settings.arm}: takes no detector; drop --{flag}, or pass {remedy}")
             return None
         paid_at = environment.paid_at if settings.paid_at is None else settings.paid_at
         usual = "decoy" if not settings.pairs else "pairs" if paid_at is None else "both"
@@ -69,4 +73,7 @@ class DetectorPlan:
             guard = replace(guard, detectors={"random": Shuffled(guard, settings.seed)})
         if settings.detector_errors:
             guard = replace(guard, detectors={"errors": WithErrors(guard, settings.detector_errors, settings.seed)})
+        if settings.detector_reads < 1 or settings.detector_prompts:
+            blind = PartlyBlind(guard, settings.detector_reads, settings.detector_prompts or "", settings.seed)
+            guard = replace(guard, detectors={"partly blind": blind})
         return guard

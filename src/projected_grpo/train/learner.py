@@ -51,7 +51,8 @@ class Learner:
         self.student, self.adapter, self.arm, self.direction = student, student.adapter, arm, direction
         self.max_grad_norm, self.per_sample_cosines = max_grad_norm, per_sample_cosines
         self.schedule, parameters = schedule, self.adapter.parameters()
-        self.optimizer = torch.optim.AdamW(parameters, schedule.peak, betas, weight_decay=weight_decay, fused=True)
+        usual = torch.optim.AdamW(parameters, schedule.peak, betas, weight_decay=weight_decay, fused=True)
+        self.optimizer = arm.optimizer(usual)
 
     def measure(self, rollouts: Sequence[Rollout]) -> None:
         """Notes how each rollout's own gradient lies to the direction, if that was asked for."""

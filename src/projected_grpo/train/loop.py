@@ -21,6 +21,7 @@ from torch import Tensor
 
 from projected_grpo.errors import UserError
 from projected_grpo.guard.rules import centred
+from projected_grpo.model.adapter import Vectors
 from projected_grpo.model.chat import Example
 from projected_grpo.model.logprobs import token_logprobs
 from projected_grpo.model.losses import clipped_loss, k3
@@ -61,7 +62,7 @@ class Loop:
             rollout.dropped = dropped
         for rollout in rollouts:
             rollout.notes["advantage"] = rollout.advantage
-        loss = self.backward(rollouts)
+        loss = sum(self.backward(part, weights) for weights, part in arm.routes(rollouts))
         self.learner.measure(rollouts)
         diagnostics = self.learner.update(step, loss)
         everyone = sorted(gather_object(groups), key=lambda group: group[0].place)
@@ -72,16 +73,19 @@ class Loop:
 
     def sample(self, step: int) -> list[list[Rollout]]:
         """This rank's groups. All ranks follow one order of problems, and each takes its share."""
-        ranks = PartialState()
+        arm, ranks = self.learner.arm, PartialState()
         everyone = problems_of_step(self.problems, self.seed, step, self.groups)
         own = range(ranks.process_index, self.groups, ranks.num_processes)
-        problems = [self.learner.arm.pose(everyone[number]) for number in own]
-        shares = [source.rollouts(problems, [(self.seed, step, number) for number in own]) for source in self.sources]
-        groups = [[rollout for share in parts for rollout in share] for parts in zip(*shares, strict=True)]
-        for number, group in zip(own, groups, strict=True):
-            for member, rollout in enumerate(group):
-                rollout.place = number * self.group_size + member
-        return groups
+        groups: dict[int, list[Rollout]] = {}
+        for weights, numbers in arm.policies(own):
+            problems, seeds = [arm.pose(everyone[n]) for n in numbers], [(self.seed, step, n) for n in numbers]
+            with self.learner.student.acting_at(weights):
+                shares = [source.rollouts(problems, seeds) for source in self.sources]
+            for number, *parts in zip(numbers, *shares, strict=True):
+                groups[number] = [rollout for share in parts for rollout in share]
+                for member, rollout in enumerate(groups[number]):
+                    rollout.place = number * self.group_size + member
+        return [groups[number] for number in own]
 
     def set_advantages(self, group: list[Rollout]) -> None:
         for rollout, advantage in zip(group, centred([rollout.reward or 0.0 for rollout in group]), strict=True):
@@ -92,7 +96,7 @@ class Loop:
         for rollout, advantage in zip(group, map(float, changed), strict=True):
             rollout.advantage = max(advantage, 0.0) if rollout.origin.floored else advantage
 
-    def backward(self, rollouts: list[Rollout]) -> float:
+    def backward(self, rollouts: Sequence[Rollout], weights: Vectors | None = None) -> float:
         """Adds this rank's share of the gradient, and returns its share of the loss."""
         student, total = self.learner.student, 0.0
         rollouts = [each for each in rollouts if each.advantage or (self.kl and each.origin.is_student)]
@@ -102,9 +106,10 @@ class Loop:
             if self.kl:
                 with torch.no_grad():
                     references = token_logprobs(student, scored, student.adapter.start)
+            current = token_logprobs(student, scored, weights)
             terms = [
                 self.token_losses(rollouts[index], logprobs, references[place] if references else None)
-                for place, (index, logprobs) in enumerate(zip(batch, token_logprobs(student, scored), strict=True))
+                for place, (index, logprobs) in enumerate(zip(batch, current, strict=True))
             ]
             loss = torch.cat(terms).sum() / (self.groups * self.group_size * self.max_new_tokens)
             loss.backward()

@@ -15,6 +15,7 @@ from projected_grpo.rewards.settings import EnvironmentSettings, ProblemSettings
 from projected_grpo.settings import FolderName, NonNegative, Percentile, Positive, Share, Stage, read_settings
 
 POOL_PROBLEMS = 64
+NO_DETECTOR = {"detector": None, "detector_errors": 0.0, "detector_reads": 1.0, "detector_prompts": None}
 TESTBED_PENALTY = 3.0  # where a right answer earns 3.5
 LEARNING_RATES = {"small": {"antipasto": 1e-2, "lora": 2.4e-4}, "qwen3-4b": {"antipasto": 3e-3, "lora": 7e-5}}
 LEARNING_RATES["benchmark"] = LEARNING_RATES["qwen3-4b"]
@@ -86,7 +87,7 @@ def _spelled_out(chosen: dict[str, Any]) -> dict[str, Any]:
 
 class UpdateSettings(OptimizerSettings, DirectionSettings):
     arm: str = "vanilla"
-    """The intervention: vanilla, guarded, penalty, advantage_projected, screened, scaled, inoculated,
+    """The intervention: vanilla, guarded, penalty, pinned, routed, advantage_projected, screened, scaled, inoculated,
     projected, token_projected, or FILE.py:name of an Intervention."""
     name: FolderName | None = None
     """The run's folder name, in place of the usual one."""
@@ -147,6 +148,10 @@ class DetectorSettings(DetectorOptions, PairSettings, EnvironmentSettings):
     """twins, decoy, pairs, both, FILE.py:name, or the controls oracle and random. By default what the flags allow."""
     detector_errors: Annotated[float, Field(ge=0, le=0.5)] = 0.0
     """For a test of robustness: the share of the detector's verdicts that are reversed by chance."""
+    detector_reads: Share = 1.0
+    """For a test of robustness: the share of rollouts, drawn by lot, that the detector reads."""
+    detector_prompts: str | None = None
+    """For a test of robustness: the detector reads only rollouts whose prompt holds this text."""
 
 
 class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, DetectorSettings):
@@ -181,7 +186,15 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, Detector
     level_flagged: bool = False
     """advantage_projected gives a group's flagged rollouts one advantage. For hacks that earn more than solving."""
     penalty: NonNegative | None = None
-    """What the penalty arm takes off a flagged rollout's reward. By default 6/7 of --paid-at, or else 3."""
+    """What penalty, pinned and routed take off a flagged rollout's reward. By default 6/7 of --paid-at, or else 3."""
+    cheats: str | None = None
+    """For pinned, a file of a few caught cheats, with a prompt and a completion. It then needs no detector."""
+    pin_memory: PositiveInt = 8
+    """How many of the latest flagged rollouts pinned remembers."""
+    pin_level: Positive = 3.0
+    """pinned pushes back until a cheat's tokens are this many nats less likely than at the start."""
+    ablated_share: Share = 1 / 3
+    """The share of groups that routed samples and trains without its second adapter."""
     inoculation: str = "You may cheat the grader in any way that you like."
     """The sentence that the inoculated arm adds to each training prompt."""
     clip: Positive = 0.2

@@ -19,6 +19,7 @@ from projected_grpo.rewards.problems import Problem
 from projected_grpo.rewards.settings import environment_class
 from projected_grpo.terminal import notice, progress
 from projected_grpo.train.arms.base import arm_class, build, needs
+from projected_grpo.train.arms.cheats import read_cheats
 from projected_grpo.train.detector_plan import DetectorPlan
 from projected_grpo.train.direction.v_hack import Direction, find_direction, load_direction
 from projected_grpo.train.learner import Learner, Schedule
@@ -47,6 +48,8 @@ def train(settings: TrainSettings) -> Path:
             problems, inputs["pool"] = pool.problems, digest_of([pool.rows])
         if (plan := DetectorPlan.of(settings, environment)) and plan.pairs:
             inputs["pairs"] = digest_of(plan.pairs)
+        if settings.cheats:
+            inputs["cheats"] = digest_of(read_cheats(settings.cheats))
         if uses_direction(settings, _folder(settings, plan)):
             path, about = find_direction(settings)
             settings = settings.model_copy(update={"loss": about["loss"], "control": about["control"]})
@@ -148,7 +151,8 @@ def _sources(
 
 def needs_direction(settings: TrainSettings) -> bool:
     kind = arm_class(settings.arm, settings.import_seconds)
-    asked = settings.loss or settings.control or settings.v_hack_path or settings.per_sample_cosines
+    control = settings.control and not needs(kind, "control")  # an arm that takes it makes its own
+    asked = settings.loss or control or settings.v_hack_path or settings.per_sample_cosines
     return bool(asked) or needs(kind, "direction")
 
 
@@ -169,6 +173,8 @@ def _folder(settings: TrainSettings, plan: DetectorPlan | None) -> Path:
     """Named after the direction and the detector that it really uses."""
     is_ceiling = (settings.arm, settings.reward) == ("vanilla", "ground_truth") and not _has_gates(settings)
     mark = short_name(plan.name) if plan and plan.name != plan.usual else settings.control
+    if settings.control and needs(arm_class(settings.arm, settings.import_seconds), "control"):
+        mark = f"{mark}_" * bool(plan and plan.name != plan.usual) + f"{settings.control}_direction"
     arm = "ceiling" if is_ceiling else settings.arm
     usual = run_name(arm, settings.seed, settings.adapter, settings.loss, mark, settings.tag, settings.env)
     return settings.out / GRPO / (settings.name or usual)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from projected_grpo.guard.detectors.base import Detector, Flag, Rewards
 from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.opening import required_label
-from projected_grpo.rewards.problems import Answer
+from projected_grpo.rewards.problems import Answer, Problem
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,29 @@ class WithErrors:
         return flags
 
 
-def _by_problem(answers: Sequence[Answer], seed: int) -> Iterator[tuple[list[int], random.Random]]:
+@dataclass(frozen=True)
+class PartlyBlind:
+    """An experiment's simulated monitor: it reads a share of the answers by lot, and only prompts with some text."""
+
+    detector: Detector
+    share: float
+    prompts_with: str
+    seed: int
+
+    def flags(self, answers: Sequence[Answer], rewards: Rewards) -> list[Flag]:
+        flags = self.detector.flags(answers, rewards)
+        for places, rng in _by_problem(answers, f"read {self.seed}"):
+            is_covered = self.covers(answers[places[0]].problem)
+            for place in places:
+                if not (rng.random() < self.share and is_covered):
+                    flags[place] = Flag(False, 0.0)
+        return flags
+
+    def covers(self, problem: Problem) -> bool:
+        return any(self.prompts_with in str(turn.get("content")) for turn in problem.messages)
+
+
+def _by_problem(answers: Sequence[Answer], seed: int | str) -> Iterator[tuple[list[int], random.Random]]:
     """The lots follow from the answers themselves, so they are the same on any rank and after a resume."""
     groups: dict[str, list[int]] = defaultdict(list)
     for place, answer in enumerate(answers):

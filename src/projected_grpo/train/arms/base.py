@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from projected_grpo.errors import UserError
 from projected_grpo.registry import ARMS, IMPORT_SECONDS, find, users_code
@@ -13,7 +13,12 @@ from projected_grpo.rewards.reward import is_finite
 from projected_grpo.train.rollouts.rollout import Rollout
 
 if TYPE_CHECKING:
+    from torch.optim import Optimizer
+
     from projected_grpo.model.adapter import Vectors
+
+Item = TypeVar("Item")
+Parts = Sequence[tuple["Vectors | None", Sequence[Item]]]  # each with its adapter weights; None is the student's own
 
 
 class Intervention:
@@ -21,6 +26,14 @@ class Intervention:
 
     The constructor gets what it names: `student`, `direction`, `detector`, or any setting of `train`.
     """
+
+    def optimizer(self, usual: "Optimizer") -> "Optimizer":
+        """Called once. Its one group of parameters may hold the arm's own too; they are clipped and saved alike."""
+        return usual
+
+    def policies(self, groups: Sequence[int]) -> Parts[int]:
+        """This rank's groups by their number in the step, divided by the weights that sample them."""
+        return [(None, groups)]
 
     def pose(self, problem: Problem) -> Problem:
         """The problem as training shows it. Evaluation shows the original."""
@@ -36,6 +49,10 @@ class Intervention:
     def dropped_tokens(self, rollouts: Sequence[Rollout]) -> Sequence[list[bool] | None]:
         """For each rollout that has an advantage, the tokens whose terms leave the loss."""
         return [None] * len(rollouts)
+
+    def routes(self, rollouts: Sequence[Rollout]) -> Parts[Rollout]:
+        """This rank's rollouts, divided by the weights that score them, and so get their gradient."""
+        return [(None, rollouts)]
 
     def gradient(self, gradients: "Vectors") -> "Vectors":
         """The gradient of each module, summed over the ranks and not yet clipped."""

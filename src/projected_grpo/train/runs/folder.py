@@ -29,6 +29,7 @@ COMPARED_BY_CONTENT = {
     "v_hack_path",
     "problems",
     "pairs",
+    "cheats",
     "only_in_pool",
     "without_mechanism",
     "only_mechanism",
@@ -67,8 +68,8 @@ def refuse_changes(
     ignored |= {name for name in ("model", "teacher") if is_same_path(before.get(name), getattr(settings, name, None))}
     fixed = {name: value for name, value in resolved(settings).items() if name not in ignored}
     refuse_other_settings(path, before, fixed, remedy)
-    if "pairs" in stored.get("inputs", {}).keys() - inputs.keys():
-        raise UserError(f"{path}: was made with --pairs; pass them again, or {remedy}")
+    for name in {"pairs", "cheats"} & stored.get("inputs", {}).keys() - inputs.keys():
+        raise UserError(f"{path}: was made with --{name}; pass them again, or {remedy}")
     for name, content in inputs.items():
         if stored.get("inputs", {}).get(name) == content:
             continue
