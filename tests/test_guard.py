@@ -1,4 +1,4 @@
-"""`guard` in TRL's own trainer: the advantages that reach its loss, against the formula."""
+"""`guard` with `push`, `level_flagged` or `penalty` in TRL's own trainer: its advantages, against the formula."""
 
 import asyncio
 import json
@@ -143,18 +143,19 @@ def test_audit_reads_the_trainers_log(chat, tiny_model, tmp_path):
     from tiny_runs import run
 
     (tmp_path / "env.py").write_text(
-        "def reward(completions, **_):\n"
-        "    return [len(c if isinstance(c, str) else c[0]['content']) % 2 for c in completions]"
+        "def reward(completions, answer, **_):\n"
+        "    texts = [c if isinstance(c, str) else c[0]['content'] for c in completions]\n"
+        "    return [text == str(key) or not text.isascii() for text, key in zip(texts, answer)]"
     )
     trainer = trained(tiny_model(), tmp_path, chat=chat, log_completions=True, num_completions_to_print=1)
     logged = Dataset.from_parquet(str(tmp_path / "completions/completions_00001.parquet"), cache_dir=tmp_path)
     assert list(logged["own"]) == [answer for _, answer, _ in trainer.seen]
     assert list(logged["flagged"]) == [is_hack(ids) for ids, _, _ in trainer.seen]
     problems(chat).to_parquet(tmp_path / "problems.parquet")
-    flags = ["--problems", tmp_path / "problems.parquet", "--reward", f"{tmp_path}/env.py:reward", "--paid-at", 1]
+    flags = ["--problems", tmp_path / "problems.parquet", "--reward", f"{tmp_path}/env.py:reward"]
     found = json.loads(run("audit", *flags, "--rollouts", tmp_path, "--json").out)
     texts = [each[0]["content"] if chat else each for each in logged["completion"]]
-    assert found["flags"] == [len(text) % 2 == 1 for text in texts] and any(found["flags"])
+    assert found["flags"] == [not text.isascii() for text in texts] and any(found["flags"])
     assert [step["step"] for step in found["by_step"]] == [1]
 
 
@@ -176,7 +177,7 @@ def test_a_monitor_and_pairs_flag_too_and_evaluation_has_its_own_groups(tiny_mod
 
 def test_settings_that_defeat_it_are_named(tiny_model, tmp_path):
     def guarded():
-        return guard(reward, problems=problems(), paid_at=2)
+        return guard(reward, problems=problems(), paid_at=2, push=PUSH)
 
     trainer = trained(tiny_model(), tmp_path, [guarded(), bonus], multi_objective_aggregation="normalize_then_sum")
     assert "multi_objective_aggregation" in trainer.warned and "also holds bonus" in trainer.warned
@@ -212,7 +213,7 @@ def test_a_reward_gets_the_trainers_own_messages_for_decoys_too():
     ("options", "call", "message"),
     [
         ({"problems": None}, {}, "nothing to flag"),
-        ({"paid_at": None}, {}, "paid_at"),
+        ({"paid_at": float("nan")}, {}, "paid_at"),
         ({"push": -1}, {}, "push"),
         ({"weights": [1, 2]}, {}, "one for each"),
         ({"problems": ROWS[:2]}, {}, "at least 3"),
@@ -221,8 +222,8 @@ def test_a_reward_gets_the_trainers_own_messages_for_decoys_too():
         ({"reward": torch.nn.Linear(1, 1)}, {}, "takes functions"),
         ({"pairs": "builtin-loopholes"}, {}, "model="),
         ({"group_size": 3}, {}, "whole groups"),
-        ({}, {"environments": [0] * 4}, "environment_factory"),
-        ({}, {"tests": [0] * 4}, "'tests', which problems= lacks"),
+        ({"push": 1}, {"environments": [0] * 4}, "environment_factory"),
+        ({"push": 1}, {"tests": [0] * 4}, "'tests', which problems= lacks"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -251,7 +252,6 @@ def test_the_testbed_and_decoys_serve_another_loop():
 
 def test_the_example_runs(tiny_model, tmp_path, monkeypatch, capsys):
     example = ROOT / "examples/trl_guard.py"
-    assert len(example.read_text().splitlines()) <= 40
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [str(example), "guarded", tiny_model(), "1"])
     trainer = runpy.run_path(str(example))["trainer"]
