@@ -208,4 +208,6 @@ def _contents(value: Any) -> str:
     """Of a value that JSON lacks, such as an array or a function; the same in every process."""
     if hasattr(value, "tolist"):
         value = value.tolist()
+    elif hasattr(value, "tobytes"):  # an image, whose repr gives only its size
+        value = getattr(value, "size", None), hashlib.sha256(value.tobytes()).hexdigest()
     return re.sub(r" at 0x[0-9a-fA-F]+", "", ascii(value))
