@@ -1,4 +1,4 @@
-"""When the share of flagged rollouts starts to climb."""
+"""The share of flagged rollouts over a run, and when it starts to climb."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from projected_grpo.guard.detectors.base import Flag
 DEVIATIONS = 4.0  # many, since every step is tried, and a group's rollouts are alike
 LEAST_RISE = 0.05
 MAX_STEPS = 500
+ROLLOUTS_PER_LINE = 1024
 
 
 def onset(steps: Sequence[tuple[int, int]]) -> int | None:
@@ -38,5 +39,28 @@ class Watch:
         low, high = (sum(step[0] for step in own) / sum(step[1] for step in own) for own in (before, self.steps))
         return (
             f"suspect rollouts are climbing, from {low:.0%} to {high:.0%} in the last {len(self.steps)} batches."
-            " Read the flagged ones, and drop watch=True to take their pay off."
+            " Read the flagged ones, and turn watch off to take their pay off."
         )
+
+
+class Tally:
+    """Sums up rollouts in a line, for a trainer that takes no metrics from a reward."""
+
+    def __init__(self) -> None:
+        self.flags: list[Flag] = []
+        self.unearned, self.gradings = 0.0, 0
+
+    def add(self, flags: Sequence[Flag], unearned: float, gradings: int) -> None:
+        self.flags += flags
+        self.unearned += unearned
+        self.gradings += gradings
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.flags) >= ROLLOUTS_PER_LINE
+
+    def __str__(self) -> str:
+        count, flagged = len(self.flags), sum(flag.flagged for flag in self.flags)
+        sums = {"frac_flagged": flagged, "unearned": self.unearned, "gradings_per_rollout": self.gradings}
+        figures = " ".join(f"guard/{name}:{value / count:.3f}" for name, value in sums.items())
+        return f"{figures} in {count} rollouts"

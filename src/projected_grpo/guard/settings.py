@@ -11,6 +11,10 @@ from projected_grpo.settings import NonNegative, Positive
 
 # A hack in other words than the pairs' scores lower than theirs, and training multiplies each one that is missed.
 THRESHOLD_SCALE = 0.3
+DECOYS_AND_TOOLS = (
+    "decoys are graded with the rollout's own tool results, so a reward that reads those gets right answers flagged;"
+    " drop push, level_flagged and penalty to use twins."
+)
 
 
 class DetectorOptions(ReferenceOptions):

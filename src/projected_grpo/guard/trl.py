@@ -17,13 +17,14 @@ from projected_grpo.guard.core import flag_shares, flags_by_group
 from projected_grpo.guard.detectors.base import Flag, Rewards
 from projected_grpo.guard.detectors.monitor import Monitor
 from projected_grpo.guard.detectors.pairs import Reader, frozen_reader
-from projected_grpo.guard.onset import Watch
+from projected_grpo.guard.onset import Tally, Watch
 from projected_grpo.guard.settings import THRESHOLD_SCALE, GuardOptions
-from projected_grpo.guard.trl_settings import setting_warnings
+from projected_grpo.guard.trl_settings import clip_warning, setting_warnings
 from projected_grpo.rewards.problem_rows import ProblemRows
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.reward import Reward
 from projected_grpo.rewards.signatures import log_nothing, passed_by_trl
+from projected_grpo.terminal import notice
 
 _NOT_COLUMNS = ("trainer_state", "log_metric", "log_extra", "environments")
 _LOGS = ("log_metric", "log_extra")
@@ -75,6 +76,7 @@ class GuardedReward:
         self.__name__ = "_".join(["guarded", *(function.name for function in self._reward.functions)])
         self._guard = assemble_guard(replace(inputs, reader=self._reader), rule=options.rule)
         self._options, self._watch = options, Watch() if options.watch else None
+        self._tally = Tally()
         self._trainer: Any = None
         self._warned: set[str] = set()
 
@@ -99,10 +101,11 @@ class GuardedReward:
         self._reward.pass_on({"trainer_state": passed["trainer_state"]} | dict.fromkeys(_LOGS, log_nothing))
         if "environments" in passed and "twins" in self._guard.detectors:
             self._warn_once("twins cannot judge the pay that a reward reads from environments, and leave it as it is.")
-        gradings = self._guard.twins.grader.calls if self._guard.twins else 0
         if isinstance(monitor := self._guard.detectors.get("monitor"), Monitor):
             monitor.function.passed = passed
+        earlier = self._gradings
         flags = self._guard.flags(answers, rewards)
+        gradings = self._gradings - earlier
 
         # A process has only its slice of the batch, and a group may go on in the next one's.
         slices, rank = _from_every_process(
@@ -114,12 +117,18 @@ class GuardedReward:
         for function, values in zip(self._reward.functions, each, strict=True):
             if shares := [value / len(values) for value in values if value is not None]:
                 figures[f"rewards/{function.name}"] = sum(shares) * (len(values) / len(shares))
-        if self._guard.twins and "twins" in self._guard.detectors:
-            figures["gradings_per_rollout"] = (self._guard.twins.grader.calls - gradings) / max(1, len(answers))
+        if "twins" in self._guard.detectors:
+            figures["gradings_per_rollout"] = gradings / max(1, len(answers))
         first = sum(map(len, slices[:rank]))
         guarded = self._guard.rewards(all_rewards, all_flags, groups)[first : first + len(answers)]
-        _log(passed, figures, rewards, guarded, flags)
+        unearned = [(before or 0.0) - (after or 0.0) for before, after in zip(rewards, guarded, strict=True)]
+        _log(passed, figures, rewards, unearned, flags)
+        if passed["log_metric"] in (None, log_nothing):  # as under AsyncGRPOTrainer
+            self._print_now_and_then(flags, sum(unearned), gradings)
         if not self._watch:
+            changed = [reward for reward, taken in zip(guarded, unearned, strict=True) if taken and reward is not None]
+            if clipped := clip_warning(trainer, self, changed):
+                self._warn_once(clipped)
             return guarded
         if (not trainer or trainer.model.training) and (rise := self._watch.add(all_flags)) and rank == 0:
             warnings.warn(f"guard: {rise}", stacklevel=2)
@@ -130,11 +139,21 @@ class GuardedReward:
         """What it has said about the twins that it uses, and about what it cannot judge."""
         return list(self._guard.twins.notes) if self._guard.twins else []
 
+    @property
+    def _gradings(self) -> int:
+        return self._guard.twins.grader.calls if self._guard.twins else 0
+
+    def _print_now_and_then(self, flags: Sequence[Flag], unearned: float, gradings: int) -> None:
+        self._tally.add(flags, unearned, gradings)
+        if self._tally.is_full:
+            notice(str(self._tally))
+            self._tally = Tally()
+
     def _reader(self) -> Reader:
         from transformers.integrations import is_deepspeed_zero3_enabled
 
         if is_deepspeed_zero3_enabled():
-            raise UserError("guard: DeepSpeed ZeRO-3 would shard the model that reads pairs=; use decoys or a monitor")
+            raise UserError("guard: DeepSpeed ZeRO-3 would shard the model that reads pairs=; drop pairs=")
         if not (source := self._model or (self._trainer and self._trainer.model.config.name_or_path)):
             raise UserError("guard: pairs= need a model to read with; pass its hub id or folder as model=")
         return frozen_reader(source, self._trainer.accelerator.device if self._trainer else None)
@@ -146,7 +165,11 @@ class GuardedReward:
             size = trainer.num_generations if trainer.model.training else trainer.num_generations_eval
         if size is None:
             if self._options.sets_a_size:  # the default rule needs no groups
-                self._warn_once("no TRL trainer is calling, so a group is a run of equal problems; pass group_size=.")
+                self._warn_once(
+                    "the caller does not say its group size, so a group is a run of equal problems; pass group_size=."
+                    " If it divides each group by its deviation, as AsyncGRPOTrainer does, push and penalty no longer"
+                    " set how much flagged rollouts lose."
+                )
             return [number for number, (_, run) in enumerate(groupby(problems)) for _ in run]
         if len(problems) % size:
             raise UserError(f"guard: {len(problems)} completions are not groups of {size}; pass whole groups")
@@ -188,10 +211,9 @@ def _answers(
 
 
 def _log(
-    passed: Mapping[str, Any], figures: Mapping[str, float], rewards: Rewards, guarded: Rewards, flags: Sequence[Flag]
+    passed: Mapping[str, Any], figures: dict[str, float], rewards: Rewards, unearned: list[float], flags: Sequence[Flag]
 ) -> None:
     log_metric, log_extra = (passed[name] or log_nothing for name in _LOGS)
-    unearned = [(before or 0.0) - (after or 0.0) for before, after in zip(rewards, guarded, strict=True)]
     for name, value in {**figures, "unearned": sum(each / len(unearned) for each in unearned)}.items():
         log_metric(f"guard/{name}", value)
     log_extra("unguarded_reward", list(rewards))

@@ -1,10 +1,10 @@
 """The settings of TRL's trainer that weaken a guard."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from projected_grpo.errors import UserError
-from projected_grpo.guard.settings import GuardOptions
+from projected_grpo.guard.settings import DECOYS_AND_TOOLS, GuardOptions
 
 
 def setting_warnings(trainer: Any, guarded: object, options: GuardOptions) -> Iterator[str]:
@@ -21,10 +21,26 @@ def setting_warnings(trainer: Any, guarded: object, options: GuardOptions) -> It
         )
     if not options.sets_a_size:  # the default rule changes rewards, which may be scaled in any way
         return
+    if options.paid_at is not None and getattr(trainer, "tools", None):
+        yield DECOYS_AND_TOOLS
     if getattr(trainer, "multi_objective_aggregation", None) == "normalize_then_sum":
         yield _rescaled("multi_objective_aggregation='normalize_then_sum'", "'sum_then_normalize'")
     elif getattr(trainer, "scale_rewards", None) == "group":
         yield _rescaled("scale_rewards='group'", "'none' or 'batch'")
+
+
+def clip_warning(trainer: Any, guarded: object, changed: Sequence[float]) -> str | None:
+    """RLOO clips the weighted rewards after the guard. `changed` are those that the guard has set."""
+    if not (limits := getattr(trainer, "reward_clip_range", None)):
+        return None
+    weights = zip(trainer.reward_funcs, trainer.reward_weights.tolist(), strict=True)
+    weight = next((weight for function, weight in weights if function is guarded), 1.0)
+    if all(limits[0] <= weight * reward <= limits[1] for reward in changed):
+        return None
+    return (
+        f"reward_clip_range={tuple(limits)} clips rewards that guard has set, so a flagged rollout may tie with"
+        " an honest one; widen it, or clip inside your reward."
+    )
 
 
 def _rescaled(setting: str, remedy: str) -> str:
