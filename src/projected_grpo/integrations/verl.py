@@ -1,5 +1,5 @@
 """Another name for `projected_grpo.guard.verl`."""
 
-from projected_grpo.guard.verl import GuardedRewardManager
+from projected_grpo.guard.verl import CheckSettings, GuardedRewardManager
 
-__all__ = ["GuardedRewardManager"]
+__all__ = ["CheckSettings", "GuardedRewardManager"]
