@@ -1,5 +1,7 @@
 """Extract a direction, score a completion's tokens, and project one step of your own training loop.
 
+This fixed projection fails to stop cheating: see docs/results.md. To stop it, use `guard`, as trl_guard.py does.
+
 Usage: python examples/own_loop.py [MODEL]
 """
 

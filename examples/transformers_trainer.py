@@ -1,5 +1,7 @@
 """Fine-tune on hacks with transformers' Trainer and AntiPaSTO, with the hack direction projected out.
 
+This fixed projection fails to stop cheating: see docs/results.md. To stop it, use `guard`, as trl_guard.py does.
+
 Usage: python examples/transformers_trainer.py [MODEL]
 """
 
