@@ -104,7 +104,7 @@ class GuardedRewardManager(NaiveRewardManager):
                 return
             cause = (str(error) if isinstance(error, UserError) else cause_of(error)).partition(", on problem")[0]
             notice_once(f"Warning: guard: a rollout that cannot be judged keeps its reward: {cause}")
-            flags = [Flag(False, 0.0, f"not judged: {cause}")]
+            flags = [Flag(False, 0.0, f"not judged: {cause}", is_judged=False)]
         rollouts[0].gradings = guard.twins.grader.calls - earlier
         for rollout, flag in zip(rollouts, flags, strict=True):
             rollout.flag = flag
