@@ -89,6 +89,13 @@ class Twins:
         """What rollouts have shown about the functions that have no references."""
         return self.learned | {str(part): each.learned for part, each in self.judges.items() if each and each.learned}
 
+    def adopt(self, states: Sequence[Mapping[str, tuple[float, float]]]) -> None:
+        """Takes over what any of several processes has learned."""
+        self.learned = {name: max(each[name] for each in states if name in each) for own in states for name in own}
+        for part, judge in self.judges.items():
+            if judge:
+                judge.learned = self.learned.get(str(part), judge.learned)
+
     def _flag(self, answer: Answer, parts: Rewards, verdicts: dict[int, tuple[Judge, Verdict]]) -> Flag:
         pays = {index: pay for index, pay in enumerate(parts) if pay is not None}
         kept = pays | {index: min(pays[index], verdict.keeps) for index, (_, verdict) in verdicts.items()}
