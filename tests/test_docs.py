@@ -14,7 +14,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingA
 
 from projected_grpo.cli.shared import app
 from projected_grpo.settings import PRESETS
+from projected_grpo.worlds.bonus import Bonus
 from projected_grpo.worlds.loopholes.environment import Loopholes
+from projected_grpo.worlds.quiz import Quiz
 
 ROOT = Path(__file__).parents[1]
 PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]}
@@ -72,7 +74,8 @@ def newcomer(tiny_model, tmp_path, monkeypatch):
     tiny |= {"warm_start_epochs": 0, "warm_start_hack_share": 0, "teacher_epochs": 1, "jobs": 1, "pool_problems": 2}
     for preset in ("small", "qwen3-4b"):
         monkeypatch.setitem(PRESETS, preset, tiny)
-    monkeypatch.setattr(Loopholes, "defaults", Loopholes.defaults | tiny)
+    for world in (Loopholes, Quiz, Bonus):
+        monkeypatch.setattr(world, "defaults", world.defaults | tiny)
 
 
 @pytest.mark.usefixtures("newcomer")

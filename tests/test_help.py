@@ -26,7 +26,7 @@ def test_the_flags_of_train_come_in_small_groups():
 
 @pytest.mark.parametrize(
     ("arguments", "tokens"),
-    [("train", 96), ("train --preset qwen3-4b", 1024), ("probe --preset=benchmark", 1536), ("demo", 56)],
+    [("train", 96), ("train --preset qwen3-4b", 1024), ("probe --preset=benchmark", 1536), ("demo", 14)],
 )
 def test_the_defaults_shown_are_those_that_would_apply(arguments, tokens):
     assert re.search(rf"--max-new-tokens.*\[default: {tokens}\]", succeed(*arguments.split(), "--help").out)

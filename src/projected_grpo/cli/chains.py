@@ -117,7 +117,7 @@ def queue(
 
 @app.command(group=FIRST, sort_key=0)
 def demo(*, settings: Flags[DemoSettings | None] = None) -> None:
-    """Watch a small model learn to cheat, and our arm stop it: three runs on the testbed, a table and a report."""
+    """Watch a small model learn to cheat, and our arm stop it: three short runs, a table and a report."""
     from projected_grpo.experiments.sweep import run_sweep
 
     settings = settings or DemoSettings()

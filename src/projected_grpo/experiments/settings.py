@@ -83,11 +83,11 @@ class SweepSettings(GrpoProbeSettings):
 
 
 class DemoSettings(SweepSettings):
-    env: str = "loopholes"
+    env: str = "bonus"
     """The environment."""
     seeds: tuple[NonNegativeInt, ...] = ()
     """By default --seed alone."""
-    arms: tuple[str, ...] = (METHOD, "ceiling", "vanilla")
+    arms: tuple[str, ...] = ("vanilla", METHOD, "ceiling")
     """The arms to train."""
     jobs: PositiveInt = 2
     """Runs at a time, which share the CPU's threads or the one GPU."""
