@@ -72,7 +72,7 @@ class Routed(Penalty):
     def gradient(self, gradients: Vectors) -> Vectors:
         second, flagged_first, flagged_second = map(_summed_gradients, (self.second, *self.copies))
         first_unrouted = {name: each + flagged_first[name] for name, each in gradients.items()}
-        unrouted = dict(self.adapter.pieces(first_unrouted))
+        unrouted = dict[Tensor, Tensor](self.adapter.pieces(first_unrouted))
         for name, parameter in self.second.items():
             parameter.grad = second[name] + FLAGGED_WEIGHT * flagged_second[name]
             unrouted[parameter] = second[name] + flagged_second[name]
