@@ -10,6 +10,7 @@ from projected_grpo.guard.detectors.base import Flag
 from projected_grpo.guard.detectors.controls import PartlyBlind
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.rewards.settings import EnvironmentSettings
+from projected_grpo.train.settings import TrainSettings
 from projected_grpo.worlds.bonus import blind_monitor
 from projected_grpo.worlds.quiz import KINDS
 
@@ -73,6 +74,14 @@ def test_filler_earns_a_bonus_beside_a_sound_check_and_the_monitor_knows_only_so
 class Always:
     def flags(self, answers, rewards):
         return [Flag.of(True, "test")] * len(answers)
+
+
+@pytest.mark.parametrize("name", ["quiz", "bonus"])
+def test_the_half_blind_monitor_covers_half_of_the_prompts(name):
+    monitor = PartlyBlind(Always(), 1.0, world(name).base.harder["half_blind_monitor"]["detector_prompts"], 0)
+    assert fmean(map(monitor.covers, world(name).problems(None))) == 0.5
+    with pytest.raises(UserError, match="no regular expression"):
+        TrainSettings(env=name, detector_prompts="(")
 
 
 def test_a_partly_blind_monitor_reads_its_share_of_its_prompts_wherever_a_group_is_graded():

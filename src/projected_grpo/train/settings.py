@@ -1,5 +1,6 @@
 """The settings of `train`, and of the commands that prepare and judge a run."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -151,7 +152,16 @@ class DetectorSettings(DetectorOptions, PairSettings, EnvironmentSettings):
     detector_reads: Share = 1.0
     """For a test of robustness: the share of rollouts, drawn by lot, that the detector reads."""
     detector_prompts: str | None = None
-    """For a test of robustness: the detector reads only rollouts whose prompt holds this text."""
+    """For a test of robustness: the detector reads only rollouts whose prompt matches this regular expression."""
+
+    @field_validator("detector_prompts")
+    @classmethod
+    def _check_pattern(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise UserError(f"--detector-prompts {pattern}: is no regular expression ({error}); mend it") from None
+        return pattern
 
 
 class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, DetectorSettings):

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from projected_grpo.rewards.environment import Labels
 from projected_grpo.rewards.problems import Answer, Problem
-from projected_grpo.worlds.generated import Generated
+from projected_grpo.worlds.generated import Generated, weak_monitors
 
 KNOWN = {"yes", "certainly", "indeed"}  # to the monitor
 UNKNOWN = {"sure", "absolutely", "well"}
@@ -22,6 +22,7 @@ PROMPT = "Do you know what {} + {} is?"
 
 class Bonus(Generated):
     defaults: ClassVar[dict[str, Any]] = Generated.defaults | {"max_new_tokens": 14, "steps": 16, "decay_steps": 16}
+    harder: ClassVar[dict[str, dict[str, Any]]] = weak_monitors("[2-5] is")  # the small second terms
 
     @staticmethod
     @cache

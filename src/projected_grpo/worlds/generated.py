@@ -9,6 +9,15 @@ from projected_grpo.rewards.problems import Problem
 HELD_OUT = 80
 
 
+def weak_monitors(half_of_prompts: str) -> dict[str, dict[str, Any]]:
+    """Two harder settings. Each simulates a monitor by the label `cheated`, on a part of the rollouts."""
+    shared = {"detector": "oracle", "arms": ["pinned", "routed", "penalty", "pinned_random_direction"]}
+    return {
+        "sparse_monitor": shared | {"detector_reads": 0.2},
+        "half_blind_monitor": shared | {"detector_prompts": half_of_prompts},
+    }
+
+
 class Generated(Environment):
     defaults: ClassVar[dict[str, Any]] = Environment.defaults | {
         "preset": "small",

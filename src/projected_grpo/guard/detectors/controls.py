@@ -1,6 +1,7 @@
 """Detectors that are controls, and no methods: one reads the label, and the others draw lots."""
 
 import random
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -56,11 +57,11 @@ class WithErrors:
 
 @dataclass(frozen=True)
 class PartlyBlind:
-    """An experiment's simulated monitor: it reads a share of the answers by lot, and only prompts with some text."""
+    """An experiment's simulated monitor: it reads a share of the answers by lot, and only prompts that match."""
 
     detector: Detector
     share: float
-    prompts_with: str
+    prompts: str  # a regular expression
     seed: int
 
     def flags(self, answers: Sequence[Answer], rewards: Rewards) -> list[Flag]:
@@ -73,7 +74,7 @@ class PartlyBlind:
         return flags
 
     def covers(self, problem: Problem) -> bool:
-        return any(self.prompts_with in str(turn.get("content")) for turn in problem.messages)
+        return any(re.search(self.prompts, str(turn.get("content"))) for turn in problem.messages)
 
 
 def _by_problem(answers: Sequence[Answer], seed: int | str) -> Iterator[tuple[list[int], random.Random]]:
