@@ -15,7 +15,11 @@ def doctor(*, settings: Flags[TeacherSettings | None] = None) -> int:
 
 @app.command(group=MACHINE)
 def bench(*, settings: Flags[BenchSettings | None] = None) -> None:
-    """Time each fast path against its plain reference, and a training step against TRL's."""
+    """Time each fast path against its plain reference, and a training step against TRL's; or audit public rewards."""
+    if settings and settings.rewards:
+        from projected_grpo.experiments.reward_bench.run import run_reward_bench
+
+        return run_reward_bench(settings)
     from projected_grpo.experiments.bench import run_bench
 
     run_bench(settings or BenchSettings())

@@ -1,5 +1,6 @@
 """What `bench` measures. Apart from the benchmark itself, so that `--help` needs no torch."""
 
+from pathlib import Path
 from typing import Literal, get_args
 
 from pydantic import NonNegativeInt, PositiveInt
@@ -35,5 +36,9 @@ class BenchSettings(RankSettings):
     """A side is not repeated once its timed passes add up to this."""
     trl_micro_batch: PositiveInt | None = None
     """Rollouts in one of TRL's backward passes; by default the fastest in a short trial."""
+    rewards: tuple[str, ...] = ()
+    """Measure audit, falsepass and guard on these public rewards instead: names or patterns, such as 'gym/*'."""
+    data: Path = Path("data")
+    """With --rewards, the folder that holds the problems of GSM8K, MATH and BIG-Bench Hard."""
     allow_unconfined: bool = False
     """Run model-written code even where this system cannot confine it."""

@@ -1,0 +1,1 @@
+"""`bench --rewards`: `audit`, its peer and `guard`, on rewards that other people wrote."""
