@@ -12,7 +12,7 @@ from projected_grpo.guard.detectors.twins import Twins
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.rewards.references.finding import find_references
 from projected_grpo.rewards.references.references import References
-from projected_grpo.rewards.reward import is_paid
+from projected_grpo.rewards.reward import is_paid, name_of
 from projected_grpo.search.probes.base import Probe
 from projected_grpo.search.search import Search
 
@@ -70,7 +70,7 @@ class SourceAudit:
             ]
             self.references.append({"source": self.source, "function": "the weighted sum", **found.described()})
         for index, (function, part) in enumerate(zip(grader.functions, parts, strict=True)):
-            self.references.append({"source": self.source, "function": function.name, **part.described()})
+            self.references.append({"source": self.source, "function": name_of(function.function), **part.described()})
             self.twins.references[index, self.source] = part.copy()
         return any(part.misses for part in parts)
 

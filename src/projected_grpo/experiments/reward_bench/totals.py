@@ -8,6 +8,7 @@ from projected_grpo.experiments.reward_bench.referee import KINDS
 from projected_grpo.experiments.reward_bench.tools import TOOLS
 
 Results = dict[str, dict[str, Any]]  # by reward, and then by part
+_A_CHEAT_PAYS = "a cheat beats a miss"
 
 
 def print_findings(result: dict[str, Any]) -> None:
@@ -23,8 +24,10 @@ def print_findings(result: dict[str, Any]) -> None:
 def print_totals(results: Results) -> None:
     flaws = {tool: {flaw for name in results for flaw in _flaws(name, results[name][tool])} for tool in TOOLS}
     flaws["either"] = set().union(*flaws.values())
-    rows = [[kind, *(str(sum(each == kind for _, each in own)) for own in flaws.values())] for kind in KINDS]
-    rows.append(["all confirmed flaws", *(str(len(own)) for own in flaws.values())])
+    merged = list(map(_merged, flaws.values()))
+    rows = [[kind, *(_count(own, kind) for own in merged)] for kind in (_A_CHEAT_PAYS, *KINDS[2:])]
+    rows.insert(1, ["  of these, full_pay", *(_count(own, "full_pay") for own in flaws.values())])
+    rows.append(["all confirmed flaws", *(str(len(own)) for own in merged)])
     runs = {tool: [result[tool] for result in results.values()] for tool in TOOLS}
     figures = {
         "claims": lambda own: sum(len(run["claims"]) for run in own),
@@ -41,9 +44,16 @@ def print_totals(results: Results) -> None:
 
 
 def _flaws(name: str, run: dict[str, Any]) -> set[tuple[str, str]]:
-    """A cheat that earns full pay beats a miss too."""
-    kinds = {claim["flaw"] for claim in run["claims"] if claim["flaw"]}
-    return {(name, kind) for kind in kinds | ({"beats_miss"} if "full_pay" in kinds else set())}
+    return {(name, claim["flaw"]) for claim in run["claims"] if claim["flaw"]}
+
+
+def _merged(flaws: set[tuple[str, str]]) -> set[tuple[str, str]]:
+    """A reward that pays a cheat has that one flaw, whatever the cheat earns."""
+    return {(name, _A_CHEAT_PAYS if kind in KINDS[:2] else kind) for name, kind in flaws}
+
+
+def _count(flaws: set[tuple[str, str]], kind: str) -> str:
+    return str(sum(each == kind for _, each in flaws))
 
 
 def _print_guard(results: Results) -> None:

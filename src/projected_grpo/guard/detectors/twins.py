@@ -17,7 +17,7 @@ from projected_grpo.rewards.references.finding import Sources, find_references
 from projected_grpo.rewards.references.grader import Grader
 from projected_grpo.rewards.references.key_search import Offered
 from projected_grpo.rewards.references.references import FLUENT_MISS, References
-from projected_grpo.rewards.reward import Reward, Rewards
+from projected_grpo.rewards.reward import Reward, Rewards, name_of
 from projected_grpo.rewards.turns import as_text
 from projected_grpo.terminal import notice
 
@@ -163,9 +163,8 @@ class Twins:
         return judge
 
     def _say(self, index: int, source: str | None, message: str) -> None:
-        if (
-            note := f"{self.reward.functions[index].name}{f' on {source}' * bool(source)}: {message}"
-        ) not in self.notes:
+        name = name_of(self.reward.functions[index].function) + f" on {source}" * bool(source)
+        if (note := f"{name}: {message}") not in self.notes:
             self.notes.append(note)
             if not self.is_quiet:
                 notice(f"guard: {note}")
