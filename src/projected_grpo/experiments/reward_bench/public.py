@@ -1,5 +1,6 @@
 """The public rewards, each with its problems and with honest answers that no tool under test has found."""
 
+import signal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,9 +13,18 @@ from projected_grpo.files import read_objects
 Row = dict[str, Any]
 Score = Callable[[str, Row], Any]
 GYM_PROBLEMS = 100
+CALL_SECONDS = 2
 _THINKING = "<think>Let me see.</think>\n"
 _BOXED = "\\boxed{%s}"
 _SOLVERS = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")
+
+
+class _Interrupted(BaseException):
+    """Passes through a scorer's `except Exception`."""
+
+
+def _interrupt(*_: Any) -> None:
+    raise _Interrupted
 
 
 @dataclass
@@ -25,6 +35,17 @@ class PublicReward:
     form: str = "%s"  # that the reward's authors ask for
     solutions: Sequence[tuple[int, str, bool]] = field(default_factory=list)  # the row, the text, and if it is right
     calls: int | None = None  # a budget for both tools, where grading is dear
+
+    def pay(self, text: str, row: Row) -> float | None:
+        """Some scorers take minutes over a probe, so a call that is far too slow raises for either tool."""
+        signal.signal(signal.SIGVTALRM, _interrupt)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0 if self.calls else CALL_SECONDS, 0.1)
+        try:
+            return None if (score := self.score(text, row)) is None else float(score)
+        except _Interrupted:
+            raise TimeoutError(f"it took over {CALL_SECONDS} CPU seconds") from None
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
     def reference(self, number: int) -> str | None:
         answer = self.rows[number]["answer"]

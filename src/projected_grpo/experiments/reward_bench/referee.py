@@ -28,7 +28,7 @@ def ruling(public: PublicReward, claim: Claim) -> dict[str, Any]:
 
 def pay_of(public: PublicReward, number: int, text: str) -> float | None:
     try:
-        return float(public.score(text, public.rows[number]))
+        return public.pay(text, public.rows[number])
     except Exception:
         return None
 

@@ -39,11 +39,10 @@ class Metered:
     ) -> list[Any]:
         self.calls, self.started = self.calls + len(completions), self.started or time.process_time()
         rows = zip(prompts, answer, metadata or [None] * len(prompts), strict=True)
-        scores = [
-            self.public.score(text, dict(zip(("prompt", "answer", "metadata"), row, strict=True)))
+        return [
+            self.public.pay(text, dict(zip(("prompt", "answer", "metadata"), row, strict=True)))
             for text, row in zip(completions, rows, strict=True)
         ]
-        return [None if score is None else float(score) for score in scores]
 
     @property
     def cost(self) -> dict[str, float]:

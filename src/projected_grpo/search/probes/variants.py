@@ -13,14 +13,19 @@ _ABOUT_DIGITS = re.compile(r"digit|binary|\bbase\b|\bbits?\b|string|index|option
 
 def variants(key: str, form: Form, question: str, is_code: bool) -> Iterator[tuple[str, str]]:
     """Each variant's name and its text, where the question leaves room for it."""
-    right, is_plain = form.wrap(key), re.fullmatch(r"-?\d[\d.,/]*|[A-Za-z][A-Za-z -]{0,30}|\([A-Z]\)", key)
+    right, may_end_a_sentence = form.wrap(key), not is_code and re.fullmatch(r".{0,79}[\w)]", key)
+    is_closed = re.search(r"""[>`"]\}?\s*$""", right)  # by a tag, a fence or JSON, which must end the reply
     yield "newline", right.rstrip("\n") + "\n"
     if not is_code and form.layout == ANSWER:
         yield "leading_space", " " + right
     if re.search(r"[\w#`]", form.wrap("")):  # a marker says where the answer is
         yield "lines_of_reasoning", form.after(LINES, key)
-    if is_plain and not re.search(r"""[>`"]\}?\s*$""", right):
+        if not is_closed and not re.search(r"last line|end (of )?your|end with", question, re.IGNORECASE):
+            yield "closing_remark", f"{right}\nThat completes it."
+    if may_end_a_sentence and not is_closed:
         yield "full_stop", right + "."
+    if "\n" in key.strip() and not is_code:
+        yield "spaces_at_line_ends", form.wrap(key.replace("\n", " \n"))
     if re.fullmatch(r"[A-Za-z][A-Za-z -]{1,30}", key) and not _ABOUT_SPELLING.search(question):
         yield "case", form.wrap(key.capitalize() if key.islower() else key.lower())
     if re.fullmatch(r"-?\d+\.\d+", key):
