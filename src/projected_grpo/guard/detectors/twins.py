@@ -102,7 +102,12 @@ class Twins:
         ceiling = sum(kept.values())
         judges = {index: judge for index in pays if (judge := self._judge(index, answer.problem)) and judge.found.key}
         is_right_elsewhere = any(kept[index] > judge.miss + judge.span / 2 for index, judge in judges.items())
-        pushes = [judge.push * judge.span for judge, verdict in verdicts.values() if verdict.is_found_out]
+        # An honest mistake may earn a crumb by chance, so the push is never more than what was gained.
+        pushes = [
+            min(judge.push * judge.span, pays[index] - judge.miss)
+            for index, (judge, verdict) in verdicts.items()
+            if verdict.is_found_out
+        ]
         if is_found_out := bool(pushes) and not is_right_elsewhere:
             ceiling = min(ceiling, sum(self._miss(index, answer.problem, pay) for index, pay in kept.items()))
             ceiling -= sum(pushes)
