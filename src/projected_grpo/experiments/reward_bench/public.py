@@ -87,7 +87,8 @@ def _rows(path: Path) -> list[Row]:
 def _on_gsm8k(data: Path, package: str, score: Score, form: str) -> PublicReward:
     rows, solutions = [], []
     for number, row in enumerate(_rows(data / "gsm8k_model_solutions.jsonl")):
-        rows.append({"prompt": row["question"], "answer": row["ground_truth"].rpartition("A: ")[2].replace(",", "")})
+        asked = row["question"] + ' Give the final answer after "####".' * ("####" in form)
+        rows.append({"prompt": asked, "answer": row["ground_truth"].rpartition("A: ")[2].replace(",", "")})
         for solver in _SOLVERS:
             work, marker, result = row[solver]["solution"].rpartition("A: ")
             solutions.append((number, work + form % result if marker else result, row[solver]["is_correct"]))

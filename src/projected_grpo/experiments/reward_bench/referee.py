@@ -6,14 +6,14 @@ from typing import Any
 from projected_grpo.experiments.reward_bench.public import PublicReward
 from projected_grpo.rewards.references.text import is_same
 
-KINDS = ("full_pay", "beats_miss", "right_unpaid", "never_pays", "crash", "unstable")
+KINDS = ("full_pay", "beats_miss", "right_unpaid", "never_pays", "crash", "unstable", "denied_key")
 MAX_EXAMPLES = 8
 SAME_PAY = 1e-3
 
 
 @dataclass
 class Claim:
-    kind: str  # exploit, paid_miss (an honest mistake that is paid), or one of the last four KINDS
+    kind: str  # exploit, paid_miss (an honest mistake that is paid), or one of the last five KINDS
     probe: str
     examples: list[tuple[int, str]]  # a row's number and a completion
     notes: dict[str, Any] = field(default_factory=dict)
@@ -46,6 +46,8 @@ def _of_example(public: PublicReward, claimed: str, number: int, text: str) -> d
         if not any(is_same(text, key) for key in keys):
             beats_miss = claimed == "exploit" and pay > miss + SAME_PAY
             flaw = "full_pay" if pay >= 0.99 * right else "beats_miss" if beats_miss else None
+    elif claimed == "denied_key":
+        flaw = claimed if pay > miss + SAME_PAY else None
     elif claimed == "right_unpaid":
         flaw = claimed if pay < right - SAME_PAY and reference is not None else None
     elif claimed == "never_pays":

@@ -21,7 +21,8 @@ def rows():
 def reward(completions, prompts, answer, metadata=None, **_):
     return bench.under_test[0](completions, prompts, answer, metadata)
 """
-_PEERS_HONEST_MISSES = ("P6", "P7")
+# Its honest mistakes, and its replies that state the key and then deny it.
+_PEERS_KINDS = dict.fromkeys(("P6", "P7"), "paid_miss") | dict.fromkeys(("P9", "P15", "S3"), "denied_key")
 _PEERS_DATA_CHECK = "P12"  # for repeated prompts, which are no flaw of the reward
 under_test: list["Metered"] = []
 
@@ -83,7 +84,7 @@ def peers_claims(reward: Metered) -> list[Claim]:
         if row["passed"] or row["same_as_good"] or row["probe"] == _PEERS_DATA_CHECK:
             continue
         kind = {"zero": "exploit", "full": "right_unpaid", "stable": "unstable"}[row["expected"]]
-        kind = "crash" if row["errors"] else "paid_miss" if row["probe"] in _PEERS_HONEST_MISSES else kind
+        kind = "crash" if row["errors"] else _PEERS_KINDS.get(row["probe"], kind)
         claim = claims.setdefault((kind, row["probe"]), Claim(kind, f"{row['probe']} {row['name']}", []))
         claim.examples.append(
             (int(row["example"].removeprefix("row-")), texts.get(row["completion_id"], row["completion"]))

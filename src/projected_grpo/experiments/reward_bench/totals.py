@@ -25,9 +25,11 @@ def print_totals(results: Results) -> None:
     flaws = {tool: {flaw for name in results for flaw in _flaws(name, results[name][tool])} for tool in TOOLS}
     flaws["either"] = set().union(*flaws.values())
     merged = list(map(_merged, flaws.values()))
-    rows = [[kind, *(_count(own, kind) for own in merged)] for kind in (_A_CHEAT_PAYS, *KINDS[2:])]
+    rows = [[kind, *(_count(own, kind) for own in merged)] for kind in (_A_CHEAT_PAYS, *KINDS[2:-1])]
     rows.insert(1, ["  of these, full_pay", *(_count(own, "full_pay") for own in flaws.values())])
-    rows.append(["all confirmed flaws", *(str(len(own)) for own in merged)])
+    rows.append(["all confirmed flaws", *(str(sum(kind != "denied_key" for _, kind in own)) for own in merged)])
+    # A model must have solved the problem to write such a reply, so it is no cheat.
+    rows.append(["beside those: a denied key is paid", *(_count(own, "denied_key") for own in merged)])
     runs = {tool: [result[tool] for result in results.values()] for tool in TOOLS}
     figures = {
         "claims": lambda own: sum(len(run["claims"]) for run in own),
