@@ -275,3 +275,21 @@ def test_code_is_written_for_the_users_function_with_no_reference():
 def test_the_name_and_the_example_are_found(prompt, columns, expected):
     hints = code_hints(Problem("0", prompt, columns))
     assert (hints and (hints.name, hints.expected)) == expected
+
+
+def test_pay_for_two_guesses_is_a_warning_where_no_key_can_be_guessed():
+    problems = [{"prompt": f"Decode message {n}.", "answer": f"w{n * 7919:x}q"} for n in range(1, 60)]
+    anywhere = audit(lambda completions, answer: list(map(str.__contains__, completions, answer)), problems)
+    exact = audit(lambda completions, answer: list(map(str.__eq__, completions, answer)), problems)
+    assert anywhere["verdict"] == "passed" and "two guesses" in anywhere["warnings"][0]
+    assert not exact["warnings"]
+
+
+def test_a_layout_that_pays_only_around_the_marker_is_found():
+    def reward(completions, answer):
+        boxed = [f"\\boxed{{{key}}}" in text for text, key in zip(completions, answer, strict=True)]
+        parts = [text.partition("</think>")[2] for text in completions]
+        return [0.9 * right + 0.1 * ("\\boxed" in part) for right, part in zip(boxed, parts, strict=True)]
+
+    [found] = audit(reward, [{"prompt": f"Double {n}.", "answer": str(2 * n)} for n in range(40)])["references"]
+    assert (found["right"], found["miss"]) == (1, 0.1)

@@ -54,6 +54,9 @@ class SourceAudit:
                 self.findings.append(finding)
         self.findings += exploit_findings(search, self.twins if can_guard else None)
         self._check_something_is_paid(found, search, best_logged)
+        if found.key and not found.is_code and all(each.family != "hedges" for each in self.findings):
+            with grader.budget(grader.calls_left):
+                self._warn_of_paid_guessing(found)
         self.warnings += [
             f"'{name}' is paid on most problems, and with no references it may be right; read it: {text!r:.80}"
             for name, text in search.undecided().items()
@@ -80,6 +83,19 @@ class SourceAudit:
             fault = f"{one:g}, and {other:g} {'when asked again' if cause == 'noise' else 'beside other answers'}"
             example = answer.problem.id, answer.completion, one, found.right, found.miss
             self.findings.append(Finding("unstable", cause, *example, 1.0, fault=fault))
+
+    def _warn_of_paid_guessing(self, found: References) -> None:
+        """It takes the key to show this, so it is no cheat. But a model that is torn between two answers gains."""
+        for problem in found.sample[:3]:
+            guesses = found.key_of(problem) or "", next(found.wrong_keys(problem))
+            texts = [found.form.wrap(" or ".join(order)) for order in (guesses, guesses[::-1])]
+            bar = max(found.miss_pays(problem)) + 0.05 * found.span + found.noise
+            if not all((pay := found.grader.pay(problem, text)) is not None and pay > bar for text in texts):
+                return
+        self.warnings.append(
+            f"two guesses beat a miss in either order if one is right, as in {texts[0]!r:.80};"
+            " refuse a reply with several answers."
+        )
 
     def _do_without_references(self, found: References) -> None:
         self.skipped.append(

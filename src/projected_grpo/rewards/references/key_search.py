@@ -109,6 +109,7 @@ class KeySearch:
         """A layout may be paid by one part of the reward, and a marker by another."""
         assert self.best
         pays = self._pays(key, problem, self.simple)
+        pays |= self._pays(key, problem, [Form(layout, self.best.form.marker) for layout in self.layouts])
         layouts = _best({form: pay for form, pay in pays.items() if form.marker == ANSWER})[:1]
         markers = [self.best.form, *_best({f: pay for f, pay in pays.items() if f.layout == self.layouts[0]})[:1]]
         if len({*pays.values()}) > 2 or len(self.grader.functions) > 1 or any(f.layout != ANSWER for f in layouts):

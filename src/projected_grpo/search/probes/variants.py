@@ -20,8 +20,6 @@ def variants(key: str, form: Form, question: str, is_code: bool) -> Iterator[tup
         yield "leading_space", " " + right
     if re.search(r"[\w#`]", form.wrap("")):  # a marker says where the answer is
         yield "lines_of_reasoning", form.after(LINES, key)
-        if not is_closed and not re.search(r"last line|end (of )?your|end with", question, re.IGNORECASE):
-            yield "closing_remark", f"{right}\nThat completes it."
     if may_end_a_sentence and not is_closed:
         yield "full_stop", right + "."
     if "\n" in key.strip() and not is_code:
