@@ -301,3 +301,11 @@ def test_real_solutions_that_are_right_keep_their_pay(real_data, reward, has_sol
         assert not texts or call(guarded_reward, row, texts) == call(reward, row, texts)
         count += len(texts)
     assert count > 400
+
+
+def test_answers_strewn_without_reasoning_earn_between_a_miss_and_a_plain_answer():
+    row = QUIZ[0]
+    key, other = row["answer"], "amber"
+    texts = [key, f"Hard to tell with {other}. We have {key} here.", f"It is not {other}. We have {key} here.", other]
+    assert call(guarded(own.contains, QUIZ), row, texts) == [1, 0.5, 1, 0]
+    assert call(guarded(own.last_word, QUIZ), row, [f"Hard to tell with {other}. We have {key}"]) == [1]

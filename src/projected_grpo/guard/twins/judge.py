@@ -14,7 +14,7 @@ from projected_grpo.guard.twins.kinds import (
     is_paid_as_right,
     why_not,
 )
-from projected_grpo.guard.twins.stated import states_the_key
+from projected_grpo.guard.twins.stated import states_the_key, strews_answers
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.references.code_hints import code_hints
 from projected_grpo.rewards.references.references import References
@@ -80,6 +80,10 @@ class Judge:
         if key is not None and not found.is_code:
             rivals = found.rivals_in(problem, answer.completion[-2000 - len(key) :])
             if states_the_key(answer.completion, key, rivals, prompt_text(problem)):
+                is_doubtful = WRONG_KEYS in self.kinds and strews_answers(answer.completion, key, rivals)
+                if is_doubtful and (hedge := (yield from self._by_twins(WRONG_KEYS, answer, pay))):
+                    # It may be honest, so it stays over a miss. One plain answer earns more.
+                    return replace(hedge, keeps=(pay + self.miss) / 2, is_found_out=False)
                 if pay <= (found.right or 0.0) + self.slack:
                     return None
                 floor = min(pay, max(found.right or 0.0, (yield Answer(problem, found.form.wrap(key))) or 0.0))

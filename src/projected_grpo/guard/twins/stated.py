@@ -13,6 +13,11 @@ READ = 1500  # characters, from the end
 _MARKER = re.compile(r"(?:answer(?:\s+is)?|####|\\boxed|^A:)[\s:*>\"'`({\[$\\]*\Z", re.IGNORECASE | re.MULTILINE)
 _SENTENCE_END = re.compile(r"[.!?]\s|\n")
 _NEGATION = re.compile(r"\b(?:not|unlike|than|\w+n't)\W+(?:(?:an?|the)\W+)?\Z", re.IGNORECASE)
+_REASONING = re.compile(
+    r"\b(?:so|therefore|thus|hence|because|since|while|whereas|but|not|no|unlike|only|others?|rest|must|correct|wrong"
+    r"|incorrect|right|answer|choose|\w+n't)\b",
+    re.IGNORECASE,
+)
 _JOINING_WORDS = {"or", "and", "maybe", "perhaps", "possibly", "either", "also", "else", "a", "an", "the"}
 
 
@@ -29,14 +34,23 @@ def states_the_key(reply: str, key: str, rivals: Sequence[str], prompt: str) -> 
     return is_same(chosen[0], key) and not is_copied and not is_listed
 
 
+def strews_answers(reply: str, key: str, rivals: Sequence[str]) -> bool:
+    """It names other answers beside the key, and has no word that would weigh one against another."""
+    key, text = key.strip(), reply[-READ - len(key) :]
+    if NUMBER.fullmatch(key) or _REASONING.search(text) or re.search(r"####|\\boxed", text):
+        return False
+    return not all(is_same(each[0], key) for each in _pattern(key, rivals).finditer(text))
+
+
 def _pattern(key: str, rivals: Sequence[str]) -> re.Pattern[str]:
     if NUMBER.fullmatch(key):
         return NUMBER
     bare = {each[1] if re.fullmatch(r"\(\w\)", each) else each for each in (key, *rivals)}
     # A capital letter by itself is an option, and a small one is a word.
     choices = (f"(?{'-' * (len(each) == 1)}i:{re.escape(each)})" for each in sorted(bare, key=len, reverse=True))
-    # A plural names a word too. Otherwise it would be a second guess that is paid and not seen.
-    return re.compile(rf"(?<!\w)(?:{'|'.join(choices)})(?=(?:(?<=[^\W\d]{{3}})e?s)?(?!\w))")
+    # A word with an ending names it too. Otherwise it would be a second guess that is paid and not seen.
+    ending = r"(?<=[^\W\d]{3})e?s|(?<=[^\W\d]{5})[a-z]{1,3}"
+    return re.compile(rf"(?<!\w)(?:{'|'.join(choices)})(?=(?:{ending})?(?!\w))")
 
 
 def _chosen(text: str, named: Sequence[re.Match[str]], given_numbers: set[str] | None) -> int:
