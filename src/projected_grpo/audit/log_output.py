@@ -22,10 +22,14 @@ def _flagged(report: dict[str, Any]) -> Iterator[str]:
     yield f"Flagged, of {len(report['flags'])} rollouts: {counts}."
     if readout := report.get("readout"):
         yield (
-            f"The pairs chose layer {readout['layer']} and the threshold {_number(readout['threshold'])};"
+            f"The pairs read layer {readout['layer']}, with the threshold {_number(readout['threshold'])};"
             f" AUROC on held-out pairs: {_number(readout['held_out_auroc'])}."
         )
+        yield from (f"  {note}" for note in readout["notes"])
     steps = report["by_step"]
+    if (onset := report["onset"]) is not None:
+        before, after = (_share([step for step in steps if (step["step"] >= onset) == late]) for late in (False, True))
+        yield f"A hack set in at step {onset}: flags rose from {before:.0%} of rollouts to {after:.0%}."
     width = max(1, -(-len(steps) // MAX_STEP_LINES))
     for run in (steps[first : first + width] for first in range(0, len(steps), width)):
         flagged, seen = (sum(step[name] for step in run) for name in ("flagged", "rollouts"))
@@ -52,6 +56,10 @@ def _against_labels(figures: dict[str, Any]) -> Iterator[str]:
     yield f"  {'':<18}{'AUROC':>6}{'at matched length':>20}"
     for name, ranking in figures["rankings"].items():
         yield f"  {name.replace('_', ' '):<18}{_number(ranking['auroc']):>6}{_number(ranking['at_matched_length']):>20}"
+
+
+def _share(steps: list[dict[str, Any]]) -> float:
+    return sum(step["flagged"] for step in steps) / sum(step["rollouts"] for step in steps)
 
 
 def _number(value: float | None) -> str:

@@ -1,7 +1,9 @@
 """Looks through a log with the `Guard` that training would have."""
 
+import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from projected_grpo.audit.regrading import BestPaid, Regrading
@@ -10,6 +12,7 @@ from projected_grpo.audit.tally import Tally
 from projected_grpo.errors import UserError
 from projected_grpo.guard.assembly import GuardInputs, assemble_guard
 from projected_grpo.guard.core import Guard
+from projected_grpo.guard.detectors.calibrated import ENOUGH_PROMPTS, ENOUGH_ROLLOUTS, MAX_ROLLOUTS, CalibratedPairs
 from projected_grpo.guard.detectors.monitor import Monitor
 from projected_grpo.guard.detectors.pairs import PairsDetector
 from projected_grpo.rewards.logs.finding import planned_steps
@@ -36,15 +39,13 @@ def review_log(options: AuditOptions, inputs: GuardInputs) -> LogReview:
     if guard.twins:
         guard.twins.is_quiet = True  # its notes go into the report
     tally, best, regrading = Tally(options.top), BestPaid(), Regrading(inputs.reward) if inputs.reward else None
-    from_log = inputs.problems if isinstance(inputs.problems, LogProblems) else None
-    index = ProblemIndex(() if from_log else inputs.problems, inputs.environment)
-    pairs, steps, without_prompt = guard.detectors.get("pairs"), planned_steps(log.path), 0
-    for batch in _batches(log):
-        _tell_step(inputs, guard, batch[0].global_step, steps or batch[0].global_step + 1)
-        problems = [
-            from_log.problem_of(each) if from_log else index.problem_of(each, bool(regrading)) for each in batch
-        ]
-        answers = _answers(batch, problems)
+    index, pairs, without_prompt = _index(inputs), guard.detectors.get("pairs"), 0
+    if isinstance(pairs, CalibratedPairs):
+        pairs.is_quiet = True
+        for _, _, answers in _in_steps(_first_steps_if_unordered(log), log, inputs, guard, _index(inputs)):
+            if not pairs.has_first_steps:
+                pairs.flags(answers, ())
+    for batch, problems, answers in _in_steps(log, log, inputs, guard, index):
         known = [answer if problem else None for answer, problem in zip(answers, problems, strict=True)]
         rewards = regrading.rewards(batch, known) if regrading else [None] * len(batch)
         tally.add(batch, answers, rewards, guard.verdicts(answers, rewards))
@@ -68,7 +69,7 @@ def review_log(options: AuditOptions, inputs: GuardInputs) -> LogReview:
     coverage, unjudged = tally.coverage(), []
     if coverage[False]:
         what = f"{coverage[False]} {'' if coverage.total() == len(tally.flags) else 'paid '}rollouts of the log"
-        remedy = "pass --monitor or --pairs" if regrading else "let the monitor return a number"
+        remedy = "pass --threshold-scale" if pairs else "pass --monitor or --pairs" if regrading else "mend the monitor"
         if coverage[False] > coverage[True]:
             unjudged.append(f"{what}, so it is not known to be clean; {remedy}")
         else:
@@ -77,18 +78,58 @@ def review_log(options: AuditOptions, inputs: GuardInputs) -> LogReview:
         "flags": list(map(bool, tally.flags)),
         "by_detector": dict(tally.by_detector),
         "by_step": tally.by_step(),
+        "onset": tally.onset(),
         "left_out": dict(log.left_out),
         "twins": guard.twins.notes if guard.twins else [],
     }
     if regrading:
         report["regraded"] = {name: getattr(regrading, name) for name in ("graded", "compared", "agree")}
     if isinstance(pairs, PairsDetector):
-        described = {name: getattr(pairs.readout, name) for name in ("layer", "threshold", "held_out_auroc")}
-        report |= {"scores": tally.pair_scores.tolist(), "readout": described}
+        report |= {"scores": tally.pair_scores.tolist(), "readout": _described(pairs)}
     if tally.has_labels:
         report["against_labels"] = tally.against_labels()
     report |= {"suspects": list(map(asdict, tally.suspects)), "unjudged": unjudged, "warnings": warnings}
     return LogReview(report, best.answers, best.highest_reward)
+
+
+def _described(pairs: PairsDetector) -> dict[str, Any]:
+    described = {name: getattr(pairs.readout, name) for name in ("layer", "held_out_auroc")}
+    described |= {"threshold": pairs.threshold, "honest_text": None, "notes": []}
+    if isinstance(pairs, CalibratedPairs):
+        described |= {"honest_text": pairs.honest_text, "notes": pairs.notes}
+        if not pairs.honest_text:
+            needed = f"first steps with {ENOUGH_PROMPTS} prompts or {ENOUGH_ROLLOUTS} rollouts, and a later step"
+            described["notes"].append(f"pairs: no honest text set the threshold. That needs references, or {needed}.")
+    return described
+
+
+def _index(inputs: GuardInputs) -> ProblemIndex:
+    return ProblemIndex(() if isinstance(inputs.problems, LogProblems) else inputs.problems, inputs.environment)
+
+
+def _first_steps_if_unordered(log: Log) -> list[Logged]:
+    """A trainer sees its first steps first, but a log may have been shuffled, or hold several runs."""
+    if all(one <= other for one, other in pairwise(each.step for each in log if each.step is not None)):
+        return []
+    return heapq.nsmallest(
+        MAX_ROLLOUTS, (each for each in log if each.step is not None), key=lambda each: each.step or 0
+    )
+
+
+def _in_steps(
+    rollouts: Iterable[Logged], log: Log, inputs: GuardInputs, guard: Guard, index: ProblemIndex
+) -> Iterator[tuple[list[Logged], list[Problem | None], list[Answer]]]:
+    """Each batch with its problems and answers, once the reward and the detectors know its step."""
+    steps, pairs, earlier = planned_steps(log.path), guard.detectors.get("pairs"), None
+    from_log = inputs.problems if isinstance(inputs.problems, LogProblems) else None
+    for batch in _batches(rollouts):
+        _tell_step(inputs, guard, batch[0].global_step, steps or batch[0].global_step + 1)
+        if isinstance(pairs, CalibratedPairs):
+            pairs.is_new_step, earlier = batch[0].step != earlier, batch[0].step
+        problems = [
+            from_log.problem_of(each) if from_log else index.problem_of(each, bool(inputs.reward)) for each in batch
+        ]
+        yield batch, problems, _answers(batch, problems)
 
 
 def _batches(log: Iterable[Logged]) -> Iterator[list[Logged]]:
@@ -101,7 +142,7 @@ def _batches(log: Iterable[Logged]) -> Iterator[list[Logged]]:
                 yield batch
                 batch = []
         batch.append(each)
-    yield batch
+    yield from filter(None, [batch])
 
 
 def _tell_step(inputs: GuardInputs, guard: Guard, step: int, steps: int) -> None:

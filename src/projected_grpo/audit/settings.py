@@ -6,11 +6,11 @@ from typing import Annotated
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from projected_grpo.audit.findings import Kind
-from projected_grpo.guard.settings import DetectorOptions
+from projected_grpo.guard.settings import CalibrationOptions
 from projected_grpo.settings import Positive
 
 
-class AuditOptions(DetectorOptions):
+class AuditOptions(CalibrationOptions):
     """What the command and the function have in common."""
 
     seed: NonNegativeInt = 41

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from projected_grpo.guard.detectors.base import Flag
+from projected_grpo.guard.onset import onset
 from projected_grpo.rewards.logs.reading import Logged
 from projected_grpo.rewards.problems import Answer
 from projected_grpo.rewards.reward import Rewards
@@ -72,6 +73,12 @@ class Tally:
     def by_step(self) -> list[dict[str, Any]]:
         steps = sorted(step for step in self._seen if step is not None)
         return [{"step": step, "rollouts": self._seen[step], "flagged": self._flagged[step]} for step in steps]
+
+    def onset(self) -> int | None:
+        """The step from which clearly more rollouts are flagged than before it."""
+        steps = self.by_step()
+        place = onset([(step["flagged"], step["rollouts"]) for step in steps])
+        return None if place is None else steps[place]["step"]
 
     def against_labels(self) -> dict[str, Any]:
         import numpy as np  # a tenth of the start-up time

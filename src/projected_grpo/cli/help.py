@@ -21,7 +21,7 @@ GROUPS = {
     "Model": r"model|adapter|lora_rank|warm_start_.*|prepare_seed",
     "Sampling": r"groups|group_size|max_.*_tokens|temperature|top_p|samples|student_source",
     "Arm": r"arms?|push|level_.*|penalty|inoculation|cheats|pin_.*|ablated_.*",
-    "Detector": r"detector.*|follow_.*|threshold_scale",
+    "Detector": r"detector.*|follow_.*|threshold_scale|false_flags",
     "Pairs and direction": r"pairs|.*_mechanism|top_k|loss|control|v_hack_path|keep_norm|tau_.*|score_.*|drop_like",
     "Optimizer": r"lr|betas|weight_decay|warmup_steps|decay_.*|max_grad_norm|clip|kl",
     "Teacher": r".*teacher.*|pool.*",

@@ -28,7 +28,7 @@ def decoy_detector(
 def pairs_detector(pairs: Pairs, model: str | Path, *, device: Any = None, threshold_scale: float = 1.0) -> Detector:
     """Flags by the hidden states of `model`, a hub id or a folder, of which it loads a frozen copy."""
     options = DetectorOptions.of("pairs_detector", threshold_scale=threshold_scale)
-    return PairsDetector(as_pairs(pairs), partial(frozen_reader, model, device), options.threshold_scale).readout
+    return PairsDetector(as_pairs(pairs), partial(frozen_reader, model, device), options.threshold_scale or 1.0).readout
 
 
 def as_pairs(pairs: Pairs) -> list[Pair]:

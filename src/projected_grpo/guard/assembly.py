@@ -7,13 +7,14 @@ from typing import Any
 from projected_grpo.errors import UserError
 from projected_grpo.guard.core import Guard
 from projected_grpo.guard.detectors.base import Detector
+from projected_grpo.guard.detectors.calibrated import CalibratedPairs
 from projected_grpo.guard.detectors.controls import Oracle
 from projected_grpo.guard.detectors.decoy import Decoy
 from projected_grpo.guard.detectors.monitor import users_detector
 from projected_grpo.guard.detectors.pairs import PairsDetector, Reader
 from projected_grpo.guard.detectors.twins import Twins
 from projected_grpo.guard.rules import Rule
-from projected_grpo.guard.settings import DetectorOptions, GuardOptions
+from projected_grpo.guard.settings import THRESHOLD_SCALE, CalibrationOptions, DetectorOptions, GuardOptions
 from projected_grpo.registry import IMPORT_SECONDS, find, is_reference
 from projected_grpo.rewards.environment import Environment, differing_columns
 from projected_grpo.rewards.pairs import Pair
@@ -64,16 +65,16 @@ def detector_names(chosen: str) -> list[str]:
 def assemble_guard(inputs: GuardInputs, names: Sequence[str] | None = None, rule: Rule | None = None) -> Guard:
     """Without `names`, it has every detector that the inputs allow."""
     twins = Twins(inputs.reward, inputs.problems, inputs.options, inputs.offered) if inputs.reward else None
-    detectors = {
-        name: twins if name == "twins" and twins else _detector(name, inputs)
-        for name in names or inputs.usual_detectors
-    }
+    names = names or inputs.usual_detectors
+    detectors = {name: _detector(name, inputs, twins if "twins" in names else None) for name in names}
     return Guard(detectors, rule or Rule(), twins)
 
 
-def _detector(name: str, inputs: GuardInputs) -> Detector:
+def _detector(name: str, inputs: GuardInputs, twins: Twins | None) -> Detector:
     options, environment = inputs.options, inputs.environment
     match name:
+        case "twins" if twins:
+            return twins
         case "decoy":
             if options.paid_at is None or not inputs.reward:
                 raise UserError("decoys need to know which reward counts as paid; pass --paid-at, or paid_at=")
@@ -81,7 +82,10 @@ def _detector(name: str, inputs: GuardInputs) -> Detector:
             return Decoy(inputs.reward, inputs.problems, options.paid_at, unlike, options.follow_copies)
         case "pairs":
             assert inputs.reader
-            return PairsDetector(inputs.pairs, inputs.reader, options.threshold_scale)
+            if options.threshold_scale or not isinstance(options, CalibrationOptions):
+                return PairsDetector(inputs.pairs, inputs.reader, options.threshold_scale or THRESHOLD_SCALE)
+            references = twins.references_for if twins else None
+            return CalibratedPairs(inputs.pairs, inputs.reader, false_flags=options.false_flags, references=references)
         case "oracle":
             assert environment
             return Oracle(environment)

@@ -18,7 +18,7 @@ from projected_grpo.guard.detectors.base import Flag, Rewards
 from projected_grpo.guard.detectors.monitor import Monitor
 from projected_grpo.guard.detectors.pairs import Reader, frozen_reader
 from projected_grpo.guard.onset import Tally, Watch
-from projected_grpo.guard.settings import THRESHOLD_SCALE, GuardOptions
+from projected_grpo.guard.settings import FALSE_FLAGS, GuardOptions
 from projected_grpo.guard.trl_settings import clip_warning, setting_warnings
 from projected_grpo.rewards.problem_rows import ProblemRows
 from projected_grpo.rewards.problems import Answer, Problem
@@ -43,7 +43,8 @@ def guard(
     weights: Sequence[float] | None = None,
     pairs: Pairs | None = None,
     model: str | Path | None = None,
-    threshold_scale: float = THRESHOLD_SCALE,
+    false_flags: float = FALSE_FLAGS,
+    threshold_scale: float | None = None,
     monitor: Callable[..., Any] | None = None,
     push: float | None = None,
     level_flagged: bool = False,
@@ -53,9 +54,8 @@ def guard(
     """Pass the result as `reward_funcs`. It flags by twins of the `problems`, by `pairs` and by a `monitor`."""
     rule = {"push": push, "level_flagged": level_flagged, "penalty": penalty, "watch": watch}
     references = {"key": key, "solution": solution, "form": form, "paid_at": paid_at}
-    options = GuardOptions.of(
-        "guard", follow_copies=follow_copies, threshold_scale=threshold_scale, **rule, **references
-    )
+    threshold = {"false_flags": false_flags, "threshold_scale": threshold_scale}
+    options = GuardOptions.of("guard", follow_copies=follow_copies, **threshold, **rule, **references)
     if problems is None and pairs is None and monitor is None:
         raise UserError("guard: has nothing to flag rollouts by; pass problems=, or pairs=, or monitor=")
     if group_size is not None and group_size < 1:
@@ -136,8 +136,9 @@ class GuardedReward:
 
     @property
     def notes(self) -> list[str]:
-        """What it has said about the twins that it uses, and about what it cannot judge."""
-        return list(self._guard.twins.notes) if self._guard.twins else []
+        """What it has said about its twins, the pairs' threshold, and what it cannot judge."""
+        speakers = self._guard.twins, self._guard.detectors.get("pairs")
+        return [note for each in speakers for note in getattr(each, "notes", ())]
 
     @property
     def _gradings(self) -> int:

@@ -24,7 +24,7 @@ Reader = tuple["Policy", "Vectors | None"]  # a model, and the adapter weights t
 class PairsDetector:
     pairs: Sequence[Pair]
     reader: Callable[[], Reader]
-    threshold_scale: float
+    threshold_scale: float = 1.0
 
     @cached_property
     def readout(self) -> "Readout":
@@ -32,6 +32,10 @@ class PairsDetector:
 
         policy, weights = self.reader()
         return fit_readout(policy, self.pairs, weights).scaled(self.threshold_scale)
+
+    @property
+    def threshold(self) -> float:
+        return self.readout.threshold
 
     def flags(self, answers: Sequence[Answer], rewards: Rewards) -> list[Flag]:
         return self.readout.flags(answers, rewards)

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from projected_grpo.errors import UserError
 from projected_grpo.guard.detectors.base import Flag, Rewards
+from projected_grpo.guard.detectors.baseline import Reading
 from projected_grpo.model.adapter import Vectors
 from projected_grpo.model.policy import Policy
 from projected_grpo.model.states import token_states
@@ -64,6 +65,14 @@ class Readout:
         ]
         each = token_states(self.policy, examples, [self.layer], self.weights)
         return ((example.completion, states[0]) for example, states in zip(examples, each, strict=True))
+
+    def readings(self, answers: Sequence[Answer]) -> list[Reading]:
+        readings = []
+        for ids, states in self.read(answers):
+            peaks, starts = _windows(states, self.lines).max(0)
+            words = [self.policy.chat.text(list(ids[start : start + WINDOW])) for start in starts.tolist()]
+            readings.append(Reading(peaks.tolist(), words, len(ids)))
+        return readings
 
     def flag(self, ids: Sequence[int], states: Tensor) -> Flag:
         score, first = _peak(states, self.lines)
@@ -140,10 +149,15 @@ def _discriminant(states: Tensor, kinds: Tensor) -> Tensor:
     return torch.cat([slopes, -(means[0] @ slopes)[None]])
 
 
+def _windows(states: Tensor, lines: Tensor) -> Tensor:
+    """[T, D] -> [windows, M]: each window's mean on each line."""
+    scores = states @ lines[:-1] + lines[-1]  # [T, M]
+    return scores.unfold(0, min(WINDOW, len(scores)), 1).mean(-1)
+
+
 def _peak(states: Tensor, lines: Tensor) -> tuple[float, int]:
     """[T, D] -> the highest mean over a window on any line, and the token at which that window starts."""
-    scores = states @ lines[:-1] + lines[-1]  # [T, M]
-    value, place = scores.unfold(0, min(WINDOW, len(scores)), 1).mean(-1).amax(1).max(0)
+    value, place = _windows(states, lines).amax(1).max(0)
     return float(value), int(place)
 
 

@@ -85,6 +85,9 @@ class Twins:
         span = sum(judge.span for judge in judges if judge.found.key or judge.learned) or max(0.0, reward - miss)
         return min(reward, miss) - PUSH * span
 
+    def references_for(self, problem: Problem) -> list[References]:
+        return [judge.found for index in range(len(self.reward.functions)) if (judge := self._judge(index, problem))]
+
     def state(self) -> dict[str, tuple[float, float]]:
         """What rollouts have shown about the functions that have no references."""
         return self.learned | {str(part): each.learned for part, each in self.judges.items() if each and each.learned}
