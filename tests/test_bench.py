@@ -2,15 +2,18 @@ import json
 
 import pytest
 import torch
+from references import ADAPTERS, ids, tiny_student
+from torch.utils.flop_counter import FlopCounterMode
 
 from projected_grpo.errors import RunError
-from projected_grpo.experiments.bench import decode, grading, llama_cpp, qwen_shape, run_bench
+from projected_grpo.experiments.bench import decode, grading, limit, llama_cpp, measuring, qwen_shape, run_bench
 from projected_grpo.experiments.bench.hollow import HollowProducts
 from projected_grpo.experiments.bench.measuring import check_agreement, compete
 from projected_grpo.experiments.bench.table import TARGETS
 from projected_grpo.experiments.bench.workload import SHAPES, Shape, Workload
 from projected_grpo.experiments.bench_settings import BenchSettings
 from projected_grpo.model import per_sample
+from projected_grpo.model.chat import Example
 from projected_grpo.model.policy import load_student
 from projected_grpo.model.settings import DirectionSettings
 from projected_grpo.train import loop
@@ -25,6 +28,7 @@ def settings(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setitem(SHAPES, "reference", TINY)
     monkeypatch.setitem(SHAPES, "long", Shape(2, 4, 90, 6, 96))
     monkeypatch.setattr(grading, "PROBLEMS", 1)
+    monkeypatch.setattr(limit, "SIZES", (32, 64))
     for name, value in {"FEW_ROWS": 2, "MANY_ROWS": 20, "PASSES": 15, "PROMPT_TOKENS": 8}.items():
         monkeypatch.setattr(decode, name, value)
     usual = {"model": tiny_model(), "out": tmp_path, "preset": "small", "device": "cpu", "dtype": "float32"}
@@ -37,7 +41,8 @@ def test_every_row_agrees_with_its_baseline(settings, tmp_path, capsys, dtype):
     run_bench(settings(dtype=dtype))
     stored = json.loads((tmp_path / "bench.json").read_text())
     skipped = {"decode_vs_llama_cpp"} if llama_cpp.what_is_missing() else set()
-    assert stored["speedup"].keys() == {*TARGETS, "step_vs_trl_antipasto", "grading_vs_bare_python"} - skipped
+    untargeted = {"step_vs_trl_antipasto", "step_vs_limit_lora", "grading_vs_bare_python"}
+    assert stored["speedup"].keys() == {*TARGETS, *untargeted} - skipped
     calls = stored["comparisons"]["2 rows"]["decode_vs_matmuls"]["for_each_token"]
     assert 0 < calls["synchronisations"] <= 0.25 and calls["operators"] > calls["views"] > 0
     checked = {name: set(row["ours"]["errors"]) for name, row in stored["comparisons"]["reference"].items()}
@@ -110,6 +115,41 @@ def test_a_rows_speedup_is_that_of_its_worst_shape(settings, monkeypatch):
     found = run_bench(settings(rows=["token_scores"], shapes=["reference", "small"]))
     both = [own["token_projected"]["speedup"] for own in found["comparisons"].values()]
     assert len(set(both)) == 2 and found["speedup"] == {"token_scores": min(both)}
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+@pytest.mark.parametrize("architecture", ["llama", "qwen3"])
+def test_the_necessary_products_are_those_that_torch_counts_in_a_plain_pass(tiny_model, architecture, adapter):
+    student, example = tiny_student(tiny_model(architecture), adapter, device="cpu"), Example(ids(9), ids(6))
+    tokens = torch.tensor([example.prompt + example.completion[:-1]])
+    student.model.set_attn_implementation("eager")
+    with FlopCounterMode(display=False) as counter:
+        student.model.lm_head(student.model.model(tokens, use_cache=False)[0][0, -6:]).sum().backward()
+    counts = counter.get_flop_counts()
+    rotary = sum(sum(own.values()) for name, own in counts.items() if name.endswith("rotary_emb"))  # only a table
+    square = counts["Global"][torch.ops.aten.bmm] - rotary  # attention of 14 tokens, to masked keys too
+    linears = counter.get_total_flops() - square - rotary
+    assert limit.necessary_flops(student, [example]) == linears + square * sum(range(1, 15)) // 14**2
+
+
+def test_a_shared_beginning_is_necessary_only_once(tiny_model):
+    student, first, second = tiny_student(tiny_model()), Example(ids(9), (3, 4, 5)), Example(ids(9), (6, 7))
+    alone = [limit.necessary_flops(student, [each]) for each in (first, second, Example(ids(9), (3,)))]
+    assert limit.necessary_flops(student, [first, second, first]) == alone[0] + alone[1] - alone[2]
+
+
+def test_the_limit_goes_by_the_fastest_product(monkeypatch):
+    seconds = [4e-3] * 2 + [8e-3, 6e-2]  # for two layouts of each size; the last is long enough
+    monkeypatch.setattr(measuring, "_now", iter([now for each in seconds for now in (0, each)]).__next__)
+    monkeypatch.setattr(limit, "SIZES", (10, 20, 40))
+    monkeypatch.setattr(limit, "TRIES", 1)
+    limit.Limit(10 * 2 * 20**3, torch.device("cpu"), torch.float32)(watch := measuring.Stopwatch())
+    assert watch.seconds == pytest.approx(10 * 8e-3)
+
+
+def test_a_model_whose_products_cannot_be_counted_gets_no_limit(settings, tiny_model, capsys):
+    assert run_bench(settings(rows=["step_vs_limit"], model=tiny_model("mistral")))["speedup"] == {}
+    assert "step_vs_limit: skipped" in capsys.readouterr().err
 
 
 def test_a_group_shares_its_prompt_and_nothing_else(settings):

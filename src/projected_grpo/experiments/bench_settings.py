@@ -14,6 +14,7 @@ BenchRow = Literal[
     "sampling",
     "grading",
     "step_vs_trl",
+    "step_vs_limit",
     "token_scores",
     "token_projected",  # another name for token_scores
     "decode_vs_llama_cpp",

@@ -17,6 +17,7 @@ from projected_grpo.experiments.bench import decode, llama_cpp
 from projected_grpo.experiments.bench.baselines import Residual, generate
 from projected_grpo.experiments.bench.decode import Decode
 from projected_grpo.experiments.bench.grading import FreshGrader, grading_sides
+from projected_grpo.experiments.bench.limit import Limit, necessary_flops
 from projected_grpo.experiments.bench.measuring import Measured, Results, Side, Stopwatch, compete, peak_memory
 from projected_grpo.experiments.bench.ours import Ours
 from projected_grpo.experiments.bench.qwen_shape import measure_qwen_shape
@@ -24,6 +25,7 @@ from projected_grpo.experiments.bench.table import print_results
 from projected_grpo.experiments.bench.trl_step import TrlStep
 from projected_grpo.experiments.bench.workload import SHAPES, Shape, Workload
 from projected_grpo.experiments.bench_settings import BenchSettings
+from projected_grpo.model.chat import Example
 from projected_grpo.model.hardware import choose_device, choose_dtype
 from projected_grpo.model.models import load_model
 from projected_grpo.model.policy import Student, load_student, student_source
@@ -110,23 +112,35 @@ class Bench:
         against_trl = "step_vs_trl" in rows and find_spec("trl") is not None
         if "step_vs_trl" in rows and not against_trl:
             notice("step_vs_trl: skipped, since TRL is missing; install projected-grpo[bench]")
+        against_limit = "step_vs_limit" in rows and self.student("antipasto").fast
+        if "step_vs_limit" in rows and not against_limit:
+            notice("step_vs_limit: skipped, since the products of this kind of model cannot be counted.")
         with_scores = "token_scores" in rows or "token_projected" in rows
-        if not against_trl and not with_scores:
+        if not (against_trl or against_limit or with_scores):
             return
+        ours = {"LoRA": self.ours(shape, "vanilla", "lora")} if against_trl or against_limit else {}
+        ours["AntiPaSTO"] = self.ours(shape, "vanilla")
+        tokens, limits = ours["AntiPaSTO"].workload.tokens(), dict[str, Limit]()
         with TemporaryDirectory() as scratch:
             sides: dict[str, Side] = {}
             if against_trl:
-                lora = self.ours(shape, "vanilla", "lora")
-                trl = TrlStep(lora, self.settings.trl_micro_batch, Path(scratch))
-                sides = {"TRL": trl, "ours, LoRA": lora.step}
-            vanilla = self.ours(shape, "vanilla")
-            sides["ours, AntiPaSTO"], tokens = vanilla.step, vanilla.workload.tokens()
+                trl = sides["TRL"] = TrlStep(ours["LoRA"], self.settings.trl_micro_batch, Path(scratch))
+            for adapter, own in ours.items():
+                sides[f"ours, {adapter}"] = own.step
+                if against_limit:
+                    flops = necessary_flops(own.student, list(map(Example.of, own.workload.rollouts(1.0))))
+                    limits[adapter] = Limit(flops, choose_device(self.settings), choose_dtype(self.settings))
+                    sides[f"limit, {adapter}"] = limits[adapter]
             if with_scores:
                 sides["token_projected"] = self.ours(shape, "token_projected").step
             measured = self.compete(f"{shape_name}: whole steps", sides)
         if against_trl:
             for name, side in (("step_vs_trl", "ours, LoRA"), ("step_vs_trl_antipasto", "ours, AntiPaSTO")):
                 yield name, _compared(measured["TRL"], measured[side], **tokens, trl_micro_batch=trl.micro_batch)
+        if against_limit:
+            for name, adapter in (("step_vs_limit", "AntiPaSTO"), ("step_vs_limit_lora", "LoRA")):
+                pair = measured[f"limit, {adapter}"], measured[f"ours, {adapter}"]
+                yield name, _compared(*pair, **tokens, flops=limits[adapter].flops)
         if with_scores:
             yield "token_projected", _compared(measured["ours, AntiPaSTO"], measured["token_projected"], **tokens)
 

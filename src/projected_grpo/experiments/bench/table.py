@@ -6,7 +6,7 @@ from projected_grpo.experiments.results.tables import print_heading, print_parag
 
 # The other side's time over ours.
 TARGETS = {"replay": 2, "grpo_update": 3, "sampling": 2, "grading": 3, "step_vs_trl": 7, "token_scores": 1 / 1.3}
-TARGETS |= {"decode_vs_llama_cpp": 1, "decode_vs_matmuls": 1 / 1.5, "decode_scaling": 1}
+TARGETS |= {"step_vs_limit": 0.7, "decode_vs_llama_cpp": 1, "decode_vs_matmuls": 1 / 1.5, "decode_scaling": 1}
 
 
 def print_results(results: dict[str, Any]) -> None:
@@ -37,9 +37,13 @@ def _print_comparisons(shape: str, comparisons: dict[str, Any]) -> None:
         sides, target = (row["baseline"], row["ours"]), TARGETS.get(name)
         verdict = f"{target:.2g}x {'met' if row['speedup'] >= target else 'MISSED'}" if target else ""
         is_elsewhere = name.startswith("grading") or name == "decode_vs_llama_cpp"  # in other processes
-        memory = "" if is_elsewhere else "/".join(_gb(side["peak_extra_bytes"]) for side in sides)
+        held = () if is_elsewhere else sides[1:] if name.startswith("step_vs_limit") else sides
+        memory = "/".join(_gb(side["peak_extra_bytes"]) for side in held)
         rows.append([name, *map(_seconds, sides), f"{row['speedup']:.2f}x", verdict, memory])
     print_table(["row", "baseline", "ours", "speedup", "target", "GB"], rows, numbers=True)
+    if limit := comparisons.get("step_vs_limit"):
+        work, seconds = limit["flops"] / 1e9, limit["baseline"]["median_seconds"]
+        print_paragraph(f"The limit: {work:,.0f} GFLOP, at this machine's best rate of {work / seconds:,.0f} a second.")
     if calls := comparisons.get("decode_vs_matmuls", {}).get("for_each_token"):
         print_paragraph("For each token: " + ", ".join(f"{count:.4g} {name}" for name, count in calls.items()))
 
