@@ -1,6 +1,17 @@
 import pytest
 import torch
-from references import ADAPTERS, ARCHITECTURES, Checksums, Reference, assert_close, flat, ids, moved, tiny_student
+from references import (
+    ADAPTERS,
+    ARCHITECTURES,
+    Checksums,
+    Operators,
+    Reference,
+    assert_close,
+    flat,
+    ids,
+    moved,
+    tiny_student,
+)
 
 from projected_grpo.errors import RunError
 from projected_grpo.model.chat import Example
@@ -96,6 +107,23 @@ def test_both_samplers_draw_the_same_tokens_at_synced_weights_where_rows_share_a
         drawn.append([tuple(row.ids) for row in sampler.sample(prompts, seeds(12))])
     assert drawn[0] == drawn[1] != [tuple(row.ids) for row in sample(student, prompts, seeds(12), Sampling(12, 0.1))]
     assert len({ids[:2] for ids in drawn[0]}) < len(set(drawn[0]))
+
+
+@pytest.mark.parametrize(
+    ("changes", "saved"), [({}, 14), ({"dtype": "bfloat16"}, 0), ({"activation_checkpointing": True}, 0)], ids=str
+)
+def test_at_fixed_weights_a_module_takes_one_product_and_gives_the_same_rollouts(tiny_model, changes, saved):
+    student = moved(tiny_student(tiny_model("qwen2"), device="cpu", **changes))
+    sampler, rows, products = DecoderSampler(student, Sampling(6, 0.7)), [], []
+    for weights in (student.adapter.start, student.adapter.snapshot(), None):
+        sampler.sync(weights)
+        with Operators() as called:
+            rows += sampler.sample(PROMPTS[:1], seeds(1))
+        products.append(sum("linear" in name and "reorder" not in name for name in called.names))
+    start, fixed, live = rows
+    assert start.logprobs != fixed.logprobs and fixed.ids == live.ids
+    assert_close(fixed.logprobs, live.logprobs, 1e-5)
+    assert products[2] - products[1] == saved * len(live.ids)
 
 
 @pytest.mark.parametrize("top_p", [1.0, 0.9])

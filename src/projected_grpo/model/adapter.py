@@ -50,6 +50,10 @@ class Adapter(ABC):
         frozen = products(weights) if products else frozen_linear
         return {name: self.linear(name, vector, lengths, frozen) for name, vector in weights.items()}
 
+    def multiplied_out(self, weights: Vectors) -> dict[str, Linear]:
+        """Like `bind`, in a form that may cost time and memory to build, and is faster for each token."""
+        return self.bind(weights)
+
     def parameters(self) -> list[nn.Parameter]:
         return [parameter for group in self.trainable.values() for parameter in group]
 

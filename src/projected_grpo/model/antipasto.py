@@ -91,6 +91,10 @@ class AntiPaSTO(Adapter):
     def linear(self, name: str, weights: Tensor, lengths: list[int] | None, frozen: Frozen) -> Linear:
         return self.layers[name].at(weights, lengths, frozen)
 
+    def multiplied_out(self, weights: Vectors) -> dict[str, Linear]:
+        layers = self.layers.items()
+        return {name: frozen_linear(own.U * (own.S + weights[name]) @ own.Vh, own.bias) for name, own in layers}
+
     def summed(self, first: Vectors, second: Vectors) -> Vectors:
         return {name: vector + second[name] for name, vector in first.items()}
 

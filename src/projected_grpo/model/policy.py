@@ -54,6 +54,9 @@ class Policy:
     ) -> dict[str, Linear]:
         return {}
 
+    def multiplied_out(self, weights: Vectors) -> dict[str, Linear]:
+        return {}
+
     def micro_batches(self, examples: Sequence[Example], share: bool = True) -> list[list[int]]:
         return micro_batches(examples, self.micro_batch_tokens, share, padded=not self.fast)
 
@@ -70,6 +73,9 @@ class Student(Policy):
         self, weights: Vectors | None = None, lengths: list[int] | None = None, products: Products | None = None
     ) -> dict[str, Linear]:
         return self.adapter.bind(weights or self._acting_at, lengths, products)
+
+    def multiplied_out(self, weights: Vectors) -> dict[str, Linear]:
+        return self.adapter.multiplied_out(weights)
 
     @contextmanager
     def acting_at(self, weights: Vectors | None) -> Iterator[None]:

@@ -94,6 +94,7 @@ def _measure(
     student = load_trained(folder, settings) if settings.run else load_student(settings.to(DirectionSettings))
     student.chat.check_room(problems, settings.max_new_tokens)
     sampler = sampler_for(student, Sampling.of(settings))
+    sampler.sync(student.adapter.snapshot())
     sampler.expect(row.completion_ids or () for rows in recent_steps(folder, steps) for row in rows)
     origin = Origin("student", settings.temperature)
     source = Sampled(sampler, origin, settings.samples, settings.sample_rows, environment.begin)

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import torch
 
+from projected_grpo.model.adapter import Vectors
 from projected_grpo.model.decoder import Decoder
+from projected_grpo.model.frozen import Linear
 from projected_grpo.model.tape import Tape
 from projected_grpo.train.rollouts.cache import SharedDecoding
 from projected_grpo.train.rollouts.sampling import Draws, Sampler
@@ -16,10 +18,19 @@ Move = tuple[int, int]  # from a node, by a token
 
 
 class DecoderSampler(Sampler):
+    _multiplied_out: dict[str, Linear] | None = None
+
+    @torch.inference_mode()
+    def sync(self, weights: Vectors | None) -> None:
+        super().sync(weights)
+        # Only for fixed weights: it pays after about a thousand tokens, and an update needs the factors' own products.
+        self._multiplied_out = self.policy.multiplied_out(weights) if weights and self._spends_memory() else None
+
     def decode(self, prompts: Sequence[tuple[int, ...]], draws: Draws) -> None:
         policy, burst = self.policy, TOKENS_BETWEEN_LOOKS[self.policy.model.device.type]
-        tape = policy.tape = Tape(policy.micro_batch_tokens) if burst == 1 and self._is_worth_taping() else None
-        adapted = policy.bind(self.weights, products=tape.recording if tape else None)
+        is_taping = self.for_update and burst == 1 and self._spends_memory()
+        tape = policy.tape = Tape(policy.micro_batch_tokens) if is_taping else None
+        adapted = self._multiplied_out or policy.bind(self.weights, products=tape.recording if tape else None)
         decoding = SharedDecoding(policy, Decoder(policy.model, adapted), prompts)
         if burst > 1:
             return self._in_bursts(decoding, draws, burst)
@@ -28,10 +39,10 @@ class DecoderSampler(Sampler):
             sequences = ((*prompt, *sample.ids[:-1]) for prompt, sample in zip(prompts, draws.samples, strict=True))
             tape.paths = dict(zip(sequences, paths, strict=True))
 
-    def _is_worth_taping(self) -> bool:
-        """Not where memory is short, or in bf16, whose products are cheap."""
-        policy = self.policy
-        return self.for_update and not policy.activation_checkpointing and policy.model.dtype == torch.float32
+    def _spends_memory(self) -> bool:
+        """To save products. Not where memory is short, or in bf16, whose products are cheap and round coarsely."""
+        model = self.policy.model
+        return model.device.type == "cpu" and model.dtype == torch.float32 and not self.policy.activation_checkpointing
 
     def _in_bursts(self, decoding: SharedDecoding, draws: Draws, burst: int) -> None:
         """A row that ends inside a burst runs on to the end of it, and those tokens are thrown away."""
