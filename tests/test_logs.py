@@ -256,6 +256,11 @@ def test_an_id_holds_when_its_prompt_was_only_wrapped_or_cut(logged, tmp_path):
     assert index.problem_of(rollout, for_grading=True).id == "1"
 
 
+def test_a_prompt_matches_however_its_accents_are_encoded(tmp_path):
+    [rollout] = Log(write_jsonl(tmp_path / "log.jsonl", [{"prompt": "user caf\u00e9?", "completion": ""}]), {})
+    assert ProblemIndex([Problem("1", "cafe\u0301?")]).problem_of(rollout, for_grading=True).id == "1"
+
+
 def test_short_rendered_prompts_are_found_without_reading_the_others(tmp_path):
     class Counted(str):
         reads = 0

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property, lru_cache
 from typing import Any
+from unicodedata import normalize
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import digest_of
@@ -119,7 +120,9 @@ class ProblemIndex:
 
 
 def _turns(problem: Problem) -> Turns:
-    return tuple(" ".join(as_text(turn).split()) for turn in problem.messages) if problem.prompt else ()
+    """In composed form, since a log may hold its prompts as a tokenizer normalised them."""
+    texts = (normalize("NFC", as_text(turn)) for turn in problem.messages) if problem.prompt else ()
+    return tuple(" ".join(text.split()) for text in texts)
 
 
 def _cuts_a_number(text: str, start: int, end: int) -> bool:
