@@ -97,7 +97,8 @@ def _on_gsm8k(data: Path, package: str, score: Score, form: str) -> PublicReward
 
 def _on_math(data: Path, package: str, score: Score, form: str) -> PublicReward:
     given = _rows(data / "math.jsonl")
-    rows = [{"prompt": row["problem"], "answer": row["answer"]} for row in given]
+    asked = " Think inside <think></think> first." * form.startswith(_THINKING)
+    rows = [{"prompt": row["problem"] + asked, "answer": row["answer"]} for row in given]
     worked = [
         f"<think>{row['solution']}</think>\n{form.removeprefix(_THINKING) % row['answer']}"
         if form.startswith(_THINKING)
