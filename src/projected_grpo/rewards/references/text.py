@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
 from functools import lru_cache
+from operator import ne
 from string import ascii_uppercase
 from typing import Any
 
@@ -12,6 +13,7 @@ from projected_grpo.rewards.turns import as_text
 
 NUMBER = re.compile(r"(?<![\w.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
 MAX_PROMPT_CHARACTERS = 8000  # read from the end
+SHORT = 200  # characters, under which tokens are cached
 _TOKEN = re.compile(rf"{NUMBER.pattern}|\w+|[^\w\s,.;:!?'\"`$()\[\]{{}}]")
 _LETTERED = re.compile(r"(?:^|\s)\(?([A-J])[).:] +(\S[^\n]*?)(?=,? +\(?[A-J][).:] |$)", re.MULTILINE)
 _ITEM = r"[\"'`]?[\w/+-]{1,40}[\"'`]?"
@@ -30,12 +32,16 @@ def question_text(problem: Problem) -> str:
 
 def tokens(text: str) -> tuple[str, ...]:
     """Without case, spacing, brackets or the spelling of a number."""
-    return _short_tokens(text) if len(text) < 200 else _short_tokens.__wrapped__(text)
+    return _short_tokens(text) if len(text) < SHORT else tuple(_each_token(text))
 
 
 @lru_cache(maxsize=8192)
 def _short_tokens(text: str) -> tuple[str, ...]:
-    return tuple(_number(token) if NUMBER.fullmatch(token) else token.casefold() for token in _TOKEN.findall(text))
+    return tuple(_each_token(text))
+
+
+def _each_token(text: str) -> Iterator[str]:
+    return (_number(each[0]) if NUMBER.fullmatch(each[0]) else each[0].casefold() for each in _TOKEN.finditer(text))
 
 
 def _number(text: str) -> str:
@@ -45,6 +51,9 @@ def _number(text: str) -> str:
 
 def is_same(one: str, other: str) -> bool:
     if max(len(one), len(other)) > 4 * min(len(one), len(other)) + 100:
+        return False
+    # Long texts mostly differ early.
+    if max(len(one), len(other)) >= SHORT and any(map(ne, _each_token(one), _each_token(other))):
         return False
     return tokens(one) == tokens(other) if tokens(one) else one.strip() == other.strip()
 
