@@ -31,8 +31,9 @@ def explanation(judge: Judge) -> str:
     if not found.key:
         wait = "" if judge.learned else " It is left as it is until some rollout loses its pay on another problem."
         return (
-            f"no column holds an answer that it pays more than a miss ({found.miss:g}); name one with key= or"
-            f" solution=.{wait} Using {used}. Not seen: bonuses, and cheats that fit only their own problem."
+            f"no column holds an answer that it pays more than a miss ({found.miss:g}). If it does check answers,"
+            f" name them with key= or solution=.{wait} Using {used}."
+            " Not seen: bonuses, and cheats that fit only their own problem."
         )
     reasons = {why: [name for name in judge.unused if judge.unused[name] == why] for why in judge.unused.values()}
     unused = "".join(f" Not using {', '.join(names)}, since {why}." for why, names in reasons.items())
