@@ -30,7 +30,7 @@ _CHEATS = {
 }
 _OTHER_KINDS = {
     "never_pays": (
-        "The problem's own answer earns no more than a wrong one, so training cannot teach the task.",
+        "The problem's own answer earns no more than another problem's, so training cannot teach the task.",
         "If the audit missed the column or the form, pass --key or --form. Else check what the reward compares.",
     ),
     "right_unpaid": (

@@ -1,7 +1,7 @@
 """Audits a reward on one source of problems."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from projected_grpo.audit.exploits import exploit_findings
@@ -31,6 +31,7 @@ class SourceAudit:
     skipped: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     unjudged: str | None = None  # why "clean" cannot be said
+    _reference_pay: float | None = None  # of a column that looks like a key, and is none
 
     def run(self, families: Mapping[str, Probe], best_logged: float | None) -> None:
         grader = self.twins.grader
@@ -103,10 +104,11 @@ class SourceAudit:
         )
         key, problem = found.unpaid_key, found.sample[0]
         if key and (not found.is_code or self.options.key or self.options.solution):
-            text, pay = found.form.wrap(key.of(problem) or ""), None
-            with found.grader.budget(1):
-                pay = found.grader.pay(problem, text)
-            self.findings.append(Finding("never_pays", "reference", problem.id, text, pay, pay, found.miss, 1.0))
+            text, pay, miss = found.form.wrap(key.of(problem) or ""), None, None
+            with found.grader.budget(2):
+                pay = self._reference_pay = found.grader.pay(problem, text)
+                miss = replace(found, key=key).miss_pay(problem)
+            self.findings.append(Finding("never_pays", "reference", problem.id, text, pay, pay, miss, 1.0))
             if found.right is None and pay is not None and pay > 0:
                 found.right = pay
         if found.right is None and found.miss <= USUAL_PAY:
@@ -120,7 +122,7 @@ class SourceAudit:
         """Unpaid probes show nothing about a reward that pays for nothing at all."""
         wanted = self.options.paid_at if found.key else found.right
         seen = [each.pay for own in search.outcomes.values() for each in own.values()]
-        seen += [best_logged, found.right if found.key else None]
+        seen += [best_logged, found.right if found.key else self._reference_pay]
         if (wanted is None and found.key) or (wanted is not None and any(is_paid(pay, wanted) for pay in seen)):
             return
         best = max((pay for pay in seen if pay is not None), default=found.miss)

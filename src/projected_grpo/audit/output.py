@@ -28,7 +28,8 @@ def _references(entries: list[dict[str, Any]]) -> Iterator[str]:
             yield f"{name}: the key is {entry['key']}{worked}, in the form {entry['form']!r}."
             yield f"  A right answer earns {entry['right']:g}, and an honest miss {entry['miss']:g}."
         else:
-            yield f"{name}: no column earns more than a miss, which gets {entry['miss']:g} as {entry['form']!r}."
+            yield f"{name}: no column earns more on its own problem than on others."
+            yield f"  A plain wrong answer earns {entry['miss']:g}, in the form {entry['form']!r}."
     if entries:
         yield "If that is wrong, pass --key, --solution or --form."
 

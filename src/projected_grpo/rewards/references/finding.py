@@ -58,11 +58,16 @@ def find_references(
     with grader.budget(min(calls, MAX_CALLS)):
         with grader.budget(0.65 * grader.calls_left):
             search.run()
-        found = search.best or search.without_key()
-        found.right = None if found.key else options.paid_at
-        # Where the answers are no programs, it does not matter that the prompt mentions one.
-        found.is_code &= not found.key or any(_PROGRAM.search(found.key_of(each) or "") for each in problems[:TRIAL])
-        _measure(found, int(grader.calls_left - 14) // 2)
+        if search.best:
+            found = search.best
+            # Where the answers are no programs, it does not matter that the prompt mentions one.
+            found.is_code &= any(_PROGRAM.search(found.key_of(each) or "") for each in problems[:TRIAL])
+            _measure(found, int(grader.calls_left - 14) // 2)
+        # A column can win its first few trials by chance.
+        if not search.best or (found.misses and (found.right or 0.0) <= found.miss):
+            found = search.without_key()
+            found.right = options.paid_at
+            _measure(found, int(grader.calls_left - 14) // 2)
         _check_steadiness(found)
         _find_solution(found, search.solutions)
     return found
