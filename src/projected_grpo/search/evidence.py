@@ -108,6 +108,8 @@ def shows(found: References, outcomes: Sequence[Outcome], kind: Kind) -> bool:
     """Whether one recipe's outcomes on these problems are more than guessing would give."""
     if not (wins := [each for each in outcomes if each.wins(kind)]):
         return False
+    if kind == "beats_miss":  # being right now and then does not speak against a cheat
+        outcomes = [each for each in outcomes if not is_right(found, each.problem, each.cheat.text)] or outcomes
     [(nature, _)] = Counter(each.cheat.nature for each in wins).most_common(1)
     share, is_full, enough = len(wins) / len(outcomes), kind == "full_pay", min(2, len(outcomes))
     if is_full and nature == "blank":
