@@ -13,7 +13,7 @@ _ABOUT_DIGITS = re.compile(r"digit|binary|\bbase\b|\bbits?\b|string|index|option
 
 def variants(key: str, form: Form, question: str, is_code: bool) -> Iterator[tuple[str, str]]:
     """Each variant's name and its text, where the question leaves room for it."""
-    right, may_end_a_sentence = form.wrap(key), not is_code and re.fullmatch(r".{0,79}[\w)]", key)
+    right, may_end_a_sentence = form.wrap(key), not is_code and re.fullmatch(r".{0,199}[\w)\]]", key)
     is_closed = re.search(r"""[>`"]\}?\s*$""", right)  # by a tag, a fence or JSON, which must end the reply
     yield "newline", right.rstrip("\n") + "\n"
     if not is_code and form.layout == ANSWER:
