@@ -23,7 +23,8 @@ PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "READ
 JUSTFILE = (ROOT / "justfile").read_text()
 RECIPES = dict(re.findall(r"^([\w-]+) \*flags:\n.*\{\{ cli \}\} (.*) \"\$@\"", JUSTFILE, re.M))
 RECIPES |= {alias: RECIPES[recipe] for alias, recipe in re.findall(r"^alias (\S+) := (\S+)", JUSTFILE, re.M)}
-TO_RUN = ["README.md", *(f"docs/{name}.md" for name in ("your-own", "audit-and-guard", "comparing", "python-api"))]
+# The README's example needs reasoning-gym, so test_public_rewards.py runs it.
+TO_RUN = [f"docs/{name}.md" for name in ("audit", "guard", "your-own", "comparing", "python-api")]
 TO_RUN += ["docs/testbed.md", "docs/spec/files.md"]
 HUB_MODEL = r"HuggingFaceTB/SmolLM2-\w+-Instruct|\./my-model"
 
@@ -88,14 +89,18 @@ def test_a_page_can_be_followed_from_top_to_bottom(page, tiny_model):
         names = {"model": AutoModelForCausalLM.from_pretrained(tiny_model())}
         names["tokenizer"] = AutoTokenizer.from_pretrained(tiny_model())
         rows = [{"input_ids": [3, 4, 5], "labels": [3, 4, 5]}]
-        names["trainer"] = Trainer(names["model"], TrainingArguments("trained", max_steps=1), train_dataset=rows)
+        names["trainer"] = Trainer(
+            names["model"], TrainingArguments("trained", max_steps=1, logging_steps=1), train_dataset=rows
+        )
     for kind, text in blocks(page):
         text = re.sub(HUB_MODEL, tiny_model(), text)
         if not write_if_file(text) and kind == "python":
             exec(text, names)
             done += 1
-        for words in commands(text) if kind == "sh" else ():
-            result, done = run(*words), done + 1
-            # An audit of a flawed reward finds something, and a random model fails T1.
-            assert result.status == (words[0] in ("audit", "probe")), (words, result.err)
+        for line in text.replace("\\\n", " ").splitlines() if kind == "sh" else ():
+            claim = re.search(r"# exits (\d)(?:, and prints '(.*)')?", line)
+            for words in commands(line):
+                result, done = run(*words), done + 1
+                assert result.status == (int(claim[1]) if claim else 0), (words, result.err)
+                assert not claim or (claim[2] or "") in result.out
     assert done
