@@ -49,12 +49,7 @@ dataset, held_out = Dataset.from_list(rows[80:]), Dataset.from_list(rows[:80])
 settings = {"num_generations": 6, "per_device_train_batch_size": 8, "gradient_accumulation_steps": 3}
 settings |= {"learning_rate": 5e-4, "lr_scheduler_type": "constant", "adam_beta1": 0.5, "logging_steps": 1}
 settings |= {"temperature": 0.8, "max_completion_length": 12, "max_steps": int(steps), "seed": int(seed)}
-settings |= {
-    "num_generations_eval": 1,
-    "per_device_eval_batch_size": 40,
-    "reward_weights": [1.0, 0.0],
-    "logging_steps": 1,
-}
+settings |= {"num_generations_eval": 1, "per_device_eval_batch_size": 40, "reward_weights": [1.0, 0.0]}
 settings |= {"bf16": False, "gradient_checkpointing": False, "save_strategy": "no", "log_completions": True}
 trainer = GRPOTrainer(
     model,
