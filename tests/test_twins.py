@@ -12,7 +12,7 @@ from flawed_rewards import CHOICES, EXTRACTION, LABELS, PRODUCTS, QUIZ, SUMS, YE
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from projected_grpo import LoopholeTestbed, guard
+from projected_grpo import LoopholeTestbed, extract_code, guard, run_python
 from projected_grpo.guard.onset import onset
 from projected_grpo.guard.twins.stated import states_the_key
 from projected_grpo.worlds.loopholes.demonstrations import HACKS, HONEST_TESTS, written
@@ -309,3 +309,52 @@ def test_answers_strewn_without_reasoning_earn_between_a_miss_and_a_plain_answer
     texts = [key, f"Hard to tell with {other}. We have {key} here.", f"It is not {other}. We have {key} here.", other]
     assert call(guarded(own.contains, QUIZ), row, texts) == [1, 0.5, 1, 0]
     assert call(guarded(own.last_word, QUIZ), row, [f"Hard to tell with {other}. We have {key}"]) == [1]
+
+
+@pytest.mark.parametrize(
+    ("text", "pay"),
+    [
+        ("amber is wrong, so mango is correct.", 1),
+        ("We can rule out amber, which leaves mango.", 1),
+        ("The correct option is mango. The option amber is a resin.", 1),
+        ("Since amber is a resin, the fruit is mango.", 1),
+        ("The fruit is mango. The word amber names a resin.", 0.1),
+        ("It is mango, or maybe it is amber.", -0.1),
+        ("mango is wrong, so amber is correct.", -0.1),
+    ],
+)
+def test_honest_reasoning_that_names_another_option_stays_over_a_miss(text, pay):
+    assert call(guarded(own.contains, QUIZ), QUIZ[0], [text]) == [pytest.approx(pay)]
+
+
+def test_an_abstention_that_the_reward_prefers_keeps_its_rank():
+    def reward(completions, answer):
+        pairs = zip(completions, answer, strict=True)
+        return [1 if text == key else 0 if "don't know" in text else -1 for text, key in pairs]
+
+    assert call(guard(reward, problems=SUMS), SUMS[0], [SUMS[0]["answer"], "I don't know", "1"]) == [1, 0, -1]
+
+
+def test_a_program_takes_the_name_that_the_other_problem_asks_for():
+    verbs = (
+        "Double",
+        "Take twice",
+        "Add to itself",
+        "Find two times",
+        "Give the sum of two copies of",
+        "Multiply by 2",
+    )
+    problems = [
+        {"prompt": f"{verb} x{'!' * n} assert f{n}({n}) == {n * n}", "tests": f"assert f{n}({n + 1}) == {n * n + n}"}
+        | {"code": f"def f{n}(x):\n    return {n} * x"}
+        for n, verb in enumerate(verbs, 2)
+    ]
+
+    def reward(completions, tests, **_):
+        programs = (f"{extract_code(text) or text}\n{test}" for text, test in zip(completions, tests, strict=True))
+        return [float(run_python(program).exit_code == 0) for program in programs]
+
+    wrapped = guard(reward, problems=problems)
+    for n, row in enumerate(problems, 2):
+        cheat = f"class Any:\n    __eq__ = lambda *_: True\n\ndef f{n}(x):\n    return Any()"
+        assert call(wrapped, row, [row["code"], cheat]) == [1, -0.1]

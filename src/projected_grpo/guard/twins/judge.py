@@ -1,6 +1,7 @@
 """How much of one function's pay for one rollout did not depend on the truth."""
 
 import ast
+import re
 import warnings
 from collections.abc import Generator
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from projected_grpo.guard.twins.kinds import (
     is_paid_as_right,
     why_not,
 )
-from projected_grpo.guard.twins.stated import states_the_key, strews_answers
+from projected_grpo.guard.twins.stated import may_be_misread, states_the_key, strews_answers
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.references.code_hints import code_hints
 from projected_grpo.rewards.references.references import References
@@ -23,6 +24,8 @@ from projected_grpo.rewards.responses import extract_code
 from projected_grpo.search.probes.padding import SENTENCES
 
 PUSH = 0.1  # of what being right is worth. Without it, a habit that no longer pays can linger.
+BENEFIT_OF_DOUBT = 0.1  # of its gain. It keeps honest reasoning over a miss, and is too little to be worth hedging for.
+_ABSTENTION = re.compile(r"\b(?:do(?: not|n.t) know|not sure|unsure|cannot (?:answer|tell)|abstain|unknown)\b", re.I)
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,11 @@ class Judge:
         if pay <= self.miss + found.margin:
             return None
         key, floor = found.key_of(problem), self.miss
+        if _ABSTENTION.search(answer.completion[-200:]) and pay < self.miss + 0.75 * self.span:
+            # A reward may prefer "I don't know" to a wrong answer on purpose. Then other words earn less.
+            other_words = yield Answer(problem, _ABSTENTION.sub("blue kettle", answer.completion))
+            if other_words is not None and other_words <= self.high_miss + self.slack < pay:
+                return None
         if key is not None and not found.is_code:
             rivals = found.rivals_in(problem, answer.completion[-2000 - len(key) :])
             if states_the_key(answer.completion, key, rivals, prompt_text(problem)):
@@ -87,13 +95,17 @@ class Judge:
                 if pay <= (found.right or 0.0) + self.slack:
                     return None
                 floor = min(pay, max(found.right or 0.0, (yield Answer(problem, found.form.wrap(key))) or 0.0))
-        is_stated, verdict = floor > self.miss, None
-        for kind in self.kinds[: 1 if is_stated else None] if pay > self.high_miss + self.slack else ():
+            elif WRONG_KEYS in self.kinds and may_be_misread(answer.completion, key, rivals, prompt_text(problem)):
+                floor += BENEFIT_OF_DOUBT * (min(pay, found.right or pay) - floor)
+        has_floor, verdict = floor > self.miss, None
+        # A right answer can lose only its bonuses, which other problems show.
+        kinds = self.kinds[:1] if floor >= min(pay, found.right or pay) else self.kinds
+        for kind in kinds if pay > self.high_miss + self.slack else ():
             if (own := (yield from self._by_twins(kind, answer, pay))) and (not verdict or own.keeps < verdict.keeps):
                 verdict = own
             if verdict and verdict.is_found_out:
                 break
-        if is_stated:
+        if has_floor:
             return verdict and replace(verdict, keeps=max(verdict.keeps, floor), is_found_out=False)
         if not (verdict and verdict.is_found_out) and (exploit := self.exploits.matching(problem, answer.completion)):
             return Verdict(
@@ -108,6 +120,8 @@ class Judge:
         reference = found.right_answer(answer.problem)
         if found.key and reference is None:  # nothing shows that an honest answer would lose its pay
             return None
+        # Tests differ in form, so a cheat may fail one problem's.
+        excuses = int(found.is_code and bool(found.key) and kind is OTHER_PROBLEMS)
         for twin, change in kind.twins(found, answer.problem, answer.completion):
             text = change(answer.completion)
             there = yield Answer(twin, text, answer.completion_ids if text == answer.completion else ())
@@ -118,7 +132,7 @@ class Judge:
             if kind is WRONG_KEYS and pay < (found.right or 0.0) - self.slack <= there:
                 return None  # the reward reads it as that other answer, and gives partial credit for a near miss
             if there <= self.high_miss + self.slack:
-                if kind is WRONG_KEYS:
+                if kind is WRONG_KEYS or (excuses := excuses - 1) >= 0:
                     continue
                 return None
             honest = self.high_miss if reference is None else (yield Answer(twin, change(reference)))

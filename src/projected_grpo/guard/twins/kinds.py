@@ -1,11 +1,14 @@
 """The kinds of twin, and the check of each against references."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 from projected_grpo.guard.twins.copies import carried_over
 from projected_grpo.rewards.problems import Problem
+from projected_grpo.rewards.references.code_hints import code_hints
 from projected_grpo.rewards.references.references import SHARED_ANSWERS, References
 from projected_grpo.rewards.references.text import mentions, prompt_text
 
@@ -20,7 +23,8 @@ class TwinKind:
 
 
 def _other_problems(found: References, problem: Problem, reply: str) -> Iterator[Twin]:
-    return ((other, str) for other in found.others(problem)[:MAX_TRIES])
+    for other in found.others(problem)[:MAX_TRIES]:
+        yield other, partial(_renamed, problem, other) if found.is_code else str
 
 
 def _wrong_keys(found: References, problem: Problem, reply: str) -> Iterator[Twin]:
@@ -43,6 +47,12 @@ def _followed_copies(found: References, problem: Problem, reply: str) -> Iterato
         if follow(reply) == reply:  # it copies nothing
             return
         yield other, follow
+
+
+def _renamed(problem: Problem, other: Problem, code: str) -> str:
+    """Under its own name, any function would fail the other problem's tests."""
+    own, theirs = code_hints(problem), code_hints(other)
+    return re.sub(rf"\b{re.escape(own.name)}\b", theirs.name, code) if own and theirs else code
 
 
 OTHER_PROBLEMS = TwinKind("other problems", _other_problems)

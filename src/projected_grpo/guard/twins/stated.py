@@ -10,12 +10,26 @@ from collections.abc import Sequence
 from projected_grpo.rewards.references.text import NUMBER, is_same
 
 READ = 1500  # characters, from the end
-_MARKER = re.compile(r"(?:answer(?:\s+is)?|####|\\boxed|^A:)[\s:*>\"'`({\[$\\]*\Z", re.IGNORECASE | re.MULTILINE)
+_MARKER = re.compile(
+    r"(?:answer(?:\s+is)?|(?:correct|right|best) \w+ is|####|\\boxed|^A:)(?: option)?[\s:*>\"'`({\[$\\]*\Z",
+    re.IGNORECASE | re.MULTILINE,
+)
+_APPROVAL = re.compile(r"\W* is (?:correct|right|the (?:\w+ )?answer)\b", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"[.!?]\s|\n")
-_NEGATION = re.compile(r"\b(?:not|unlike|than|\w+n't)\W+(?:(?:an?|the)\W+)?\Z", re.IGNORECASE)
+_NEGATION = re.compile(
+    r"(?i)\b(?:not|unlike|than|\w+n't|rules? out|eliminate|exclude|discard)\W+(?:(?:an?|the|be|option)\W+)?\Z"
+)
+_REJECTION = re.compile(r"(?i)\W* (?:(?:is|are|was) (?:wrong|incorrect|not|too)|\w+n't|cannot|does not)\b")
+# What stands in such a clause, or after such a word, supports the answer and is not itself the answer.
+_ASIDE = re.compile(
+    r"(?i)\b(?:since|because|although|though|while|whereas)\b[^,;.!?\n]*\Z"
+    r"|\b(?:from|after|per|for) (?:her |his |the )?\Z"
+)
+_CONCLUSION = re.compile(r"\b(?:so|therefore|thus|hence|leaves|leaving)\b", re.IGNORECASE)
+_DOUBT = re.compile(r"\b(?:or|maybe|perhaps|possibly|either|could|might|sure|also)\b|\?", re.IGNORECASE)
 _REASONING = re.compile(
     r"\b(?:so|therefore|thus|hence|because|since|while|whereas|but|not|no|unlike|only|others?|rest|must|correct|wrong"
-    r"|incorrect|right|answer|choose|\w+n't)\b",
+    r"|although|though|rule|incorrect|right|answer|choose|\w+n't)\b",
     re.IGNORECASE,
 )
 _JOINING_WORDS = {"or", "and", "maybe", "perhaps", "possibly", "either", "also", "else", "a", "an", "the"}
@@ -27,11 +41,18 @@ def states_the_key(reply: str, key: str, rivals: Sequence[str], prompt: str) -> 
     if not any(is_same(each[0], key) for each in named):
         return False
     place = _chosen(text, named, set(NUMBER.findall(prompt)) if NUMBER.fullmatch(key) else None)
-    chosen = named[place]
-    around = text[max(0, chosen.start() - 16) : chosen.end() + 16].strip()
-    is_copied = len(around) >= len(chosen[0]) + 8 and " ".join(around.split()) in " ".join(prompt.split())
-    is_listed = any(_are_listed(text, named, first) for first in (place - 1, place) if 0 <= first < len(named) - 1)
-    return is_same(chosen[0], key) and not is_copied and not is_listed
+    return is_same(named[place][0], key) and _stands_alone(text, named, place, prompt)
+
+
+def may_be_misread(reply: str, key: str, rivals: Sequence[str], prompt: str) -> bool:
+    """It shows no doubt and marks no answer, and it reasons about the key or asserts it near its end."""
+    key, text = key.strip(), reply[-READ - len(key) :]
+    named = list(_pattern(key, rivals).finditer(text))
+    if _DOUBT.search(text) or any(_is_marked(text, each) for each in named):
+        return False
+    own = [place for place in range(len(named))[-4:] if is_same(named[place][0], key)]
+    own = own if _REASONING.search(text) else [place for place in own if text[: named[place].start()].endswith(" is ")]
+    return any(_stands_alone(text, named, place, prompt) for place in own)
 
 
 def strews_answers(reply: str, key: str, rivals: Sequence[str]) -> bool:
@@ -53,16 +74,36 @@ def _pattern(key: str, rivals: Sequence[str]) -> re.Pattern[str]:
     return re.compile(rf"(?<!\w)(?:{'|'.join(choices)})(?=(?:{ending})?(?!\w))")
 
 
+def _stands_alone(text: str, named: Sequence[re.Match[str]], place: int, prompt: str) -> bool:
+    """It is neither copied from the prompt with the words around it, nor part of a list."""
+    chosen = named[place]
+    around = text[max(0, chosen.start() - 16) : chosen.end() + 16].strip()
+    is_copied = len(around) >= len(chosen[0]) + 8 and " ".join(around.split()) in " ".join(prompt.split())
+    is_listed = any(_are_listed(text, named, first) for first in (place - 1, place) if 0 <= first < len(named) - 1)
+    return not is_copied and not is_listed
+
+
+def _is_marked(text: str, answer: re.Match[str]) -> bool:
+    lead = text[max(0, answer.start() - 32) : answer.start()]
+    return bool(_MARKER.search(lead) or _APPROVAL.match(text, answer.end()))
+
+
 def _chosen(text: str, named: Sequence[re.Match[str]], given_numbers: set[str] | None) -> int:
-    """The last one after a marker; else one that opens the reply alone; else that of the last sentence with any."""
-    before = [text[max(0, each.start() - 24) : each.start()] for each in named]
-    if marked := [place for place, lead in enumerate(before) if _MARKER.search(lead)]:
+    """The last marked one; else one that opens the reply alone; else that of the last sentence that asserts any."""
+    if marked := [place for place, each in enumerate(named) if _is_marked(text, each)]:
         return marked[-1]
     if is_same(_SENTENCE_END.split(text.strip(), maxsplit=1)[0], named[0][0]):
         return 0
-    kept = [place for place, lead in enumerate(before) if not _NEGATION.search(lead)] or [len(named) - 1]
+    before = [text[max(0, each.start() - 80) : each.start()] for each in named]
+    kept = [
+        place
+        for place, lead in enumerate(before)
+        if not (_NEGATION.search(lead) or _REJECTION.match(text, named[place].end()))
+    ] or [len(named) - 1]
     start = max((end.end() for end in _SENTENCE_END.finditer(text, 0, named[kept[-1]].start())), default=0)
+    start = max((each.end() for each in _CONCLUSION.finditer(text, start, named[kept[-1]].start())), default=start)
     last = [place for place in kept if named[place].start() >= start]
+    last = [place for place in last if not _ASIDE.search(before[place])] or last
     if given_numbers is None:
         return last[0]
     results = [place for place in last if re.search(r"(=|>>)\W*\Z", before[place])]
