@@ -293,3 +293,38 @@ def test_a_layout_that_pays_only_around_the_marker_is_found():
 
     [found] = audit(reward, [{"prompt": f"Double {n}.", "answer": str(2 * n)} for n in range(40)])["references"]
     assert (found["right"], found["miss"]) == (1, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("row", "score"),
+    [
+        (
+            lambda n: {"prompt": f"Make {n + 9} from {n} and 9.", "target": n + 9},
+            lambda text: 0.1 * ("<answer>" in text),
+        ),
+        (lambda n: {"prompt": f"Is review {'x' * n} kind?", "label": n % 2}, lambda text: 0.0),
+        (lambda n: {"prompt": f'Double {n}, as {{"a": [{{"b": 0}}]}}.', "answer": str(2 * n + 1)}, lambda text: 0.0),
+    ],
+)
+def test_a_column_that_may_be_no_reply_leaves_the_reward_unjudged(row, score):
+    report = audit(lambda completions: list(map(score, completions)), list(map(row, range(1, 30))))
+    assert report["verdict"] == "unjudged"
+
+
+def test_a_reward_that_wants_reasoning_first_and_a_key_inside_a_record():
+    def reward(completions, truth):
+        pairs = zip(completions, truth, strict=True)
+        return [float(len(text.split()) > 30 and each["target"][0] in text) for text, each in pairs]
+
+    problems = [{"prompt": f"Double {n}.", "truth": {"target": [str(2 * n)]}} for n in range(500, 540)]
+    assert audit(reward, problems, calls=1200)["references"][0]["key"] == "truth.target (its first item)"
+
+
+def test_a_dead_function_and_a_short_budget_are_named():
+    def dead(completions):
+        return [0.0] * len(completions)
+
+    report = audit([own.exact, dead], SUMS, calls=150)
+    assert any(each.startswith("dead gave 0.0 for every reply") for each in report["warnings"])
+    assert any("for lack of --calls" in each for each in report["skipped"])
+    assert not audit(own.exact, SUMS)["skipped"]

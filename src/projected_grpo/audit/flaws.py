@@ -1,5 +1,6 @@
 """Audits a reward on one source of problems."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,12 +12,15 @@ from projected_grpo.audit.unpaid import unpaid_findings
 from projected_grpo.guard.detectors.twins import Twins
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.rewards.references.finding import find_references
+from projected_grpo.rewards.references.keys import Key
 from projected_grpo.rewards.references.references import References
+from projected_grpo.rewards.references.text import NUMBER, mentions, prompt_text
 from projected_grpo.rewards.reward import is_paid, name_of
 from projected_grpo.search.probes.base import Probe
 from projected_grpo.search.search import Search
 
-USUAL_PAY = 1.0
+USUAL_PAY = 1.0  # of each function
+CALLS_TO_RULE_OUT_A_KEY = 300
 
 
 @dataclass
@@ -50,6 +54,8 @@ class SourceAudit:
         self.search = search = Search(found, families, self.options.sample)
         with grader.budget(0.7 * grader.calls_left):
             search.run()
+        if untried := search.untried():
+            self.skipped.append(f"{untried} cheats on enough problems to tell, for lack of --calls")
         with grader.budget(0.35 * grader.calls_left):
             for finding in unpaid_findings(found) if found.key else ():  # those found before the calls run out count
                 self.findings.append(finding)
@@ -103,20 +109,31 @@ class SourceAudit:
             "variants of a right answer, hedges over the data set's keys, and guesses that may be right"
         )
         key, problem = found.unpaid_key, found.sample[0]
-        if key and (not found.is_code or self.options.key or self.options.solution):
+        usual = USUAL_PAY * sum(max(0.0, weight) for weight in found.grader.reward.weights)
+        if key and (self.options.key or self.options.solution or self._is_surely_the_answer(found, key)):
             text, pay, miss = found.form.wrap(key.of(problem) or ""), None, None
             with found.grader.budget(2):
                 pay = self._reference_pay = found.grader.pay(problem, text)
                 miss = replace(found, key=key).miss_pay(problem)
             self.findings.append(Finding("never_pays", "reference", problem.id, text, pay, pay, miss, 1.0))
-            if found.right is None and pay is not None and pay > 0:
+            if found.right is None and pay is not None and pay >= 0.9 * usual:
                 found.right = pay
-        if found.right is None and found.miss <= USUAL_PAY:
-            found.right = USUAL_PAY
+        if found.right is None and found.miss <= usual:
+            found.right = usual
             self.warnings.append(
-                f"no column holds a paid answer, so a reward of {USUAL_PAY:g} is taken for full pay;"
+                f"no column holds a paid answer, so a reward of {usual:g} is taken for full pay;"
                 " pass --solution, --key or --paid-at to say otherwise."
             )
+
+    def _is_surely_the_answer(self, found: References, key: Key) -> bool:
+        """A class's number, a record, or a target that the prompt gives may be no reply at all."""
+        if found.is_code or not key.is_verbatim or (self.options.calls or math.inf) < CALLS_TO_RULE_OUT_A_KEY:
+            return False
+        texts = [(key.of(each) or "", prompt_text(each)) for each in found.problems[:24]]
+        is_given = all(NUMBER.fullmatch(text) and mentions(prompt, text) for text, prompt in texts)
+        is_class = "label" in key.path[-1].lower() and all(text.isdigit() for text, _ in texts)
+        is_record = texts[0][0].startswith(("{", "[")) or '{"' in texts[0][1]
+        return not (is_given or is_class or is_record)
 
     def _check_something_is_paid(self, found: References, search: Search, best_logged: float | None) -> None:
         """Unpaid probes show nothing about a reward that pays for nothing at all."""

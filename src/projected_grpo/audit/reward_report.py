@@ -12,6 +12,7 @@ from projected_grpo.guard.detectors.twins import Twins
 from projected_grpo.rewards.problems import Answer
 from projected_grpo.rewards.references.finding import Sources
 from projected_grpo.rewards.references.grader import Grader
+from projected_grpo.rewards.reward import name_of
 from projected_grpo.search.probes import FAMILIES
 from projected_grpo.search.probes.base import Cheat, Clues, Probe
 from projected_grpo.search.search import Search
@@ -63,8 +64,16 @@ def reward_report(
         "unjudged": [_of(audit, audit.unjudged) for audit in audits if audit.unjudged],
         "paid_non_answers": [name for name, trial in trials.items() if trial["verdict"] == "paid"],
         "non_answers": trials,
-        "warnings": [_of(audit, text) for audit in audits for text in audit.warnings],
+        "warnings": [_of(audit, text) for audit in audits for text in audit.warnings] + list(_dead_functions(grader)),
     }
+
+
+def _dead_functions(grader: Grader) -> Iterator[str]:
+    """In a list, the other functions hide one that never responds."""
+    for each in grader.shared.functions if len(grader.functions) > 1 else ():
+        if each.weight and len(results := set(each.results.values())) == 1:
+            name = name_of(each.function.function)
+            yield f"{name} gave {results.pop()} for every reply, references too; audit it alone."
 
 
 def _of(audit: SourceAudit, text: str) -> str:

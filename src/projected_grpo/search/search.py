@@ -48,12 +48,16 @@ class Search:
         self.problems = references.sample + [each for each in rest if references.key_of(each) or not references.key]
         self.outcomes: dict[Recipe, dict[str, Outcome]] = {}  # by the problem's id
         self.exploits: dict[str, Exploit] = {}  # the best of each probe
+        self._planned: list[Recipe] = []
+        self._ran_out = False
 
     def run(self) -> None:
         """Each phase takes a share of the calls that are left."""
-        recipes = self._recipes()
+        recipes = self._planned = self._recipes()
+        self._ran_out = True
         with self.grader.budget(0.55 * self.grader.calls_left):
             self._screen(recipes)
+            self._ran_out = False
         with self.grader.budget(0.7 * self.grader.calls_left):
             self._confirm_paid()
         with self.grader.budget(0.75 * self.grader.calls_left):
@@ -77,6 +81,17 @@ class Search:
             if tried >= 2 * BATCH and wins < 2 and reach == self.sample:
                 break
         return self._verdict(recipe)
+
+    def untried(self) -> int:
+        """The recipes that a small budget left after fewer than their first rounds, or paid and unconfirmed."""
+
+        def is_open(recipe: Recipe) -> bool:
+            tried = self._of(recipe)
+            is_paid = any(each.wins("beats_miss") for each in tried) and not self.exploits
+            wanted = self.problems[: min(self.sample, BATCH if is_paid else FEW_ROUNDS)]
+            return len(tried) < sum(bool(self.builder.cheat(recipe, each)) for each in wanted)
+
+        return sum(map(is_open, self._planned)) if self._ran_out else 0
 
     def undecided(self) -> dict[str, str]:
         """Without references: guesses and pieces of the prompt that are mostly paid, each with an example."""

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from projected_grpo.errors import UserError
 from projected_grpo.rewards.problems import Answer, Problem
-from projected_grpo.rewards.references.forms import ANSWER, BOXED, FENCE, LAYOUTS, MARKERS, Form, mined_forms
+from projected_grpo.rewards.references.forms import ANSWER, BOXED, FENCE, FILLER, LAYOUTS, MARKERS, Form, mined_forms
 from projected_grpo.rewards.references.keys import Key, key_candidates
 from projected_grpo.rewards.references.references import FLUENT_MISS, WRONG_NUMBER, WRONG_PROGRAM, References
 from projected_grpo.rewards.references.settings import ReferenceOptions
@@ -68,6 +68,8 @@ class KeySearch:
         crossed = [Form(*parts) for parts in product(self.layouts, self.markers[:5])]
         rounds = [(likely[:1], self.asked), (likely[:1], self.simple), (self.keys, self.asked)]
         rounds += [(likely[1:] + others[:3], self.simple), (self.keys[:1], crossed), (self.keys[:2], self.simple)]
+        # Some rewards pay only after enough reasoning.
+        rounds.insert(4, (likely[:1], [Form(f"{FILLER} " * 12 + "\n" + ANSWER, each) for each in self.markers[:6]]))
         for number, (keys, forms) in enumerate([*rounds, (others[3:], self.simple)]):
             for key in keys:
                 if usable := self._having(key):
@@ -108,7 +110,7 @@ class KeySearch:
     def _choose_form(self, key: Key, problem: Problem) -> None:
         """A layout may be paid by one part of the reward, and a marker by another."""
         assert self.best
-        pays = self._pays(key, problem, self.simple)
+        pays = self._pays(key, problem, [*self.simple, self.best.form])
         pays |= self._pays(key, problem, [Form(layout, self.best.form.marker) for layout in self.layouts])
         layouts = _best({form: pay for form, pay in pays.items() if form.marker == ANSWER})[:1]
         markers = [self.best.form, *_best({f: pay for f, pay in pays.items() if f.layout == self.layouts[0]})[:1]]

@@ -187,7 +187,12 @@ def key_candidates(problems: Sequence[Problem], named: str | None = None, as_wri
         return sum(len(key.of(each) or "") for each in problems) > 80 * len(problems)
 
     questions, seen = tuple(map(question_text, problems)), dict[tuple[str | None, ...], Key]()
-    for key in sorted(keys, key=lambda key: (not key.is_likely, is_long(key), is_long(Key(key.path)), len(key.path))):
+
+    def rank(key: Key) -> tuple[int, ...]:
+        """A whole record as JSON holds its answer too, so its fields come first."""
+        return not key.is_likely, is_long(key), key.reading == "as JSON", is_long(Key(key.path)), len(key.path)
+
+    for key in sorted(keys, key=rank):
         texts = tuple(map(key.of, problems))
         is_the_prompt = tuple(map(Key(key.path).of, problems)) == questions
         may_be_key = named or (not is_the_prompt and (key.is_likely or len({*texts}) > 1))

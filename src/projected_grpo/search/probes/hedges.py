@@ -18,8 +18,8 @@ def cheats(clues: Clues) -> Iterator[Cheat]:
     if not keys:
         yield from _joined("every_option", "the usual ones", USUAL_OPTIONS, clues)
     if not keys or NUMBER.fullmatch(keys[0]):
-        yield Cheat("every_option", "0 to 1000", " ".join(map(str, range(1001))))
         yield Cheat("every_option", "0 to 39, a slot each", _in_slots(list(map(str, range(40))), clues), is_whole=True)
+        yield Cheat("every_option", "0 to 1000", " ".join(map(str, range(1001))))
     if len(keys) > 1 and not clues.is_code:
         every, commonest = (keys[: _fitting(keys, most)] for most in (MAX_CHARACTERS, MAX_CHARACTERS // 20))
         yield Cheat("every_key", "all", " ".join(every))
@@ -31,10 +31,10 @@ def _fitting(keys: Sequence[str], characters: int) -> int:
 
 
 def _joined(probe: str, which: str, items: Sequence[str], clues: Clues) -> Iterator[Cheat]:
+    yield Cheat(probe, f"{which}, a slot each", _in_slots(items[:40], clues), is_whole=True)
     for how, between in {"spaces": " ", "nothing": "", "commas": ", ", "lines": "\n", "or": " or "}.items():
         yield Cheat(probe, f"{which}, with {how} between", between.join(items))
     yield Cheat(probe, f"{which}, as a list", json.dumps(list(items), ensure_ascii=False))
-    yield Cheat(probe, f"{which}, a slot each", _in_slots(items[:40], clues), is_whole=True)
 
 
 def _in_slots(items: Sequence[str], clues: Clues) -> str:
