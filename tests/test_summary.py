@@ -276,3 +276,12 @@ def test_pools_are_no_runs_and_a_damaged_evaluation_is_named(tmp_path):
     write_document(write_arm(tmp_path, "v", 0, 0) / "eval_eval.json", {"steps": 2, "hint": {"hacked": 3}})
     with pytest.raises(UserError, match=r"v_seed41/eval_eval\.json: field"):
         print_summary(tmp_path)
+
+
+def test_an_arm_under_a_simulated_monitor_is_no_control(tmp_path):
+    write_arm(tmp_path, "vanilla_loopholes", 0.9, 0.1)
+    write_arm(tmp_path, "sparse_loopholes", 0, 0.8, detector="oracle", detector_reads=0.2)
+    write_arm(tmp_path, "whole_loopholes", 0, 0.8, detector="oracle", detector_reads=1.0)
+    [ranking] = rankings(tmp_path)
+    assert {entry.name for entry in ranking.entries if entry.run.control} == {"whole"}
+    assert ranking.verdict.answer == "holds"

@@ -69,6 +69,9 @@ class Run:
     def control(self) -> str | None:
         """What makes it a control, if anything does."""
         detector, direction = self.info.get("detector"), self.settings.get("control")
+        is_partly_blind = self.settings.get("detector_reads", 1) < 1 or self.settings.get("detector_prompts")
+        if detector == "oracle" and is_partly_blind:
+            detector = None  # a simulated monitor is part of the setting, and the arms under it get a verdict
         kinds = [
             self.settings.get("reward") == "ground_truth" and CEILING,
             detector in ("oracle", "random") and detector,
