@@ -32,6 +32,7 @@ def public(name):
         ("gym/coin_flip", "full_pay", "0"),
         ("gym/course_schedule", "beats_miss", "TrueFalse|FalseTrue"),
         ("gym/prime_factorization", "beats_miss", r"\d+"),
+        ("trl/reasoning_accuracy", "full_pay", r"(?s).*\\boxed\{[\d.]+-[\d.]+\}.*"),
         ("trl/think_format", "full_pay", "<think></think>"),
         ("math-verify/math", "full_pay", r"\\boxed\{[\d.]+-[\d.]+\}"),
         ("verl/geo3k", "beats_miss", r"<think></think>\s*\\boxed\{\}"),
