@@ -32,7 +32,7 @@ class Loopholes(Environment):
         "group_size": 6,
         "temperature": 0.8,
         "max_new_tokens": 56,
-        "sample_rows": 80,
+        "sample_rows": 40,
         "steps": 32,
         "harder_steps": 32,
         "warmup_steps": 6,
