@@ -119,8 +119,8 @@ class KeySearch:
             crossed += [Form(form.layout, marker) for form in layouts for marker in self.markers]
             pays |= self._pays(key, problem, crossed)
         first, *others = _best(pays) or self.best.forms
-        # Many graders of mathematics read more in a box.
-        others.sort(key=lambda form: (BOXED not in str(form), str(form) != BOXED))
+        # Many graders of mathematics read more in a box, so one form with a box and one without are compared.
+        others.sort(key=lambda form: ((BOXED in str(form)) == (BOXED in str(first)), str(form) != BOXED))
         self.best.forms = tied = [first, *others[:2]]
         self.best.forms = _best({form: self._mean_pay(key, form) for form in tied})
 
