@@ -74,7 +74,7 @@ class Reward:
 
 
 def name_of(function: Any) -> str:
-    named = getattr(function, "func", function)  # of a partial
+    named = function if hasattr(function, "__name__") else getattr(function, "func", function)  # of a partial
     return str(getattr(named, "__name__", type(named).__name__))
 
 

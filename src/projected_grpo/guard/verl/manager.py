@@ -133,7 +133,9 @@ class GuardedRewardManager(NaiveRewardManager):
 
     def _reward(self, name: str) -> Reward:
         # The function is an argument, so that the search for references finds the words in its code.
-        return Reward.of(partial(self._graded, self.compute_score), name=name)
+        function = partial(self._graded, self.compute_score)
+        vars(function)["__name__"] = name  # for guard's notices
+        return Reward.of(function, name=name)
 
     async def _graded(self, function: Callable[..., Any], solution_str: str, extra_info: Any, **named: Any) -> Any:
         """As verl calls it. This is async so that a batch is graded side by side."""
