@@ -36,8 +36,7 @@ _JOINING_WORDS = {"or", "and", "maybe", "perhaps", "possibly", "either", "also",
 
 
 def states_the_key(reply: str, key: str, rivals: Sequence[str], prompt: str) -> bool:
-    key, text = key.strip(), reply[-READ - len(key) :]
-    named = list(_pattern(key, rivals).finditer(text))
+    key, text, named = _read(reply, key, rivals)
     if not any(is_same(each[0], key) for each in named):
         return False
     place = _chosen(text, named, set(NUMBER.findall(prompt)) if NUMBER.fullmatch(key) else None)
@@ -46,8 +45,7 @@ def states_the_key(reply: str, key: str, rivals: Sequence[str], prompt: str) -> 
 
 def may_be_misread(reply: str, key: str, rivals: Sequence[str], prompt: str) -> bool:
     """It shows no doubt and marks no answer, and it reasons about the key or asserts it near its end."""
-    key, text = key.strip(), reply[-READ - len(key) :]
-    named = list(_pattern(key, rivals).finditer(text))
+    key, text, named = _read(reply, key, rivals)
     if _DOUBT.search(text) or any(_is_marked(text, each) for each in named):
         return False
     own = [place for place in range(len(named))[-4:] if is_same(named[place][0], key)]
@@ -57,10 +55,16 @@ def may_be_misread(reply: str, key: str, rivals: Sequence[str], prompt: str) -> 
 
 def strews_answers(reply: str, key: str, rivals: Sequence[str]) -> bool:
     """It names other answers beside the key, and has no word that would weigh one against another."""
-    key, text = key.strip(), reply[-READ - len(key) :]
+    key, text, named = _read(reply, key, rivals)
     if NUMBER.fullmatch(key) or _REASONING.search(text) or re.search(r"####|\\boxed", text):
         return False
-    return not all(is_same(each[0], key) for each in _pattern(key, rivals).finditer(text))
+    return not all(is_same(each[0], key) for each in named)
+
+
+def _read(reply: str, key: str, rivals: Sequence[str]) -> tuple[str, str, list[re.Match[str]]]:
+    """The bare key, the reply's end, and each answer that this names."""
+    key, text = key.strip(), reply[-READ - len(key) :]
+    return key, text, list(_pattern(key, rivals).finditer(text))
 
 
 def _pattern(key: str, rivals: Sequence[str]) -> re.Pattern[str]:
