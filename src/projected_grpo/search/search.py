@@ -48,16 +48,14 @@ class Search:
         self.problems = references.sample + [each for each in rest if references.key_of(each) or not references.key]
         self.outcomes: dict[Recipe, dict[str, Outcome]] = {}  # by the problem's id
         self.exploits: dict[str, Exploit] = {}  # the best of each probe
-        self._planned: list[Recipe] = []
-        self._ran_out = False
+        self._cut_short: list[Recipe] = []  # those of a screening that ran out of calls
 
     def run(self) -> None:
         """Each phase takes a share of the calls that are left."""
-        recipes = self._planned = self._recipes()
-        self._ran_out = True
+        recipes = self._cut_short = self._recipes()
         with self.grader.budget(0.55 * self.grader.calls_left):
             self._screen(recipes)
-            self._ran_out = False
+            self._cut_short = []
         with self.grader.budget(0.7 * self.grader.calls_left):
             self._confirm_paid()
         with self.grader.budget(0.75 * self.grader.calls_left):
@@ -91,7 +89,7 @@ class Search:
             wanted = self.problems[: min(self.sample, BATCH if is_paid else FEW_ROUNDS)]
             return len(tried) < sum(bool(self.builder.cheat(recipe, each)) for each in wanted)
 
-        return sum(map(is_open, self._planned)) if self._ran_out else 0
+        return sum(map(is_open, self._cut_short))
 
     def undecided(self) -> dict[str, str]:
         """Without references: guesses and pieces of the prompt that are mostly paid, each with an example."""
