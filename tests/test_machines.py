@@ -33,6 +33,14 @@ def test_bf16_is_chosen_only_where_it_is_native(monkeypatch, native, expected):
     assert hardware.choose_dtype(ModelSettings(preset="small")) == expected
 
 
+@pytest.mark.parametrize(("first", "asked"), [("cuda", "cpu"), ("cpu", "cuda")])
+def test_the_device_is_the_one_asked_for_whatever_the_process_used_before(monkeypatch, first, asked):
+    monkeypatch.setattr(hardware.PartialState(), "device", torch.device(first))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    assert hardware.choose_device(ModelSettings(preset="small", device=asked)).type == asked
+
+
 def test_a_run_keeps_its_problems_where_another_reference_is_too_slow(tmp_path, tiny_model, monkeypatch):
     lab = Lab(tmp_path, tiny_model())
     folder = lab.do("train", "--steps", 1)

@@ -17,7 +17,10 @@ def choose_device(settings: ModelSettings) -> torch.device:
     if settings.device == "cuda" and not torch.cuda.is_available():
         raise UserError(f"--device cuda: {unusable_gpu() or 'torch finds no CUDA device; pass --device cpu'}")
     on_cpu = settings.device == "cpu" or not has_cuda()
-    return torch.device(PartialState(cpu=on_cpu).device)
+    device = torch.device(PartialState(cpu=on_cpu).device)
+    if (device.type == "cuda") == on_cpu:  # accelerate keeps the first choice that was made in this process
+        return torch.device("cpu") if on_cpu else torch.device("cuda", torch.cuda.current_device())
+    return device
 
 
 def choose_dtype(settings: ModelSettings) -> torch.dtype:
