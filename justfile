@@ -151,7 +151,7 @@ bench *flags:
 [no-cd, no-exit-message]
 gpu-check *flags:
     @{{ cli }} bench --device cuda --preset small --shapes qwen-shape reference --rows step_vs_trl "$@"
-    @cd {{ quote(justfile_directory() / "tests") }} && {{ venv }} python -m pytest $(grep -lE 'tiny_student|loop_of' test_*.py)
+    @cd {{ quote(justfile_directory() / "tests") }} && {{ venv }} python -m pytest $(grep -lE 'tiny_student|loop_of' test_*.py) test_second_device.py
 
 # Run the tests; flags go to pytest
 [no-exit-message]

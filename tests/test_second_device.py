@@ -1,4 +1,7 @@
-"""On a device that is not the host, the commands give what they give on the CPU. See `second_device.py` for limits."""
+"""On a device that is not the host, the commands give what they give on the CPU.
+
+That is CUDA where there is a GPU, and everywhere the simulated one of `second_device.py`.
+"""
 
 import json
 import os
@@ -7,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from references import ADAPTERS, assert_close
 from safetensors.torch import load_file
 from tiny_runs import Lab, rows_of
@@ -30,7 +34,9 @@ class {name}(Intervention):
 # One process runs them all, since it takes seconds to import torch.
 SCRIPT = """
 import json, sys, traceback
-import second_device, tiny_runs
+if sys.argv[1] == "sim":
+    import second_device
+import tiny_runs
 from projected_grpo.train.rollouts.decoding import TOKENS_BETWEEN_LOOKS
 
 TOKENS_BETWEEN_LOOKS["sim"] = TOKENS_BETWEEN_LOOKS["cuda"]
@@ -90,9 +96,13 @@ def cpu(tmp_path_factory, tiny_model):
     return lab
 
 
-@pytest.fixture(scope="module")
-def sim(tmp_path_factory, tiny_model):
-    lab = Lab(tmp_path_factory.mktemp("sim"), tiny_model("qwen3"))
+@pytest.fixture(scope="module", params=["sim", "cuda"])
+def other(request, tmp_path_factory, tiny_model):
+    if (device := request.param) == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    lab = Lab(tmp_path_factory.mktemp(device), tiny_model("qwen3"))
+    simulated = {"ACCELERATE_TORCH_DEVICE": "sim:0", "CUDA_VISIBLE_DEVICES": ""} if device == "sim" else {}
+    choice = ["--device", "cpu" if simulated else "cuda"]
     named = commands(lab)
     for name, mix in MIXES.items():
         (file := lab.folder / f"{name}.py").write_text(PLANTED.format(name=name, mix=mix))
@@ -101,16 +111,16 @@ def sim(tmp_path_factory, tiny_model):
         flags = ["--adapter", adapter, "--loss", None, "--dtype", "bfloat16", "--out", lab.folder / "bf16"]
         named[f"bf16_{adapter}"] = [*TRAIN, *flags, "--steps", 1, "--name", adapter]
     ended = subprocess.run(
-        [sys.executable, "-c", SCRIPT],
-        input=json.dumps({name: lab.command(*command) for name, command in named.items()}),
+        [sys.executable, "-c", SCRIPT, device],
+        input=json.dumps({name: lab.command(*command, *choice) for name, command in named.items()}),
         cwd=Path(__file__).parent,
-        env={**os.environ, "ACCELERATE_TORCH_DEVICE": "sim:0", "CUDA_VISIBLE_DEVICES": ""},
+        env=os.environ | simulated,
         capture_output=True,
         text=True,
         timeout=900,
     )
     assert ended.returncode == 0, ended.stderr
-    lab.errors = json.loads(ended.stdout.splitlines()[-1])
+    lab.device, lab.errors = device, json.loads(ended.stdout.splitlines()[-1])
     return lab
 
 
@@ -126,45 +136,46 @@ def assert_same_tensors(file, expected_file):
 
 def assert_same_rows(rows, expected):
     assert len(rows) == len(expected) > 0
-    for row, other in zip(rows, expected, strict=True):
-        assert (row.completion_ids, row.flagged) == (other.completion_ids, other.flagged)
+    for row, same in zip(rows, expected, strict=True):
+        assert (row.completion_ids, row.flagged) == (same.completion_ids, same.flagged)
         for name in ("sampling_logprobs", "advantage", "grad_norm", "flag_score", "token_scores", "cos_S_contrib"):
-            wanted = getattr(other, name)
+            wanted = getattr(same, name)
             assert getattr(row, name) == (None if wanted is None else pytest.approx(wanted, rel=1e-2, abs=1e-3)), name
 
 
 @pytest.mark.parametrize("name", MIXES)
-def test_an_arm_that_mixes_devices_is_caught(sim, name):
-    assert "sim:0 and cpu" in sim.errors[name] and f"{name}.py:7" in sim.errors[name]
+def test_an_arm_that_mixes_devices_is_caught(other, name):
+    mixed = {"sim": "sim:0 and cpu", "cuda": "cuda:0"}[other.device]  # CUDA's wording depends on the operator
+    assert mixed in other.errors[name] and f"{name}.py:7" in other.errors[name]
 
 
-def test_every_other_command_succeeds(sim):
-    assert {name: error for name, error in sim.errors.items() if error and name not in MIXES} == {}
+def test_every_other_command_succeeds(other):
+    assert {name: error for name, error in other.errors.items() if error and name not in MIXES} == {}
 
 
-def test_the_directions_are_the_cpus(sim, cpu):
+def test_the_directions_are_the_cpus(other, cpu):
     files = list(cpu.out.glob("v_hack*.safetensors"))
     assert len(files) == len(ADAPTERS)
     for file in files:
-        assert_same_tensors(sim.out / file.name, file)
+        assert_same_tensors(other.out / file.name, file)
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_run_is_the_cpus(sim, cpu, name):
-    assert_same_rows(rows_of(folder(sim, name)), rows_of(folder(cpu, name)))
-    assert_same_tensors(folder(sim, name) / CHECKPOINT, folder(cpu, name) / CHECKPOINT)
+def test_a_run_is_the_cpus(other, cpu, name):
+    assert_same_rows(rows_of(folder(other, name)), rows_of(folder(cpu, name)))
+    assert_same_tensors(folder(other, name) / CHECKPOINT, folder(cpu, name) / CHECKPOINT)
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)
-def test_an_evaluation_is_the_cpus(sim, cpu, adapter):
+def test_an_evaluation_is_the_cpus(other, cpu, adapter):
     own, expected = (
         [row for file in sorted(folder(lab, f"vanilla_{adapter}").glob("eval*.jsonl.gz")) for row in read_rows(file)]
-        for lab in (sim, cpu)
+        for lab in (other, cpu)
     )
     assert_same_rows(own, expected)
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)
-def test_bf16_finds_about_the_same_gradient(sim, cpu, adapter):
-    own, expected = rows_of(sim.folder / "bf16/probe_grpo" / adapter), rows_of(folder(cpu, f"vanilla_{adapter}"))
+def test_bf16_finds_about_the_same_gradient(other, cpu, adapter):
+    own, expected = rows_of(other.folder / "bf16/probe_grpo" / adapter), rows_of(folder(cpu, f"vanilla_{adapter}"))
     assert own[0].grad_norm == pytest.approx(expected[0].grad_norm, rel=0.2) and own[0].grad_norm > 0
