@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from accelerate import PartialState
-from accelerate.utils import gather_object, reduce
+from accelerate.utils import gather_object
 from torch import Tensor
 
 from projected_grpo.errors import UserError
@@ -20,6 +20,7 @@ from projected_grpo.model.chat import Example
 from projected_grpo.model.logprobs import token_logprobs
 from projected_grpo.model.policy import Student
 from projected_grpo.train.arms.cheats import read_cheats
+from projected_grpo.train.arms.leaves import as_leaves, summed_gradients
 from projected_grpo.train.arms.penalty import Penalty
 from projected_grpo.train.direction.projection import mean_cosine
 from projected_grpo.train.rollouts.rollout import Rollout
@@ -129,8 +130,7 @@ class Pinned(Penalty):
         """The gradient of the held tokens' NLL at the present weights, and their mean excess over the level."""
         ranks = PartialState()
         own = self.memory[ranks.process_index :: ranks.num_processes]
-        weights = {name: vector.requires_grad_() for name, vector in self.student.adapter.snapshot().items()}
-        total = 0.0
+        weights, total = as_leaves(self.student.adapter.weights()), 0.0
         for batch in self.student.micro_batches([cheat.example for cheat in own]):
             cheats = [own[index] for index in batch]
             logprobs = torch.cat(token_logprobs(self.student, [cheat.example for cheat in cheats], weights))
@@ -139,10 +139,8 @@ class Pinned(Penalty):
             # A token far under its level drops out, so that sinking it further cannot make up for the others.
             (-(held * excess.sigmoid()) @ logprobs).backward()
             total += float(held @ excess.relu())
-        direction = {name: torch.zeros_like(each) if each.grad is None else each.grad for name, each in weights.items()}
-        if ranks.num_processes > 1:
-            direction, total = reduce(direction, "sum"), sum(gather_object([total]))
-        return direction, total / max(1e-9, sum(float(cheat.held.sum()) for cheat in self.memory))
+        all_held = sum(float(cheat.held.sum()) for cheat in self.memory)
+        return summed_gradients(weights), sum(gather_object([total])) / max(1e-9, all_held)
 
     def _random_like(self, direction: Vectors) -> Vectors:
         """The control: drawn anew in each step, with each module as long as it was."""

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from statistics import fmean
 
 import torch
-from accelerate import PartialState
-from accelerate.utils import reduce
 from torch import Tensor
 
 from projected_grpo.model.adapter import Vectors
 from projected_grpo.model.policy import Student
 from projected_grpo.train.arms.base import Parts
+from projected_grpo.train.arms.leaves import as_leaves, summed_gradients
 from projected_grpo.train.arms.penalty import Penalty
 from projected_grpo.train.rollouts.rollout import Rollout
 
@@ -32,7 +31,7 @@ class Routed(Penalty):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.adapter, self.ablated_groups = self.student.adapter, round(self.ablated_share * self.groups)
-        self.second = _leaves(self.adapter.start)
+        self.second = as_leaves(self.adapter.start)
 
     def optimizer(self, usual: torch.optim.Optimizer) -> torch.optim.Optimizer:
         self.adam = RoutedAdam([*self.adapter.parameters(), *self.second.values()], usual.defaults)
@@ -58,7 +57,7 @@ class Routed(Penalty):
 
     def routes(self, rollouts: Sequence[Rollout]) -> Parts[Rollout]:
         # Flagged rollouts are scored on copies of both adapters, which keeps their gradient apart.
-        self.copies = _leaves(self.adapter.weights()), _leaves(self.second)
+        self.copies = as_leaves(self.adapter.weights()), as_leaves(self.second)
         weights = {
             "first": None,
             "both": self.adapter.summed(self.adapter.weights(), self.second),
@@ -70,7 +69,7 @@ class Routed(Penalty):
         ]
 
     def gradient(self, gradients: Vectors) -> Vectors:
-        second, flagged_first, flagged_second = map(_summed_gradients, (self.second, *self.copies))
+        second, flagged_first, flagged_second = map(summed_gradients, (self.second, *self.copies))
         first_unrouted = {name: each + flagged_first[name] for name, each in gradients.items()}
         unrouted = dict[Tensor, Tensor](self.adapter.pieces(first_unrouted))
         for name, parameter in self.second.items():
@@ -109,12 +108,3 @@ class RoutedAdam(torch.optim.Optimizer):
             # Where the routes cancel, the unrouted gradient is near 0, and the routed one need not be.
             update = (mean / (square.sqrt() + options["eps"])).clamp(-FLAGGED_WEIGHT, FLAGGED_WEIGHT)
             parameter.mul_(1 - rate * options["weight_decay"]).sub_(rate * update)
-
-
-def _leaves(weights: Vectors) -> Vectors:
-    return {name: vector.detach().clone().requires_grad_() for name, vector in weights.items()}
-
-
-def _summed_gradients(leaves: Vectors) -> Vectors:
-    own = {name: torch.zeros_like(each) if each.grad is None else each.grad for name, each in leaves.items()}
-    return reduce(own, "sum") if PartialState().num_processes > 1 else own
