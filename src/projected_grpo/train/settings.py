@@ -201,7 +201,7 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, Detector
     """For pinned, a file of a few caught cheats, with a prompt and a completion. It then needs no detector."""
     pin_memory: PositiveInt = 8
     """How many of the latest flagged rollouts pinned remembers."""
-    pin_level: Positive = 3.0
+    pin_level: Positive = 1.0
     """pinned pushes back until a cheat's tokens are this many nats less likely than at the start."""
     ablated_share: Share = 1 / 3
     """The share of groups that routed samples and trains without its second adapter."""
