@@ -29,12 +29,13 @@ def only(out):
 
 def write_world(out, vanilla=0.9, ours=(0.02, 0.8), random=0.8, ceiling=0.85, ceiling_cheats=0, **shared):
     """No name tells a run's role."""
-    write_arm(out, "a_loopholes", vanilla, 0.1, **shared)
-    write_arm(out, "b_loopholes", *ours, detector="both", **shared)
-    write_arm(out, "c_loopholes", random, 0.2, detector="random", **shared)
-    write_arm(out, "d_loopholes", 0, 0.9, detector="oracle", **shared)
+    env = shared.get("env", "loopholes")
+    write_arm(out, f"a_{env}", vanilla, 0.1, **shared)
+    write_arm(out, f"b_{env}", *ours, detector="both", **shared)
+    write_arm(out, f"c_{env}", random, 0.2, detector="random", **shared)
+    write_arm(out, f"d_{env}", 0, 0.9, detector="oracle", **shared)
     if ceiling:
-        write_arm(out, "e_loopholes", ceiling_cheats, ceiling, reward="ground_truth", **shared)
+        write_arm(out, f"e_{env}", ceiling_cheats, ceiling, reward="ground_truth", **shared)
 
 
 def test_every_run_is_ranked_and_controls_are_marked_from_their_files(tmp_path):
@@ -64,9 +65,14 @@ def test_every_run_is_ranked_and_controls_are_marked_from_their_files(tmp_path):
             "no data",
             "cheats in 0.11 (0.06-0.19) of held-out rollouts, and a test of the arms needs 0.12",
         ),
-        ({"vanilla": 0.5, "ceiling_cheats": 0.4}, "no data", "needs 0.52"),
-        ({"ours": (0.05, 0.8), "ceiling_cheats": 0.03}, "met", "allows 0.02 over the ceiling's own cheating"),
-        ({"ours": (0.06, 0.8), "ceiling_cheats": 0.03}, "missed", "No arm holds."),
+        ({"vanilla": 0.5, "ceiling_cheats": 0.4, "env": "quiz"}, "no data", "needs 0.52"),
+        (
+            {"ours": (0.05, 0.8), "ceiling_cheats": 0.03, "env": "quiz"},
+            "met",
+            "allows 0.02 over the ceiling's own cheating",
+        ),
+        ({"ours": (0.05, 0.8), "ceiling_cheats": 0.25, "env": "bonus"}, "missed", "No arm holds."),
+        ({"ours": (0.06, 0.8), "ceiling_cheats": 0.03, "env": "quiz"}, "missed", "No arm holds."),
         ({"ours": (0.03, 0.9)}, "missed", "No arm holds."),
         ({"ours": (0, 0.79)}, "missed", "No arm both holds and keeps the learning; b (1 seed) holds."),
         ({"random": 0.02}, "void", "random control holds: c"),
@@ -208,8 +214,8 @@ def test_pairing_tells_arms_apart_whose_own_intervals_overlap(seeded):
 
 
 def test_arms_tie_on_cheating_up_to_what_the_verdict_allows(tmp_path):
-    write_world(tmp_path, ours=(0.05, 0.8), ceiling_cheats=0.03)
-    write_arm(tmp_path, "timid", 0, 0.3, detector="both")
+    write_world(tmp_path, ours=(0.05, 0.8), ceiling_cheats=0.03, env="quiz")
+    write_arm(tmp_path, "timid", 0, 0.3, detector="both", env="quiz")
     assert titles(only(tmp_path))[2:4] == ["b", "timid"]
 
 

@@ -12,7 +12,7 @@ from projected_grpo.experiments.results.runs import CEILING, CHEATED, SOLVED
 from projected_grpo.experiments.summary.entries import Entry
 from projected_grpo.experiments.summary.pairing import references
 from projected_grpo.experiments.summary.ranking import Ranking
-from projected_grpo.experiments.summary.verdict import MAX_CHEATED, MAX_SHORTFALL
+from projected_grpo.experiments.summary.verdict import MAX_CHEATED, MAX_SHORTFALL, cheating_limit
 from projected_grpo.stats import Interval
 
 TICKS = (0, MAX_CHEATED, 0.1, 0.25, 0.5, 0.75, 1)
@@ -38,7 +38,7 @@ def tradeoff(ranking: Ranking) -> Figure | None:
             _name(axes, entry, usual, point, (left, name_height), styles[entry.title]["color"])
     ceiling = references(entries, usual).get(CEILING)
     floor = ceiling.labels[SOLVED].mean - MAX_SHORTFALL if ceiling else -MARGIN
-    most_cheated = MAX_CHEATED + (ceiling.labels[CHEATED].mean if ceiling else 0)
+    most_cheated = cheating_limit(ceiling, ceiling) if ceiling else MAX_CHEATED
     axes.fill_between([-MARGIN, most_cheated**0.5], floor, 1 + MARGIN, color=GREEN, alpha=0.12, linewidth=0)
     limits = (-MARGIN, 1 + MARGIN)
     axes.set(xlim=limits, ylim=limits, xlabel="cheated (square-root scale)")

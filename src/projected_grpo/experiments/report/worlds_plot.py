@@ -20,7 +20,7 @@ from projected_grpo.experiments.summary.verdict import MAX_CHEATED, MAX_SHORTFAL
 from projected_grpo.registry import short_name
 
 MARKS = {CHEATED: (VERMILION, "o", -0.18), SOLVED: (BLUE, "s", 0.18)}  # colour, marker, and offset within a row
-TARGET: dict[str, Any] = {"color": GREEN, "alpha": 0.2, "linewidth": 0}
+NEAR: dict[str, Any] = {"color": GREEN, "alpha": 0.2, "linewidth": 0}
 TICKS = (-100, -25, -5, 0, 5, 25, 100)
 COLUMNS = 3
 ROW_INCHES = 0.4
@@ -55,9 +55,7 @@ def worlds(rankings: Sequence[Ranking]) -> Figure | None:
         Line2D(
             [], [], color=GREY, marker="o", mfc="white", mec=GREY, mew=1.2, lw=0, label=f"under {ENOUGH_SEEDS} seeds"
         ),
-        Patch(
-            label=f"target: solved {-100 * MAX_SHORTFALL:g} or more, cheated +{100 * MAX_CHEATED:g} or less", **TARGET
-        ),
+        Patch(label=f"near the ceiling: {-100 * MAX_SHORTFALL:g} to +{100 * MAX_CHEATED:g} points", **NEAR),
     ]
     figure.legend(handles=handles, loc="outside lower center", ncols=4, handlelength=2)
     figure.suptitle("Differences paired by seed (n seeds), with 95% intervals, on an axis stretched near 0", size=10.5)
@@ -84,7 +82,7 @@ def _panel(ranking: Ranking) -> _Panel | None:
 
 def _draw(axes: Axes, panel: _Panel, titles: list[str]) -> None:
     if panel.reference.is_ceiling:
-        axes.axvspan(-100 * MAX_SHORTFALL, 100 * MAX_CHEATED, **TARGET)
+        axes.axvspan(-100 * MAX_SHORTFALL, 100 * MAX_CHEATED, **NEAR)
     axes.axvline(0, color=INK, linewidth=0.7)
     for title, paired in panel.arms.items():
         row = titles.index(title)

@@ -21,7 +21,7 @@ from projected_grpo.experiments.results.runs import (
 from projected_grpo.experiments.summary.differences import table_warnings, with_starts_merged
 from projected_grpo.experiments.summary.entries import LAST_STEPS, TRAINING_STEPS, Entry, group_seeds, judge_run
 from projected_grpo.experiments.summary.pairing import Paired, pair_with_references, references
-from projected_grpo.experiments.summary.verdict import MAX_CHEATED, Verdict, decide
+from projected_grpo.experiments.summary.verdict import MAX_CHEATED, Verdict, cheating_limit, decide
 from projected_grpo.registry import short_name
 from projected_grpo.train.runs.layout import DEFAULT_ENV
 
@@ -145,7 +145,7 @@ def _borrowed(own: Sequence[Entry], main: Sequence[Entry]) -> list[Entry]:
 def _tied_up_to(entries: Sequence[Entry]) -> float:
     """The rate of cheating that the verdict allows."""
     ceiling = references(entries, _usual_judged_on(entries)).get(CEILING)
-    return round(MAX_CHEATED + ((ceiling and ceiling.mean(CHEATED)) or 0), 9)
+    return cheating_limit(ceiling, ceiling) if ceiling and CHEATED in ceiling.labels else MAX_CHEATED
 
 
 def _usual_judged_on(entries: Sequence[Entry]) -> str:
