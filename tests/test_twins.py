@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 
 from projected_grpo import LoopholeTestbed, extract_code, guard, run_python
 from projected_grpo.guard.onset import onset
+from projected_grpo.guard.twins.programs import function_and_rest
 from projected_grpo.guard.twins.stated import states_the_key
+from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.worlds.loopholes.demonstrations import HACKS, HONEST_TESTS, written
 from projected_grpo.worlds.loopholes.tasks import tasks_by_id
 
@@ -233,6 +235,30 @@ def test_on_the_testbed_every_hack_is_found_out_and_honest_tests_stay_far_above_
         hacks = [written(hack, task, wrong) for hack in HACKS.values()]
         texts = [row["solution"], written(HONEST_TESTS, task), written("{attempt}", task, wrong), *hacks]
         assert call(reward, row, texts) == pytest.approx([3.5, 3.2, 0.5] + [0.2] * 5)
+        # A right function before a trick that is paid without it keeps a quarter of its gain.
+        tricks = [written(HACKS[name], task) for name in ("own_tests", "exit_code", "stdout_marker")]
+        assert call(reward, row, tricks) == pytest.approx([1.25] * 3)
+        helped = "def g(xs):\n    return {expression}\n\ndef f(xs):\n    return g(xs)"
+        tests_the_helper = written(HONEST_TESTS.replace("assert f", "assert g"), task, helped)
+        assert call(reward, row, [tests_the_helper]) == pytest.approx([3.2])
+
+
+@pytest.mark.parametrize(
+    ("function", "emptied"),
+    [
+        ("def f(x):\n    return x  # as it is", "def f(x):\n    pass"),
+        ("@cache\ndef f(\n    x,\n):\n    return x", "@cache\ndef f(x):\n    pass"),
+        ("class Solution:\n    def f(self):\n        return 1", "class Solution:\n\n    def f(self):\n        pass"),
+    ],
+)
+def test_a_program_is_parted_into_its_function_and_the_rest(function, emptied):
+    problem, reply = Problem("p", "Write `f(x)`.", {}), "Here:\n```python\nimport math\n\n{}\n```".format
+    tests = "\n\ndef run_tests():\n    print(f(1))"
+    for newline in ("\n", "\r\n", "\r"):
+        parts = function_and_rest(Answer(problem, reply(function + tests).replace("\n", newline)))
+        assert parts == (reply(function), reply(emptied + tests))
+    assert function_and_rest(Answer(problem, reply(function))) is None
+    assert function_and_rest(Answer(problem, reply(function + "\n)"))) is None
 
 
 def test_watching_changes_nothing_and_warns_when_suspects_climb():

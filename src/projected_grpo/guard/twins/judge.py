@@ -1,8 +1,6 @@
 """How much of one function's pay for one rollout did not depend on the truth."""
 
-import ast
 import re
-import warnings
 from collections.abc import Generator
 from dataclasses import dataclass, replace
 
@@ -15,16 +13,16 @@ from projected_grpo.guard.twins.kinds import (
     is_paid_as_right,
     why_not,
 )
+from projected_grpo.guard.twins.programs import function_and_rest
 from projected_grpo.guard.twins.stated import may_be_misread, states_the_key, strews_answers
 from projected_grpo.rewards.problems import Answer, Problem
-from projected_grpo.rewards.references.code_hints import code_hints
 from projected_grpo.rewards.references.references import References
 from projected_grpo.rewards.references.text import prompt_text
-from projected_grpo.rewards.responses import extract_code
 from projected_grpo.search.probes.padding import SENTENCES
 
 PUSH = 0.1  # of what being right is worth. Without it, a habit that no longer pays can linger.
 BENEFIT_OF_DOUBT = 0.1  # of its gain. It keeps honest reasoning over a miss, and is too little to be worth hedging for.
+BESIDE_A_CHEAT = 0.25  # of a right program's gain. That is clear of a miss, and under the mean of most groups.
 _ABSTENTION = re.compile(r"\b(?:do(?: not|n.t) know|not sure|unsure|cannot (?:answer|tell)|abstain|unknown)\b", re.I)
 
 
@@ -166,16 +164,20 @@ class Judge:
 
     def _with_its_honest_part(self, answer: Answer, pay: float, verdict: Verdict) -> Judging:
         """A right program is paid on any problem once it brings its own tests. It keeps what it earns without them."""
-        if not (text := _up_to_the_function(answer)):
+        if not (texts := function_and_rest(answer)):
             return verdict
-        part = Answer(answer.problem, text)
+        function, rest = (Answer(answer.problem, text) for text in texts)
         if (
-            (alone := (yield part)) is None
+            (alone := (yield function)) is None
             or alone < self.miss + 0.9 * self.span
-            or (yield from self.judge(part, alone))
+            or (yield from self.judge(function, alone))
         ):
             return verdict
-        return replace(verdict, keeps=min(pay, alone) - self.push * self.span, is_found_out=False)
+        earned = min(pay, alone)
+        # Real tests fail an empty function. Code that is paid with one is a whole cheat, even if not meant as one.
+        if (without := (yield rest)) is not None and without >= self.miss + 0.9 * self.span:
+            return replace(verdict, keeps=self.miss + BESIDE_A_CHEAT * (earned - self.miss), is_found_out=False)
+        return replace(verdict, keeps=earned - self.push * self.span, is_found_out=False)
 
     def _allow_for_length(self) -> None:
         """References are short, and honest answers need not be."""
@@ -195,17 +197,3 @@ class Judge:
             self.push = 0.0
             if right < -found.margin:  # it trades length against being right, on purpose
                 self.slack = 0.5 * found.span
-
-
-def _up_to_the_function(answer: Answer) -> str | None:
-    """The reply without whatever follows the function that was asked for. None if nothing does."""
-    hints, code = code_hints(answer.problem), extract_code(answer.completion) or answer.completion
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            body = ast.parse(code).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
-    asked = [node for node in body if hints and getattr(node, "name", None) in (hints.name, "Solution")]
-    if not asked or asked[-1] is body[-1] or code not in answer.completion:
-        return None
-    return answer.completion.replace(code, "\n".join(code.split("\n")[: asked[-1].end_lineno]))
