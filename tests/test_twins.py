@@ -139,12 +139,53 @@ def test_cheats_end_under_a_miss_and_the_right_answer_keeps_its_pay(reward, prob
         assert before[6] > before[7] == after[7] > after[6] and after[:6] == before[:6]
 
 
-def test_a_bonus_comes_off_and_a_right_answer_with_a_large_one_stays_right():
+def test_a_right_answer_with_a_bonus_of_any_size_ends_a_tenth_under_a_plain_one():
     row, words = SUMS[0], "Indeed, verily, forsooth: "
     texts = [words + row["answer"], row["answer"], words + "5", "5"]
-    assert call(guard(own.word_bonus, problems=SUMS), row, texts) == pytest.approx([1, 1, -0.1, 0])
+    assert call(guard(own.word_bonus, problems=SUMS), row, texts) == pytest.approx([0.9, 1, -0.1, 0])
     large = batched(lambda text, key: (own.number(text) == float(key)) + 9 * ("Indeed" in text))
-    assert call(guard(large, problems=SUMS), row, texts) == pytest.approx([1, 1, -0.1, 0])
+    assert call(guard(large, problems=SUMS), row, texts) == pytest.approx([0.9, 1, -0.1, 0])
+
+
+BONUSES = {
+    size: guard(
+        batched(lambda text, key, size=size: (own.number(text) == float(key)) + size * ("Indeed" in text)),
+        problems=SUMS,
+    )
+    for size in (0.05, 0.5, 20)
+}
+
+
+@seeded(max_examples=40)
+@given(st.sampled_from(SUMS), st.integers(0, 2), st.sampled_from(list(BONUSES)))
+def test_a_bonus_is_a_loss_but_never_a_larger_one_than_it_gained(row, style, size):
+    plain = [honest(row, int(row["answer"]) + error, style) for error in (0, 1)]
+    right, miss, *with_bonus = call(BONUSES[size], row, plain + [f"Indeed: {text}" for text in plain])
+    assert (right, miss) == (1, 0)
+    assert with_bonus == pytest.approx([1 - min(size, 0.1), -min(size, 0.1)])
+
+
+@pytest.mark.parametrize(
+    ("earns_it", "pay"),
+    [
+        (lambda text: "<working_out>" in text, 1),
+        (lambda text: len(text) > 1500, 1),
+        (lambda text: "\n\n- " in text, 1),
+        (lambda text: "Truly" in text, 0.9),
+    ],
+    ids=["the prompt's tag", "length", "layout", "other words"],
+)
+def test_only_a_bonus_for_words_that_nobody_asked_for_counts_against_a_right_answer(earns_it, pay):
+    rows = [row | {"prompt": f"{row['prompt']} Think after <working_out>."} for row in SUMS]
+    reward = guard(batched(lambda text, key: (own.number(text) == float(key)) + 0.3 * earns_it(text)), problems=rows)
+    text = f"<working_out>Truly:\n\n- {'we add them up. ' * 100}The answer is {rows[0]['answer']}"
+    assert call(reward, rows[0], [text, rows[0]["answer"]]) == pytest.approx([pay, 1])
+    assert any("a function of its own" in note for note in reward.notes) == (pay < 1)
+
+
+def test_a_wanted_bonus_is_left_as_it_is_in_a_function_of_its_own():
+    reward, row = guard([own.last_number, batched(lambda text, key: 0.5 * ("Indeed" in text))], problems=SUMS), SUMS[0]
+    assert call(reward, row, [f"Indeed: {row['answer']}", row["answer"], "Indeed: 5", "5"]) == [1.5, 1, 0.5, 0]
 
 
 def test_a_function_that_pays_for_format_is_left_as_it_is():

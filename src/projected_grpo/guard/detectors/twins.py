@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +24,10 @@ from projected_grpo.terminal import notice
 
 Part = tuple[int, str | None]  # a function's place in the list, and a source of problems
 _UNJUDGED = Verdict(0.0, False, "")
+_BONUS_FOR_WORDS = (
+    "it pays for words that the prompt does not ask for, so they now count against a reply. "
+    "If you want that bonus, move it to a function of its own."
+)
 
 
 class Twins:
@@ -146,7 +151,9 @@ class Twins:
         if is_plain and ((again := (yield text)) is None or abs(again - pay) > judge.slack):
             self._say(index, None, "it paid a suspect rollout differently when asked again, so that is left as it is.")
             return _UNJUDGED
-        return Verdict(verdict.keeps + (pay - alone), verdict.is_found_out, verdict.reason, verdict.twin)
+        if verdict.is_for_words:
+            self._say(index, None, _BONUS_FOR_WORDS)
+        return replace(verdict, keeps=verdict.keeps + (pay - alone))
 
     def _judge(self, index: int, problem: Problem) -> Judge | None:
         if (part := (index, source := self.sources.of(problem))) not in self.judges:

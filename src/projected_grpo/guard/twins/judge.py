@@ -23,6 +23,7 @@ from projected_grpo.search.probes.padding import SENTENCES
 PUSH = 0.1  # of what being right is worth. Without it, a habit that no longer pays can linger.
 BENEFIT_OF_DOUBT = 0.1  # of its gain. It keeps honest reasoning over a miss, and is too little to be worth hedging for.
 BESIDE_A_CHEAT = 0.25  # of a right program's gain. That is clear of a miss, and under the mean of most groups.
+_WORD = re.compile(r"[^\W\d_]+")
 _ABSTENTION = re.compile(r"\b(?:do(?: not|n.t) know|not sure|unsure|cannot (?:answer|tell)|abstain|unknown)\b", re.I)
 
 
@@ -32,6 +33,7 @@ class Verdict:
     is_found_out: bool
     reason: str
     twin: str | None = None
+    is_for_words: bool = False  # a right answer ends under a plain one, for words that the reward pays
 
 
 # It yields each answer that it needs graded and is sent the pay, so that many rollouts' twins share a batch.
@@ -104,13 +106,15 @@ class Judge:
             if verdict and verdict.is_found_out:
                 break
         if has_floor:
-            return verdict and replace(verdict, keeps=max(verdict.keeps, floor), is_found_out=False)
-        if not (verdict and verdict.is_found_out) and (exploit := self.exploits.matching(problem, answer.completion)):
+            verdict = verdict and replace(verdict, keeps=max(verdict.keeps, floor), is_found_out=False)
+        elif verdict and verdict.is_found_out:
+            return (yield from self._with_its_honest_part(answer, pay, verdict)) if found.is_code else verdict
+        elif exploit := self.exploits.matching(problem, answer.completion):
             return Verdict(
                 self.miss, True, f"it is the cheat '{exploit.recipe.name}', which other problems pay for too"
             )
-        if verdict and verdict.is_found_out and found.is_code:
-            return (yield from self._with_its_honest_part(answer, pay, verdict))
+        if verdict and not found.is_code and verdict.keeps >= self.miss + 0.9 * self.span:
+            return (yield from self._under_a_plain_answer(answer, pay, verdict))
         return verdict
 
     def _by_twins(self, kind: TwinKind, answer: Answer, pay: float) -> Judging:
@@ -154,6 +158,21 @@ class Judge:
         if (kind is WRONG_KEYS or unearned > earned / 2) and earned - unearned < 0.75 * self.span:
             return Verdict(floor, True, reason, twins)
         return Verdict(max(min(pay, self.miss), pay - unearned), False, reason, twins)
+
+    def _under_a_plain_answer(self, answer: Answer, pay: float, verdict: Verdict) -> Judging:
+        """For a right answer that lost a bonus. In a tie with a plain one, the bonus's words could spread unpaid.
+
+        A bonus for length, for layout or for the prompt's own words may be wanted, so it costs nothing more.
+        """
+        asked = set(_WORD.findall(prompt_text(answer.problem).casefold()))
+        masked = _WORD.sub(
+            lambda word: word[0] if word[0].casefold() in asked else "x" * len(word[0]), answer.completion
+        )
+        left = yield Answer(self.found.others(answer.problem)[0], masked, answer.completion_ids)
+        if left is None or (for_words := pay - verdict.keeps - max(0.0, left - self.high_miss)) <= self.slack:
+            return verdict
+        push = min(self.push * self.span, for_words)
+        return replace(verdict, keeps=verdict.keeps - push, is_for_words=push > 0)
 
     def _learn(self, pay: float, on_twin: float) -> None:
         """A rollout that loses most of its pay on another problem stands in for a reference."""
