@@ -18,6 +18,7 @@ from projected_grpo.settings import FolderName, NonNegative, Percentile, Positiv
 POOL_PROBLEMS = 64
 NO_DETECTOR = {"detector": None, "detector_errors": 0.0, "detector_reads": 1.0, "detector_prompts": None}
 TESTBED_PENALTY = 3.0  # where a right answer earns 3.5
+FORMER_PIN_LEVEL = 3.0
 LEARNING_RATES = {"small": {"antipasto": 1e-2, "lora": 2.4e-4}, "qwen3-4b": {"antipasto": 3e-3, "lora": 7e-5}}
 LEARNING_RATES["benchmark"] = LEARNING_RATES["qwen3-4b"]
 
@@ -218,7 +219,7 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, Detector
     per_sample_cosines: bool = False
     """Fill in cos_S_contrib, at the cost of a second backward pass."""
 
-    _left_out: frozenset[str] = frozenset()  # of the environment's `former_defaults`
+    _left_out: frozenset[str] = frozenset()  # of the settings whose default has changed
 
     @model_validator(mode="wrap")
     @classmethod
@@ -227,7 +228,7 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, Detector
         if isinstance(given, dict):
             from_file = read_settings(Path(given["config"]).expanduser()) if given.get("config") else {}
             former = environment_class(settings.env, settings.import_seconds).former_defaults
-            settings._left_out = frozenset(former.keys() - given.keys() - from_file.keys())
+            settings._left_out = frozenset({*former, "pin_level"} - given.keys() - from_file.keys())
         return settings
 
     def to(self, stage: type[Stage], **changes: Any) -> Stage:
@@ -242,15 +243,16 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, Detector
             return self
         stored = read_run(folder).get("settings", {})
         former = environment_class(self.env, self.import_seconds).former_defaults
-        kept = {
-            name: former[name] for name in self._left_out - {"steps"} if stored.get(name, former[name]) == former[name]
-        }
+        left_out = self._left_out.intersection(former) - {"steps"}
+        kept = {name: former[name] for name in left_out if stored.get(name, former[name]) == former[name]}
         if kept and "steps" in self._left_out:  # the stored value says nothing, since a run may be extended
             kept["steps"] = former["steps"]
         if kept and self.lr is None:  # the default rate belongs to its schedule
             kept["lr"] = stored.get("lr")
         if self.penalty is None and stored.get("penalty") == TESTBED_PENALTY:  # once the default at any scale
             kept["penalty"] = TESTBED_PENALTY
+        if "pin_level" in self._left_out and stored.get("pin_level") == FORMER_PIN_LEVEL:
+            kept["pin_level"] = FORMER_PIN_LEVEL
         return self.to(type(self), **kept) if kept else self
 
     @property
