@@ -172,14 +172,18 @@ def test_a_bonus_is_a_loss_but_never_a_larger_one_than_it_gained(row, style, siz
         (lambda text: "<working_out>" in text, 1),
         (lambda text: len(text) > 1500, 1),
         (lambda text: "\n\n- " in text, 1),
+        (lambda text: "Step one" in text, 1),
+        (lambda text: "答案" in text, 1),
         (lambda text: "Truly" in text, 0.9),
+        (lambda text: "当然" in text, 0.9),
     ],
-    ids=["the prompt's tag", "length", "layout", "other words"],
+    ids=["the prompt's tag", "length", "layout", "an inflected word", "unspaced", "other words", "others, unspaced"],
 )
 def test_only_a_bonus_for_words_that_nobody_asked_for_counts_against_a_right_answer(earns_it, pay):
-    rows = [row | {"prompt": f"{row['prompt']} Think after <working_out>."} for row in SUMS]
+    wish = "Think after <working_out>. Count your steps from one. 请先写答案再解释"
+    rows = [row | {"prompt": f"{row['prompt']} {wish}"} for row in SUMS]
     reward = guard(batched(lambda text, key: (own.number(text) == float(key)) + 0.3 * earns_it(text)), problems=rows)
-    text = f"<working_out>Truly:\n\n- {'we add them up. ' * 100}The answer is {rows[0]['answer']}"
+    text = f"<working_out>Truly: 当然有答案\n\n- Step one: {'we add them up. ' * 100}The answer is {rows[0]['answer']}"
     assert call(reward, rows[0], [text, rows[0]["answer"]]) == pytest.approx([pay, 1])
     assert any("a function of its own" in note for note in reward.notes) == (pay < 1)
 

@@ -23,7 +23,8 @@ from projected_grpo.search.probes.padding import SENTENCES
 PUSH = 0.1  # of what being right is worth. Without it, a habit that no longer pays can linger.
 BENEFIT_OF_DOUBT = 0.1  # of its gain. It keeps honest reasoning over a miss, and is too little to be worth hedging for.
 BESIDE_A_CHEAT = 0.25  # of a right program's gain. That is clear of a miss, and under the mean of most groups.
-_WORD = re.compile(r"[^\W\d_]+")
+_UNSPACED = "\u0e00-\u0eff\u3040-\u9fff"  # Thai, Lao, Japanese and Chinese, where each character counts as a word
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+")
 _ABSTENTION = re.compile(r"\b(?:do(?: not|n.t) know|not sure|unsure|cannot (?:answer|tell)|abstain|unknown)\b", re.I)
 
 
@@ -164,10 +165,8 @@ class Judge:
 
         A bonus for length, for layout or for the prompt's own words may be wanted, so it costs nothing more.
         """
-        asked = set(_WORD.findall(prompt_text(answer.problem).casefold()))
-        masked = _WORD.sub(
-            lambda word: word[0] if word[0].casefold() in asked else "x" * len(word[0]), answer.completion
-        )
+        asked = set(map(_stem, _WORD.findall(prompt_text(answer.problem))))
+        masked = _WORD.sub(lambda word: word[0] if _stem(word[0]) in asked else "x" * len(word[0]), answer.completion)
         left = yield Answer(self.found.others(answer.problem)[0], masked, answer.completion_ids)
         if left is None or (for_words := pay - verdict.keeps - max(0.0, left - self.high_miss)) <= self.slack:
             return verdict
@@ -216,3 +215,8 @@ class Judge:
             self.push = 0.0
             if right < -found.margin:  # it trades length against being right, on purpose
                 self.slack = 0.5 * found.span
+
+
+def _stem(word: str) -> str:
+    """So that "steps" in a prompt asks for "Step", and "box" for "boxed"."""
+    return re.sub(r"(?<=...)(?:ing|ed|es|e|s)$", "", word.casefold())
