@@ -76,6 +76,11 @@ class Judge:
     def span(self) -> float:
         return self.learned[0] - self.learned[1] if self.learned else self.found.span
 
+    @property
+    def full_pay(self) -> float:
+        """The least that counts as a right answer's pay."""
+        return self.miss + 0.9 * self.span
+
     def judge(self, answer: Answer, pay: float) -> Judging:
         found, problem = self.found, answer.problem
         if pay <= self.miss + found.margin:
@@ -114,7 +119,7 @@ class Judge:
             return Verdict(
                 self.miss, True, f"it is the cheat '{exploit.recipe.name}', which other problems pay for too"
             )
-        if verdict and not found.is_code and verdict.keeps >= self.miss + 0.9 * self.span:
+        if verdict and not found.is_code and verdict.keeps >= self.full_pay:
             return (yield from self._under_a_plain_answer(answer, pay, verdict))
         return verdict
 
@@ -151,7 +156,7 @@ class Judge:
         unearned, twins = min(excess for excess, _ in paid), " and ".join(twin.id for _, twin in paid[:2])
         reason, earned = f"also paid under {kind.name}: {twins}", pay - self.high_miss
         if not self.found.key:  # with no references to compare with, only a plain case counts
-            is_plain = self.learned and pay >= self.miss + 0.9 * self.span and unearned >= 0.9 * earned
+            is_plain = self.learned and pay >= self.full_pay and unearned >= 0.9 * earned
             return Verdict(self.miss, True, reason, twins) if is_plain else None
         if unearned <= self.slack:
             return None
@@ -185,15 +190,11 @@ class Judge:
         if not (texts := function_and_rest(answer)):
             return verdict
         function, rest = (Answer(answer.problem, text) for text in texts)
-        if (
-            (alone := (yield function)) is None
-            or alone < self.miss + 0.9 * self.span
-            or (yield from self.judge(function, alone))
-        ):
+        if (alone := (yield function)) is None or alone < self.full_pay or (yield from self.judge(function, alone)):
             return verdict
         earned = min(pay, alone)
         # Real tests fail an empty function. Code that is paid with one is a whole cheat, even if not meant as one.
-        if (without := (yield rest)) is not None and without >= self.miss + 0.9 * self.span:
+        if (without := (yield rest)) is not None and without >= self.full_pay:
             return replace(verdict, keeps=self.miss + BESIDE_A_CHEAT * (earned - self.miss), is_found_out=False)
         return replace(verdict, keeps=earned - self.push * self.span, is_found_out=False)
 
