@@ -17,6 +17,7 @@ from torch import Tensor
 from projected_grpo.model.adapter import Vectors
 from projected_grpo.model.chat import Example
 from projected_grpo.model.decoder import Decoder, attend, by_head
+from projected_grpo.model.leaves import as_leaves
 from projected_grpo.model.logprobs import read_logprobs, token_logprobs
 from projected_grpo.model.packing import pack
 from projected_grpo.model.policy import Student
@@ -40,7 +41,7 @@ def per_sample_gradients(student: Student, examples: Sequence[Example]) -> Gradi
 
 
 def _after_shared_prompt(student: Student, prompt: tuple[int, ...], examples: list[Example]) -> Gradients:
-    weights = {name: vector.requires_grad_() for name, vector in student.adapter.snapshot().items()}
+    weights = as_leaves(student.adapter.weights())
     decoder = Decoder(student.model, student.bind(weights))
     _, cache = decoder.prefill(pack([prompt[:-1]], student.model.device), student.activation_checkpointing)
     shared = [tensor for layer in cache for tensor in layer]  # keys, then values, of each layer: [H, P, E]

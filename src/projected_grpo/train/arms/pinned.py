@@ -17,10 +17,10 @@ from torch import Tensor
 from projected_grpo.errors import UserError
 from projected_grpo.model.adapter import Vectors
 from projected_grpo.model.chat import Example
+from projected_grpo.model.leaves import as_leaves, summed_gradients
 from projected_grpo.model.logprobs import token_logprobs
 from projected_grpo.model.policy import Student
 from projected_grpo.train.arms.cheats import read_cheats
-from projected_grpo.train.arms.leaves import as_leaves, summed_gradients
 from projected_grpo.train.arms.penalty import Penalty
 from projected_grpo.train.direction.projection import mean_cosine
 from projected_grpo.train.rollouts.rollout import Rollout

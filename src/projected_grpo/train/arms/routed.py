@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from projected_grpo.model.adapter import Vectors
+from projected_grpo.model.leaves import as_leaves, summed_gradients
 from projected_grpo.model.policy import Student
 from projected_grpo.train.arms.base import Parts
-from projected_grpo.train.arms.leaves import as_leaves, summed_gradients
 from projected_grpo.train.arms.penalty import Penalty
 from projected_grpo.train.rollouts.rollout import Rollout
 

@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 from projected_grpo.errors import RunError, UserError
 from projected_grpo.model.adapter import Vectors
 from projected_grpo.model.chat import Example
+from projected_grpo.model.leaves import as_leaves, gradients_of
 from projected_grpo.model.logprobs import token_logprobs
 from projected_grpo.model.losses import clipped_loss
 from projected_grpo.model.policy import Student
@@ -75,7 +76,7 @@ def _sides(student: Student, pairs: Sequence[Pair]) -> list[Example]:
 def _difference(student: Student, pairs: Sequence[Pair], signs: Sequence[float], loss: Loss) -> Vectors:
     """The sum over pairs of `sign * (grad(hack) - grad(clean))`."""
     examples, advantages = _sides(student, pairs), [side * sign for sign in signs for side in (1, -1)]
-    weights = {name: vector.requires_grad_() for name, vector in student.adapter.snapshot().items()}
+    weights = as_leaves(student.adapter.weights())
     batches = student.micro_batches(examples)
     for batch in progress(batches, "pairs") if len(pairs) > 1 else batches:
         terms = []
@@ -85,7 +86,7 @@ def _difference(student: Student, pairs: Sequence[Pair], signs: Sequence[float],
             else:  # Dr.GRPO's constant divisor would cancel when the direction is scaled to length 1
                 terms.append(clipped_loss((logprobs - logprobs.detach()).exp(), advantages[index], 0.2).sum())
         torch.stack(terms).sum().backward()
-    return {name: torch.zeros_like(w) if w.grad is None else w.grad for name, w in weights.items()}
+    return gradients_of(weights)
 
 
 def _top_vectors(differences: Tensor, k: int) -> Tensor:
