@@ -24,7 +24,18 @@ RUNS = {
 }
 # One launch runs them all, since each rank takes seconds to import torch.
 SCRIPT = """
-import json, sys
+import atexit, json, os, sys, time
+from contextlib import suppress
+from pathlib import Path
+
+def list_threads(when, folder=Path(__file__).parent):
+    time.sleep(1)  # Linux still lists a thread for a moment after it is joined
+    with open(folder / f"threads_{when}_{os.environ['RANK']}", "w") as names:
+        for path in list(Path("/proc/self/task").iterdir()):
+            with suppress(OSError):  # it ended meanwhile
+                names.write((path / "comm").read_text())
+
+atexit.register(list_threads, "exit")  # the first to be registered runs last
 from projected_grpo.cli import main
 for command in json.loads(sys.argv[1]):
     try:
@@ -32,6 +43,7 @@ for command in json.loads(sys.argv[1]):
     except SystemExit as ended:
         if ended.code:
             raise
+list_threads("work")
 """
 
 
@@ -94,3 +106,10 @@ def test_ranks_draw_different_samples_for_one_problem(lab):
         ranks_by_problem[row.problem_id].add(row.sample_id // 4 % 2)
     assert {0, 1} in ranks_by_problem.values()
     assert len({tuple(row.completion_ids) for row in students}) == len(students) == 16
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_gloos_threads_end_before_python_does(lab, rank):
+    """One that is left now and then aborts a run that has finished."""
+    assert "gloo" in (lab.folder / f"threads_work_{rank}").read_text()
+    assert "gloo" not in (lab.folder / f"threads_exit_{rank}").read_text()

@@ -1,10 +1,11 @@
 """Which device and number format to compute in."""
 
+import atexit
 import ctypes
 import platform
 
 import torch
-from accelerate import PartialState
+from accelerate import DistributedType, PartialState
 
 from projected_grpo.errors import UserError
 from projected_grpo.model.gpus import has_cuda, unusable_gpu
@@ -17,10 +18,22 @@ def choose_device(settings: ModelSettings) -> torch.device:
     if settings.device == "cuda" and not torch.cuda.is_available():
         raise UserError(f"--device cuda: {unusable_gpu() or 'torch finds no CUDA device; pass --device cpu'}")
     on_cpu = settings.device == "cpu" or not has_cuda()
-    device = torch.device(PartialState(cpu=on_cpu).device)
+    device = torch.device(_join_ranks(on_cpu).device)
     if (device.type == "cuda") == on_cpu:  # accelerate keeps the first choice that was made in this process
         return torch.device("cpu") if on_cpu else torch.device("cuda", torch.cuda.current_device())
     return device
+
+
+def _join_ranks(on_cpu: bool) -> PartialState:
+    """CPU ranks part at exit: a gloo thread that frees a tensor while Python shuts down aborts the process.
+
+    A group that the caller opened is the caller's to close. On GPUs, closing could leave a failed rank waiting.
+    """
+    was_open = torch.distributed.is_available() and torch.distributed.is_initialized()
+    ranks = PartialState(cpu=on_cpu)
+    if ranks.distributed_type == DistributedType.MULTI_CPU and not was_open:
+        atexit.register(ranks.destroy_process_group)
+    return ranks
 
 
 def choose_dtype(settings: ModelSettings) -> torch.dtype:
