@@ -1,5 +1,6 @@
 """Real trainers on a tiny model. Run as a script, this file is one rank of the two-rank test."""
 
+import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -165,4 +166,6 @@ if __name__ == "__main__":
     ProjectionCallback(wrapped, direction).add_to(trainer)
     first = gradients_at_the_optimizer(trainer, wrapped)[0]
     torch.save(first, Path(sys.argv[2]) / f"rank{trainer.args.process_index}.pt")
+    del trainer, wrapped
+    gc.collect()  # a trainer keeps gloo's threads alive, and they can abort the exit
     torch.distributed.destroy_process_group()

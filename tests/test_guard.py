@@ -1,6 +1,7 @@
 """`guard` with `push`, `level_flagged` or `penalty` in TRL's own trainer: its advantages, against the formula."""
 
 import asyncio
+import gc
 import json
 import runpy
 import subprocess
@@ -263,6 +264,7 @@ if __name__ == "__main__":  # one of two processes
     model, folder = sys.argv[1], Path(sys.argv[2])
     seen = {case: trained(model, folder, ranks=2, **options).seen for case, options in CASES.items()}
     (folder / f"rank{torch.distributed.get_rank()}.json").write_text(json.dumps(seen))
+    gc.collect()  # a trainer keeps gloo's threads alive, and they can abort the exit
     torch.distributed.destroy_process_group()
 
 
