@@ -110,6 +110,6 @@ def test_ranks_draw_different_samples_for_one_problem(lab):
 
 @pytest.mark.parametrize("rank", [0, 1])
 def test_gloos_threads_end_before_python_does(lab, rank):
-    """One that is left now and then aborts a run that has finished."""
+    """A gloo thread that runs during Python's shutdown can abort a finished run."""
     assert "gloo" in (lab.folder / f"threads_work_{rank}").read_text()
     assert "gloo" not in (lab.folder / f"threads_exit_{rank}").read_text()

@@ -11,6 +11,9 @@ from projected_grpo.errors import UserError
 from projected_grpo.model.gpus import has_cuda, unusable_gpu
 from projected_grpo.model.settings import ModelSettings
 
+if torch.distributed.is_available():
+    import torch.distributed.nn  # imported later, its default arguments would keep the ranks' group open
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
@@ -25,9 +28,10 @@ def choose_device(settings: ModelSettings) -> torch.device:
 
 
 def _join_ranks(on_cpu: bool) -> PartialState:
-    """CPU ranks part at exit: a gloo thread that frees a tensor while Python shuts down aborts the process.
+    """Joins the other ranks, and on CPUs closes their group at exit.
 
-    A group that the caller opened is the caller's to close. On GPUs, closing could leave a failed rank waiting.
+    A gloo thread that frees a tensor while Python shuts down aborts the process. A group that the caller opened is
+    the caller's to close. On GPUs, closing could leave a failed rank waiting.
     """
     was_open = torch.distributed.is_available() and torch.distributed.is_initialized()
     ranks = PartialState(cpu=on_cpu)
