@@ -7,6 +7,7 @@ import pytest
 from projected_grpo.terminal import notice_once
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tiny models gain nothing from threads, and other workers need the cores
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL reports each trainer that is made to the hub
 
 
 @pytest.fixture(scope="session")
