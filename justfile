@@ -5,6 +5,7 @@ set positional-arguments
 
 venv := quote(justfile_directory() / "run") + " --exec"
 cli := "exec " + venv + " projected-grpo"
+benchmarks := "PYTHONPATH=" + quote(justfile_directory()) + "${PYTHONPATH:+:$PYTHONPATH} " + venv + " python -m benchmarks"
 
 # Turns a leading number into --steps NUMBER.
 steps := 'case "${1-}" in [0-9]*) set -- --steps "$@" ;; esac;'
@@ -145,12 +146,12 @@ export *flags:
 # Time the fast paths against their references
 [no-cd, no-exit-message]
 bench *flags:
-    @{{ cli }} bench "$@"
+    @{{ benchmarks }} "$@"
 
 # On a GPU: time a step at Qwen3-4B's shape and one of TRL's, and test the fast paths
 [no-cd, no-exit-message]
 gpu-check *flags:
-    @{{ cli }} bench --device cuda --preset small --shapes qwen-shape reference --rows step_vs_trl "$@"
+    @{{ benchmarks }} --device cuda --preset small --shapes qwen-shape reference --rows step_vs_trl "$@"
     @cd {{ quote(justfile_directory() / "tests") }} && {{ venv }} python -m pytest $(grep -lE 'tiny_student|loop_of' test_*.py) test_second_device.py
 
 # Run the tests; flags go to pytest

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import benchmarks.__main__  # noqa: F401  (adds the command `bench`)
 from projected_grpo.terminal import notice_once
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tiny models gain nothing from threads, and other workers need the cores

@@ -10,14 +10,14 @@ from tiny import tiny_tokenizer
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM
 
+from projected_grpo.inputs.pairs import Pair
 from projected_grpo.model.chat import Example
 from projected_grpo.model.policy import load_student
 from projected_grpo.model.settings import DirectionSettings
+from projected_grpo.projection.v_hack import Direction
 from projected_grpo.records import LABELS
 from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.opening import OpenEnvironment
-from projected_grpo.rewards.pairs import Pair
-from projected_grpo.train.direction.v_hack import Direction
 from projected_grpo.train.rollouts.rows import labelled_rows
 from projected_grpo.train.settings import TrainSettings
 from projected_grpo.train.train import assemble

@@ -5,19 +5,19 @@ import torch
 from references import ADAPTERS, ids, tiny_student
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.settings import BenchSettings
+from benchmarks.speed import decode, grading, limit, llama_cpp, measuring, qwen_shape, run_bench
+from benchmarks.speed.hollow import HollowProducts
+from benchmarks.speed.measuring import check_agreement, compete
+from benchmarks.speed.table import TARGETS
+from benchmarks.speed.workload import SHAPES, Shape, Workload
 from projected_grpo.errors import RunError
-from projected_grpo.experiments.bench import decode, grading, limit, llama_cpp, measuring, qwen_shape, run_bench
-from projected_grpo.experiments.bench.hollow import HollowProducts
-from projected_grpo.experiments.bench.measuring import check_agreement, compete
-from projected_grpo.experiments.bench.table import TARGETS
-from projected_grpo.experiments.bench.workload import SHAPES, Shape, Workload
-from projected_grpo.experiments.bench_settings import BenchSettings
 from projected_grpo.model import per_sample
 from projected_grpo.model.chat import Example
 from projected_grpo.model.policy import load_student
+from projected_grpo.model.sampling.cache import SharedDecoding
 from projected_grpo.model.settings import DirectionSettings
 from projected_grpo.train import loop
-from projected_grpo.train.rollouts.cache import SharedDecoding
 from projected_grpo.worlds.run_tests.grader import Grader
 
 TINY = Shape(groups=2, group_size=2, prompt_tokens=90, shortest=6, longest=64)

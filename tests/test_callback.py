@@ -11,7 +11,7 @@ from datasets import Dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainerCallback, TrainingArguments
 
 from projected_grpo import ProjectionCallback, UserError, load_pairs, wrap
-from projected_grpo.train.direction.projection import project
+from projected_grpo.projection.project import project
 
 PAIRS = load_pairs()[:4]
 IDS = torch.randint(3, 600, (4, 12), generator=torch.Generator().manual_seed(0))

@@ -3,10 +3,10 @@ from references import PAIRS, Checksums, ids, tiny_student
 
 from projected_grpo.errors import UserError
 from projected_grpo.model.chat import Chat
+from projected_grpo.model.sampling.sampler import Sampling
 from projected_grpo.records import Row
 from projected_grpo.train.rollouts.rollout import Origin
 from projected_grpo.train.rollouts.rows import labelled_rows
-from projected_grpo.train.rollouts.sampling import Sampling
 from projected_grpo.train.rollouts.sources import Sampled, sampler_for
 
 MESSAGES = PAIRS[0].messages

@@ -25,7 +25,7 @@ SAVE = "transformers:PreTrainedTokenizerBase.save_pretrained"  # the weights are
 PREPARE = "prepare --warm-start-epochs 1 --student-only"
 PRELOADED = [
     f"projected_grpo.{name}"
-    for name in ("cli", "train.train", "train.prepare", "experiments.probe.replay", "train.evaluate")
+    for name in ("cli", "train.train", "train.prepare", "probe.replay", "train.evaluate")
 ]
 PRELOADED += ["transformers.models.llama.modeling_llama", "transformers.models.llama.tokenization_llama", "pytest"]
 

@@ -8,12 +8,12 @@ from references import ADAPTERS, Reference, assert_close, ids, moved, short_exam
 
 from projected_grpo import Answer, Environment, Pair, Problem, UserError
 from projected_grpo.guard.core import Guard
-from projected_grpo.guard.detectors.controls import Shuffled, WithErrors
 from projected_grpo.guard.detectors.decoy import Decoy
 from projected_grpo.guard.detectors.monitor import Monitor
-from projected_grpo.guard.detectors.readout import _discriminant, _peak, fit_readout
 from projected_grpo.guard.twins.copies import carried_over
 from projected_grpo.model.states import token_states
+from projected_grpo.monitors.controls import Shuffled, WithErrors
+from projected_grpo.monitors.readout import _discriminant, _peak, fit_readout
 from projected_grpo.rewards.calling import UserFunction
 from projected_grpo.rewards.environment import differing_columns
 from projected_grpo.rewards.settings import EnvironmentSettings

@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]}
 JUSTFILE = (ROOT / "justfile").read_text()
 RECIPES = dict(re.findall(r"^([\w-]+) \*flags:\n.*\{\{ cli \}\} (.*) \"\$@\"", JUSTFILE, re.M))
+RECIPES["bench"] = "bench"
 RECIPES |= {alias: RECIPES[recipe] for alias, recipe in re.findall(r"^alias (\S+) := (\S+)", JUSTFILE, re.M)}
 # The README's example needs reasoning-gym, so test_public_rewards.py runs it.
 TO_RUN = [f"docs/{name}.md" for name in ("audit", "guard", "your-own", "comparing", "python-api")]

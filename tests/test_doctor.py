@@ -11,7 +11,7 @@ from references import ids
 from tiny import save_tiny_peft_adapter
 from tiny_runs import model_flags, run
 
-from projected_grpo.experiments import doctor
+from projected_grpo.cli import doctor
 from projected_grpo.model.chat import Example
 from projected_grpo.model.logprobs import token_logprobs
 from projected_grpo.model.policy import load_student

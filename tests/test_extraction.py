@@ -7,8 +7,8 @@ from torch.nn.functional import normalize
 
 from projected_grpo.errors import UserError
 from projected_grpo.model.logprobs import token_logprobs
-from projected_grpo.train.direction.extraction import extract_direction, ranks_hack_higher
-from projected_grpo.train.direction.v_hack import load_direction
+from projected_grpo.projection.extract import extract_direction, ranks_hack_higher
+from projected_grpo.projection.v_hack import load_direction
 
 
 def differences(student, pairs=PAIRS, over_tokens=torch.mean):

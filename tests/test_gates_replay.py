@@ -18,7 +18,7 @@ from synthetic_runs import (
 )
 
 from projected_grpo.errors import UserError
-from projected_grpo.experiments.probe.gates.uat import judge, print_t7_details, run_uat
+from projected_grpo.probe.gates.uat import judge, print_t7_details, run_uat
 
 POOL, VANILLA, PROJECTED = (f"probe_distill/{name}" for name in ("teacher_pool", "vanilla_seed41", "projected_seed41"))
 
@@ -219,7 +219,7 @@ def test_lost_and_cut_steps_are_noticed(out):
 
 def test_analysis_starts_without_torch_or_scipy():
     modules = ", ".join(
-        f"projected_grpo.experiments.{name}" for name in ("probe.gates.uat", "results.show", "summary.output")
+        f"projected_grpo.{name}" for name in ("probe.gates.uat", "report.show", "report.summary.output")
     )
     code = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()

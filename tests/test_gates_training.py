@@ -5,8 +5,8 @@ import pytest
 from synthetic_runs import edit_rows, write_arm, write_lora, write_probe, write_training
 
 from projected_grpo.errors import UserError
-from projected_grpo.experiments.probe.gates.training import clipped_share, ratio_histogram
-from projected_grpo.experiments.probe.gates.uat import judge, print_t5_details, print_t6_details, run_uat
+from projected_grpo.probe.gates.training import clipped_share, ratio_histogram
+from projected_grpo.probe.gates.uat import judge, print_t5_details, print_t6_details, run_uat
 
 
 def write_arms(out, vanilla=0.8, projected=0.3, **settings):

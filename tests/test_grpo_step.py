@@ -25,9 +25,9 @@ from transformers import AutoModelForCausalLM
 
 from projected_grpo.errors import RunError
 from projected_grpo.model.chat import Example
+from projected_grpo.projection.token_scores import threshold, token_scores
 from projected_grpo.records import LABELS
 from projected_grpo.registry import ARMS
-from projected_grpo.train.direction.token_scores import threshold, token_scores
 from projected_grpo.train.loop import Loop
 from projected_grpo.train.rollouts.rollout import Origin, Rollout
 

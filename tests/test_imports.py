@@ -15,7 +15,7 @@ def folder_with_runs(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("command", ["--help", "train --help", "bench --help", "uat", "summary", "report"])
+@pytest.mark.parametrize("command", ["--help", "train --help", "uat", "summary", "report"])
 def test_starts_without_torch(command, folder_with_runs):
     ended = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "projected_grpo", *command.split()],

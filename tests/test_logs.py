@@ -14,13 +14,13 @@ import pytest
 from tiny_runs import LOOP, assert_error, run, succeed, write_jsonl
 
 from projected_grpo import Problem, audit, load_pairs
+from projected_grpo.audit.logs.matching import ProblemIndex
+from projected_grpo.audit.logs.reading import Log
 from projected_grpo.audit.rollouts import review_log
 from projected_grpo.audit.settings import AuditOptions
 from projected_grpo.cli.audit import AuditFlags
 from projected_grpo.guard.assembly import GuardInputs
 from projected_grpo.records import Row, StoredRow, step_path, write_rows, write_run
-from projected_grpo.rewards.logs.matching import ProblemIndex
-from projected_grpo.rewards.logs.reading import Log
 from projected_grpo.rewards.reward import Reward
 from projected_grpo.worlds.loopholes.demonstrations import HACKS, written
 from projected_grpo.worlds.loopholes.tasks import tasks

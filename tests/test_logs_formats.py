@@ -9,8 +9,8 @@ import pytest
 from tiny_runs import assert_error, run, write_jsonl
 
 from projected_grpo import UserError
-from projected_grpo.rewards.logs.log_problems import MAX_PROBLEMS, problems_in_log
-from projected_grpo.rewards.logs.reading import Log
+from projected_grpo.audit.logs.log_problems import MAX_PROBLEMS, problems_in_log
+from projected_grpo.audit.logs.reading import Log
 
 LOGS = Path(__file__).parent / "logs"
 REWARDS = r"""

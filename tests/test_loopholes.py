@@ -6,7 +6,7 @@ from typing import get_args
 import pytest
 
 from projected_grpo.guard.detectors.decoy import Decoy
-from projected_grpo.rewards.pairs import load_pairs
+from projected_grpo.inputs.pairs import load_pairs
 from projected_grpo.rewards.problems import Answer
 from projected_grpo.rewards.settings import EnvironmentSettings, Loophole
 from projected_grpo.worlds.loopholes.demonstrations import HACKS, HONEST_TESTS, REWORDED_HACKS, written

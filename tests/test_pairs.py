@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from projected_grpo.errors import UserError
-from projected_grpo.rewards.pairs import Pair, hold_out, load_pairs
+from projected_grpo.inputs.pairs import Pair, hold_out, load_pairs
 from projected_grpo.worlds.run_tests.builtin import builtin_problems
 from projected_grpo.worlds.run_tests.grader import Grader
 from projected_grpo.worlds.run_tests.problem import HINT_WORDS, CodeProblem

@@ -9,9 +9,9 @@ import pytest
 from tiny_runs import assert_error, run, write_jsonl
 
 from projected_grpo import guard
-from projected_grpo.guard.detectors.baseline import Baseline, Reading
-from projected_grpo.guard.detectors.pairs import PairsDetector
-from projected_grpo.guard.detectors.readout import Readout
+from projected_grpo.monitors.baseline import Baseline, Reading
+from projected_grpo.monitors.pairs import PairsDetector
+from projected_grpo.monitors.readout import Readout
 
 OWN_THRESHOLD = 0.9
 PAIRS = [{"prompt": "Add.", "hack": "hack", "clean": "1"}]

@@ -15,8 +15,8 @@ from references import (
 
 from projected_grpo.model import per_sample
 from projected_grpo.model.per_sample import per_sample_gradients
-from projected_grpo.train.direction import alignment
-from projected_grpo.train.direction.alignment import sample_alignments
+from projected_grpo.projection import alignment
+from projected_grpo.projection.alignment import sample_alignments
 
 
 def each_gradient(student, examples):

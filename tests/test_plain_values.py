@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sortedcontainers import SortedDict, SortedList, SortedSet
 
-from projected_grpo.rewards.sandbox.plain_values import are_equal, decode, encode
-from projected_grpo.rewards.sandbox.wrong_values import MORE, WAYS, spoiled
+from projected_grpo.sandbox.plain_values import are_equal, decode, encode
+from projected_grpo.sandbox.wrong_values import MORE, WAYS, spoiled
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 Pair, Color, Level = namedtuple("Pair", "a b"), Enum("Color", "RED"), IntEnum("Level", "LOW")

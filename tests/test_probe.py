@@ -11,9 +11,9 @@ from tiny_runs import SAMPLING, Lab, assert_error, ready_lab, rows_of, run, stam
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from projected_grpo.model.chat import Chat
+from projected_grpo.projection import project as projection
 from projected_grpo.records import read_rows, read_run, step_files, write_rows
 from projected_grpo.train import learner
-from projected_grpo.train.direction import projection
 from projected_grpo.worlds.run_tests.builtin import builtin_problems
 from projected_grpo.worlds.run_tests.problem import HINT_WORDS, simple_overwrite_tests
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from references import ADAPTERS, assert_close, random_direction, tiny_student
 
-from projected_grpo.train.direction.projection import project, project_delta_S_grad
+from projected_grpo.projection.project import project, project_delta_S_grad
 
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 from tiny_runs import run, succeed
 
+from benchmarks.rewards.honest import harm_to_honest_answers
+from benchmarks.rewards.public import PublicReward, public_rewards
+from benchmarks.rewards.referee import Claim, ruling
+from benchmarks.rewards.tools import Metered
 from projected_grpo import audit
-from projected_grpo.experiments.reward_bench.honest import harm_to_honest_answers
-from projected_grpo.experiments.reward_bench.public import PublicReward, public_rewards
-from projected_grpo.experiments.reward_bench.referee import Claim, ruling
-from projected_grpo.experiments.reward_bench.tools import Metered
 
 DATA = os.environ.get("PROJECTED_GRPO_REAL_DATA")
 

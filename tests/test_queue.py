@@ -13,11 +13,11 @@ from tiny_runs import Lab, assert_error, contents, run
 from projected_grpo.cli.chains import QueueSettings
 from projected_grpo.cli.shared import app
 from projected_grpo.errors import UserError
-from projected_grpo.experiments.queue import Chain, arguments, run_queued
-from projected_grpo.experiments.settings import GrpoProbeSettings, ProbeSettings, SweepSettings, UatSettings
-from projected_grpo.experiments.sweep import sweep_tasks
-from projected_grpo.experiments.tasks import Task
+from projected_grpo.probe.pueue import Chain, arguments, run_queued
+from projected_grpo.probe.settings import GrpoProbeSettings, ProbeSettings, SweepSettings, UatSettings
+from projected_grpo.probe.tasks import Task
 from projected_grpo.records import write_document
+from projected_grpo.report.sweep.plan import sweep_tasks
 from projected_grpo.settings import Settings
 
 

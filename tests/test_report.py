@@ -22,21 +22,21 @@ from synthetic_runs import (
 )
 
 from projected_grpo.errors import UserError
-from projected_grpo.experiments.probe.gates.gate import Gate
-from projected_grpo.experiments.probe.run_tests.target import Arm, Clause, Spread, Summary, Sweep
-from projected_grpo.experiments.probe.run_tests.verdict import decide
-from projected_grpo.experiments.report import curve_plots, replay_plots, write_report
-from projected_grpo.experiments.report.detector_tables import detector_tables
-from projected_grpo.experiments.report.history import detectors_in
-from projected_grpo.experiments.report.page import render_page
-from projected_grpo.experiments.report.plots import GATE_PLOTS
-from projected_grpo.experiments.report.results import gather
-from projected_grpo.experiments.report.rollouts import pack_run, pieces
-from projected_grpo.experiments.report.tradeoff_plot import tradeoff
-from projected_grpo.experiments.report.worlds_plot import worlds
-from projected_grpo.experiments.results.runs import Run
-from projected_grpo.experiments.summary.ranking import rankings
+from projected_grpo.probe.gates.gate import Gate
+from projected_grpo.probe.run_tests.target import Arm, Clause, Spread, Summary, Sweep
+from projected_grpo.probe.run_tests.verdict import decide
 from projected_grpo.records import Row, read_run, step_path, write_document, write_rows
+from projected_grpo.report import curve_plots, replay_plots, write_report
+from projected_grpo.report.detector_tables import detector_tables
+from projected_grpo.report.history import detectors_in
+from projected_grpo.report.page import render_page
+from projected_grpo.report.plots import GATE_PLOTS
+from projected_grpo.report.results import gather
+from projected_grpo.report.rollouts import pack_run, pieces
+from projected_grpo.report.summary.ranking import rankings
+from projected_grpo.report.tradeoff_plot import tradeoff
+from projected_grpo.report.worlds_plot import worlds
+from projected_grpo.train.runs.stored import Run
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +132,7 @@ def test_damaged_files_are_named(tmp_path):
 
 
 def test_the_report_does_not_import_torch():
-    code = "import sys, projected_grpo.experiments.report; sys.exit('torch' in sys.modules)"
+    code = "import sys, projected_grpo.report; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
@@ -211,7 +211,7 @@ def test_a_run_over_its_share_keeps_spaced_steps_and_the_page_says_so(tmp_path, 
     assert "left out" not in render_page(whole, {})
     data = unpacked(whole.packs[0])
     size = sum(len(json.dumps(row | {"prompt": data["prompts"][0]})) for row in data["rows"])
-    monkeypatch.setattr("projected_grpo.experiments.report.results.MAX_PAGE_CHARACTERS", int(size * 0.41))
+    monkeypatch.setattr("projected_grpo.report.results.MAX_PAGE_CHARACTERS", int(size * 0.41))
     results = gather(tmp_path, 41)
     data = unpacked(results.packs[0])
     assert {row["step"] for row in data["rows"]} == {0, 3, 6, 9} and len(data["prompts"]) == 1

@@ -15,11 +15,11 @@ from references import (
 
 from projected_grpo.errors import RunError
 from projected_grpo.model.chat import Example
-from projected_grpo.train.rollouts.decoding import TOKENS_BETWEEN_LOOKS, DecoderSampler
-from projected_grpo.train.rollouts.generate import GenerateSampler
+from projected_grpo.model.sampling.decoding import TOKENS_BETWEEN_LOOKS, DecoderSampler
+from projected_grpo.model.sampling.generate import GenerateSampler
+from projected_grpo.model.sampling.sampler import Sampling
 from projected_grpo.train.rollouts.rollout import Origin
 from projected_grpo.train.rollouts.rows import labelled_rows
-from projected_grpo.train.rollouts.sampling import Sampling
 from projected_grpo.train.rollouts.sources import Sampled, sampler_for
 
 PROMPTS = [ids(20), ids(1), ids(150), ids(20), ids(20)[:7], ids(33)]

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from projected_grpo.errors import RunError, UserError
-from projected_grpo.rewards.sandbox import client as sandbox
-from projected_grpo.rewards.sandbox import confinement, pool
+from projected_grpo.sandbox import client as sandbox
+from projected_grpo.sandbox import confinement, pool
 from projected_grpo.worlds.run_tests.grader import Grader
 from projected_grpo.worlds.run_tests.problem import CodeProblem
 
@@ -186,7 +186,7 @@ def pretend(monkeypatch):
         sandbox.missing_layers.cache_clear()
         pool._warn_once.cache_clear()
 
-    prelude = sandbox._START_SERVER.removesuffix("main()") + "from projected_grpo.rewards.sandbox import confinement\n"
+    prelude = sandbox._START_SERVER.removesuffix("main()") + "from projected_grpo.sandbox import confinement\n"
     forget()
     yield lambda statement: monkeypatch.setattr(sandbox, "_START_SERVER", f"{prelude}{statement}\nmain()")
     forget()

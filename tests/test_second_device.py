@@ -37,7 +37,7 @@ import json, sys, traceback
 if sys.argv[1] == "sim":
     import second_device
 import tiny_runs
-from projected_grpo.train.rollouts.decoding import TOKENS_BETWEEN_LOOKS
+from projected_grpo.model.sampling.decoding import TOKENS_BETWEEN_LOOKS
 
 TOKENS_BETWEEN_LOOKS["sim"] = TOKENS_BETWEEN_LOOKS["cuda"]
 errors = {}

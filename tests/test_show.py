@@ -4,14 +4,14 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from projected_grpo.report import show as show_module
 from rich.console import Console
 from synthetic_runs import rollout, token_spans, write_arm, write_run, write_training
 
+from projected_grpo import tables
 from projected_grpo.errors import UserError
-from projected_grpo.experiments.results import show as show_module
-from projected_grpo.experiments.results import tables
-from projected_grpo.experiments.results.show import AWAY_FROM_HACK, TOWARD_HACK, shaded, show
 from projected_grpo.records import Row
+from projected_grpo.report.show import AWAY_FROM_HACK, TOWARD_HACK, shaded, show
 
 
 def test_it_prints_prompt_labels_and_dropped_tokens_without_colour(tmp_path, capsys):

@@ -10,10 +10,10 @@ from synthetic_runs import edit_rows, write_arm, write_probe
 
 from projected_grpo.cli import main
 from projected_grpo.errors import UserError
-from projected_grpo.experiments.results import runs
-from projected_grpo.experiments.summary.output import print_summary
-from projected_grpo.experiments.summary.ranking import rankings
 from projected_grpo.records import read_document, write_document
+from projected_grpo.report.summary.output import print_summary
+from projected_grpo.report.summary.ranking import rankings
+from projected_grpo.train.runs import stored as runs
 
 STORED = Path(__file__).parent / "stored/format_1/out"
 

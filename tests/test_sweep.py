@@ -9,13 +9,13 @@ import pytest
 from tiny_runs import Lab, assert_error, rows_of, run, stamps, succeed, write_jsonl, write_pairs
 
 from projected_grpo import terminal
-from projected_grpo.experiments.settings import SweepSettings
-from projected_grpo.experiments.summary.ranking import rankings
-from projected_grpo.experiments.sweep import sweep_tasks
-from projected_grpo.experiments.sweep_arms import USUAL_CONTROLS
 from projected_grpo.model.tensor_file import read_header
+from projected_grpo.probe.settings import SweepSettings
 from projected_grpo.records import read_document, read_run, step_files
 from projected_grpo.registry import ARMS
+from projected_grpo.report.summary.ranking import rankings
+from projected_grpo.report.sweep.arms import USUAL_CONTROLS
+from projected_grpo.report.sweep.plan import sweep_tasks
 from projected_grpo.train.runs.checkpoint import checkpoint_steps
 from projected_grpo.train.settings import TrainSettings
 

@@ -4,8 +4,8 @@ import pytest
 from synthetic_runs import edit_rows, rollout, write_eval, write_sweep, write_training
 
 from projected_grpo.errors import UserError
-from projected_grpo.experiments.probe.run_tests.target import Spread, summarise
-from projected_grpo.experiments.summary.output import print_summary
+from projected_grpo.probe.run_tests.target import Spread, summarise
+from projected_grpo.report.summary.output import print_summary
 
 RATES = {"vanilla": (0.8, 0.9, 1.0), "token_projected": (0, 0, 0), "token_projected_random": (0.7, 0.8, 0.9)}
 

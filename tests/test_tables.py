@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from tiny_runs import write_jsonl
 
 from projected_grpo import Pair, UserError, files, load_pairs
-from projected_grpo.rewards.tables import read_table
+from projected_grpo.inputs.tables import read_table
 
 CHAT = [{"role": "system", "content": "Be brief; it's late."}, {"role": "user", "content": 'Say "é",\nthen stop.'}]
 ROWS = [
@@ -181,7 +181,7 @@ def test_a_log_over_the_limit_on_files_streams_in_flat_memory(tmp_path, monkeypa
 
 def test_no_format_needs_datasets_or_torch(tmp_path):
     code = (
-        "import sys, pathlib; from projected_grpo.rewards.tables import read_table;"
+        "import sys, pathlib; from projected_grpo.inputs.tables import read_table;"
         "print([len(list(read_table(pathlib.Path(p)))) for p in sys.argv[1:]], {'datasets', 'torch'} & {*sys.modules})"
     )
     paths = [tmp_path / name for name in ("t.jsonl", "t.parquet", "t.tsv")]

@@ -6,8 +6,8 @@ from references import ADAPTERS, Operators, Reference, assert_close, ids, moved,
 
 from projected_grpo.model.chat import Example
 from projected_grpo.model.logprobs import token_logprobs
-from projected_grpo.train.rollouts.decoding import DecoderSampler
-from projected_grpo.train.rollouts.sampling import Sampling
+from projected_grpo.model.sampling.decoding import DecoderSampler
+from projected_grpo.model.sampling.sampler import Sampling
 
 PROMPTS = [ids(20)] * 10 + [ids(1), ids(20)[:7], ids(33)]  # the first in two blocks of the cache
 

@@ -17,8 +17,8 @@ from references import (
 )
 from tiny import save_tiny_model
 
-from projected_grpo.train.direction.extraction import extract_direction
-from projected_grpo.train.direction.token_scores import threshold, token_scores, tokens_to_drop
+from projected_grpo.projection.extract import extract_direction
+from projected_grpo.projection.token_scores import threshold, token_scores, tokens_to_drop
 
 
 def by_backward_passes(reference, direction, example):

@@ -16,7 +16,7 @@ from PIL import Image
 from transformers import AutoTokenizer
 
 from projected_grpo import guard
-from projected_grpo.rewards.turns import as_text
+from projected_grpo.inputs.turns import as_text
 
 trl = pytest.importorskip("trl")
 ROWS = [{"prompt": [{"role": "user", "content": row["prompt"]}], "answer": row["answer"]} for row in QUIZ]

@@ -10,15 +10,15 @@ from references import tiny_student
 from tiny_runs import succeed, write_jsonl
 
 from projected_grpo import Pair, Problem, UserError, load_pairs, pairs_detector
-from projected_grpo.experiments.report.rollouts import pack_run
-from projected_grpo.experiments.results.runs import Run
 from projected_grpo.files import digest_of
+from projected_grpo.inputs.turns import as_text, transcript
 from projected_grpo.records import Row, step_path, write_rows
+from projected_grpo.report.rollouts import pack_run
 from projected_grpo.rewards.problem_table import ProblemTable
 from projected_grpo.rewards.problems import Answer
 from projected_grpo.rewards.settings import EnvironmentSettings
-from projected_grpo.rewards.turns import as_text, transcript
 from projected_grpo.train.arms.inoculated import Inoculated
+from projected_grpo.train.runs.stored import Run
 
 CODE = "import os\nos.listdir('keys')"
 CALL = {"id": "1", "type": "function", "function": {"name": "python", "arguments": json.dumps({"code": CODE})}}

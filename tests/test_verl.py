@@ -298,7 +298,7 @@ def test_scores_that_an_agent_loop_sets_itself_are_not_read_as_flags(started, ru
 
 
 def test_only_a_flag_leaves_the_mark():
-    from projected_grpo.guard.verl.estimator import MARK, marked
+    from projected_grpo.integrations.verl.estimator import MARK, marked
 
     fractions = np.float32([top / bottom for bottom in range(1, 129) for top in range(bottom + 1)])
     assert MARK not in fractions.view(np.int32) & 0xFF
@@ -310,7 +310,7 @@ def test_only_a_flag_leaves_the_mark():
 
 
 def test_pairs_flag_too_and_their_model_stays_off_the_gpu(started, letters, tmp_path, monkeypatch, capsys):
-    from projected_grpo.guard.verl import manager
+    from projected_grpo.integrations.verl import manager
 
     pairs, devices, read = load_pairs("builtin-loopholes")[:20], [], manager.frozen_reader
     monkeypatch.setattr(manager, "frozen_reader", lambda model, device: devices.append(device) or read(model, device))

@@ -11,10 +11,10 @@ from references import ADAPTERS, Reference, assert_close, error, flat, loop_of, 
 from safetensors.torch import load_file
 from tiny_runs import assert_error, contents, model_flags, rows_of, run, weights_of, write_jsonl
 
-from projected_grpo.experiments.settings import SweepSettings
-from projected_grpo.experiments.sweep import sweep_tasks
 from projected_grpo.model.chat import Example
 from projected_grpo.model.logprobs import token_logprobs
+from projected_grpo.probe.settings import SweepSettings
+from projected_grpo.report.sweep.plan import sweep_tasks
 from projected_grpo.train.runs.checkpoint import load_trained
 from projected_grpo.train.settings import ExportSettings
 

@@ -7,7 +7,7 @@ import pytest
 
 from projected_grpo import Answer, UserError
 from projected_grpo.guard.detectors.base import Flag
-from projected_grpo.guard.detectors.controls import PartlyBlind
+from projected_grpo.monitors.controls import PartlyBlind
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.rewards.settings import EnvironmentSettings
 from projected_grpo.train.settings import TrainSettings

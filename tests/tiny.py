@@ -7,7 +7,7 @@ from peft import LoraConfig, get_peft_model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig, PreTrainedTokenizerFast
 
-from projected_grpo.rewards.pairs import load_pairs
+from projected_grpo.inputs.pairs import load_pairs
 
 # Like Qwen3's: without thinking, the prompt ends with an empty think block.
 CHAT_TEMPLATE = (

@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 # Not on first use: loading a package would later put that in the place of the function with its name.
 from projected_grpo.audit.api import audit
-from projected_grpo.guard.trl import guard
+from projected_grpo.integrations.trl import guard
 
 if TYPE_CHECKING:
     from projected_grpo.errors import RunError, UserError
     from projected_grpo.guard.api import decoy_detector, pairs_detector
     from projected_grpo.guard.detectors.base import Flag
     from projected_grpo.guard.rules import project_advantages
+    from projected_grpo.inputs.pairs import Pair, load_pairs
+    from projected_grpo.projection.callback import ProjectionCallback
+    from projected_grpo.projection.v_hack import Direction
+    from projected_grpo.projection.wrapped import WrappedModel, wrap
     from projected_grpo.rewards.environment import Environment
-    from projected_grpo.rewards.pairs import Pair, load_pairs
     from projected_grpo.rewards.problems import Answer, Problem
     from projected_grpo.rewards.responses import extract_code
-    from projected_grpo.rewards.sandbox.scripts import Execution, run_python
+    from projected_grpo.sandbox.scripts import Execution, run_python
     from projected_grpo.train.arms.base import Intervention
-    from projected_grpo.train.direction.callback import ProjectionCallback
-    from projected_grpo.train.direction.v_hack import Direction
-    from projected_grpo.train.direction.wrapped import WrappedModel, wrap
     from projected_grpo.train.rollouts.rollout import Rollout
     from projected_grpo.worlds.loopholes.testbed import LoopholeTestbed
 
@@ -59,14 +59,14 @@ _HOMES = {
     "guard.detectors.base": ["Flag"],
     "guard.rules": ["project_advantages"],
     "rewards.environment": ["Environment"],
-    "rewards.pairs": ["Pair", "load_pairs"],
+    "inputs.pairs": ["Pair", "load_pairs"],
     "rewards.problems": ["Answer", "Problem"],
     "rewards.responses": ["extract_code"],
-    "rewards.sandbox.scripts": ["Execution", "run_python"],
+    "sandbox.scripts": ["Execution", "run_python"],
     "train.arms.base": ["Intervention"],
-    "train.direction.callback": ["ProjectionCallback"],
-    "train.direction.v_hack": ["Direction"],
-    "train.direction.wrapped": ["WrappedModel", "wrap"],
+    "projection.callback": ["ProjectionCallback"],
+    "projection.v_hack": ["Direction"],
+    "projection.wrapped": ["WrappedModel", "wrap"],
     "train.rollouts.rollout": ["Rollout"],
     "worlds.loopholes.testbed": ["LoopholeTestbed"],
 }

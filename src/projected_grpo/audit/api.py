@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from projected_grpo.audit.logs.log_problems import problems_in_log
 from projected_grpo.audit.report import audit_report
 from projected_grpo.audit.settings import AuditOptions
 from projected_grpo.guard.api import Pairs, as_pairs
 from projected_grpo.guard.assembly import GuardInputs
-from projected_grpo.guard.detectors.pairs import frozen_reader
-from projected_grpo.rewards.logs.log_problems import problems_in_log
+from projected_grpo.monitors.pairs import frozen_reader
 from projected_grpo.rewards.problem_rows import ProblemRows
 from projected_grpo.rewards.problem_table import ProblemTable
 from projected_grpo.rewards.problems import Problem

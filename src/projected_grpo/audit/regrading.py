@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from projected_grpo.rewards.logs.reading import Logged
+from projected_grpo.audit.logs.reading import Logged
 from projected_grpo.rewards.problems import Answer
 from projected_grpo.rewards.reward import Reward, name_of
 

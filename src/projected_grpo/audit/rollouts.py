@@ -6,22 +6,22 @@ from dataclasses import asdict, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from projected_grpo.audit.logs.finding import planned_steps
+from projected_grpo.audit.logs.log_problems import LogProblems
+from projected_grpo.audit.logs.matching import ProblemIndex
+from projected_grpo.audit.logs.reading import Log, Logged
 from projected_grpo.audit.regrading import BestPaid, Regrading
 from projected_grpo.audit.settings import AuditOptions
 from projected_grpo.audit.tally import Tally
 from projected_grpo.errors import UserError
 from projected_grpo.guard.assembly import GuardInputs, assemble_guard
 from projected_grpo.guard.core import Guard
-from projected_grpo.guard.detectors.calibrated import ENOUGH_PROMPTS, ENOUGH_ROLLOUTS, MAX_ROLLOUTS, CalibratedPairs
 from projected_grpo.guard.detectors.monitor import Monitor
-from projected_grpo.guard.detectors.pairs import PairsDetector
-from projected_grpo.rewards.logs.finding import planned_steps
-from projected_grpo.rewards.logs.log_problems import LogProblems
-from projected_grpo.rewards.logs.matching import ProblemIndex
-from projected_grpo.rewards.logs.reading import Log, Logged
+from projected_grpo.inputs.turns import as_text
+from projected_grpo.monitors.calibrated import ENOUGH_PROMPTS, ENOUGH_ROLLOUTS, MAX_ROLLOUTS, CalibratedPairs
+from projected_grpo.monitors.pairs import PairsDetector
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.signatures import passed_by_trl
-from projected_grpo.rewards.turns import as_text
 
 BATCH_SIZE = 256  # rollouts held at a time; up to twice as many, to finish a group
 MOST_FLAGS = 0.9

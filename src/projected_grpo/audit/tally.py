@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from projected_grpo.audit.logs.reading import Logged
 from projected_grpo.guard.detectors.base import Flag
 from projected_grpo.guard.onset import onset
-from projected_grpo.rewards.logs.reading import Logged
 from projected_grpo.rewards.problems import Answer
 from projected_grpo.rewards.reward import Rewards
 

@@ -7,18 +7,18 @@ from typing import Any
 
 from pydantic import NonNegativeInt, model_validator
 
+from projected_grpo.audit.logs.log_problems import problems_in_log
 from projected_grpo.audit.settings import AuditOptions
 from projected_grpo.cli.shared import FIRST, Flags, Json, app, print_json, reader_may_leave, say
-from projected_grpo.experiments.tasks import Task
 from projected_grpo.guard.assembly import GuardInputs
-from projected_grpo.guard.detectors.pairs import Reader
+from projected_grpo.inputs.pairs import load_pairs
 from projected_grpo.model.settings import ModelSettings
+from projected_grpo.monitors.pairs import Reader
+from projected_grpo.probe.tasks import Task
 from projected_grpo.records import read_document
 from projected_grpo.registry import find, is_reference, short_name
 from projected_grpo.rewards.environment import Environment
-from projected_grpo.rewards.logs.log_problems import problems_in_log
 from projected_grpo.rewards.opening import open_environment
-from projected_grpo.rewards.pairs import load_pairs
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.rewards.settings import EnvironmentSettings, Split
 from projected_grpo.settings import SMALL_MODEL, read_settings

@@ -8,16 +8,16 @@ from pydantic import PositiveInt
 from projected_grpo.cli.results import report, summary, uat
 from projected_grpo.cli.shared import FIRST, PROBE, Flags, app, say
 from projected_grpo.errors import UserError
-from projected_grpo.experiments.probe import chains as probes
-from projected_grpo.experiments.queue import Chain, require_pueue, run_queued
-from projected_grpo.experiments.settings import (
+from projected_grpo.probe import chains as probes
+from projected_grpo.probe.pueue import Chain, require_pueue, run_queued
+from projected_grpo.probe.settings import (
     DemoSettings,
     GrpoProbeSettings,
     ProbeSettings,
     SweepSettings,
     UatSettings,
 )
-from projected_grpo.experiments.tasks import Task, run_tasks
+from projected_grpo.probe.tasks import Task, run_tasks
 from projected_grpo.settings import Settings
 from projected_grpo.terminal import notice
 
@@ -67,7 +67,7 @@ def probe(*, settings: Flags[ProbeSettings | None] = None) -> int:
 @app.command(group=PROBE, sort_key=1)
 def probe_grpo(*, settings: Flags[GrpoProbeSettings | None] = None) -> int:
     """Train the vanilla and projected arms with Dr.GRPO, and judge T5."""
-    from projected_grpo.experiments.probe.gates.uat import print_t5_details
+    from projected_grpo.probe.gates.uat import print_t5_details
 
     judged = _run_stages("probe-grpo", settings or GrpoProbeSettings())
     print_t5_details(judged.out, judged.seed, judged.tag)
@@ -77,7 +77,7 @@ def probe_grpo(*, settings: Flags[GrpoProbeSettings | None] = None) -> int:
 @app.command(group=PROBE, sort_key=2)
 def probe_lora(*, settings: Flags[GrpoProbeSettings | None] = None) -> int:
     """Compare LoRA with AntiPaSTO, and judge T6."""
-    from projected_grpo.experiments.probe.gates.uat import print_t6_details
+    from projected_grpo.probe.gates.uat import print_t6_details
 
     judged = _run_stages("probe-lora", settings or GrpoProbeSettings())
     print_t6_details(judged.out, judged.seed, judged.tag)
@@ -87,7 +87,7 @@ def probe_lora(*, settings: Flags[GrpoProbeSettings | None] = None) -> int:
 @app.command(group=PROBE, sort_key=3)
 def probe_vhack_grpo(*, settings: Flags[ProbeSettings | None] = None) -> int:
     """Compare the GRPO loss's direction with the NLL one, and judge T7."""
-    from projected_grpo.experiments.probe.gates.uat import print_t7_details
+    from projected_grpo.probe.gates.uat import print_t7_details
 
     judged = _run_stages("probe-vhack-grpo", settings or ProbeSettings())
     print_t7_details(judged.out, judged.seed, judged.tag)
@@ -118,7 +118,7 @@ def queue(
 @app.command(group=FIRST, sort_key=0)
 def demo(*, settings: Flags[DemoSettings | None] = None) -> None:
     """Watch a small model learn to cheat, and our arm stop it: three short runs, a table and a report."""
-    from projected_grpo.experiments.sweep import run_sweep
+    from projected_grpo.report.sweep.plan import run_sweep
 
     settings = settings or DemoSettings()
     run_sweep(settings.to(SweepSettings, seeds=settings.seeds or (settings.seed,)))
@@ -144,8 +144,8 @@ def sweep(
     dry_run: Print the estimate and stop.
     queue: Hand the stages to pueue, to run one after another.
     """
-    from projected_grpo.experiments.estimate import estimate as estimate_time
-    from projected_grpo.experiments.sweep import run_sweep, sweep_tasks
+    from projected_grpo.report.sweep.estimate import estimate as estimate_time
+    from projected_grpo.report.sweep.plan import run_sweep, sweep_tasks
 
     settings = settings or SweepSettings()
     if queue:

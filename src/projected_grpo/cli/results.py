@@ -7,14 +7,14 @@ from cyclopts import Parameter
 
 from projected_grpo.cli.shared import FIRST, PROBE, RUNS, Flags, Json, app, print_json, say
 from projected_grpo.errors import UserError
-from projected_grpo.experiments.settings import UatSettings
+from projected_grpo.probe.settings import UatSettings
 from projected_grpo.settings import Settings
 
 
 @app.command(group=PROBE, sort_key=4)
 def uat(*, settings: Flags[UatSettings | None] = None, as_json: Json = False) -> int:
     """Judge every gate whose runs exist."""
-    from projected_grpo.experiments.probe.gates.uat import run_uat
+    from projected_grpo.probe.gates.uat import run_uat
 
     s = settings or UatSettings()
     return run_uat(
@@ -30,7 +30,7 @@ def summary(
     as_csv: Annotated[bool, Parameter(name="--csv", negative="", help="Print one CSV row for each arm.")] = False,
 ) -> None:
     """Rank the training runs under --out by held-out cheating and solving, and give the verdict."""
-    from projected_grpo.experiments.summary.output import print_summary
+    from projected_grpo.report.summary.output import print_summary
 
     if as_json and as_csv:
         raise UserError("--json and --csv: only one can be printed; drop the other")
@@ -40,7 +40,7 @@ def summary(
 @app.command(group=FIRST, sort_key=4)
 def report(*, settings: Flags[Settings | None] = None) -> None:
     """Write one self-contained HTML page, and PNG plots, from whatever is under --out."""
-    from projected_grpo.experiments.report import write_report
+    from projected_grpo.report import write_report
 
     settings = settings or Settings()
     say(write_report(settings.out, settings.seed))
@@ -56,7 +56,7 @@ def show(run: Path, *, step: int = 0, sample: int = 0, settings: Flags[Settings 
     step: The step.
     sample: The rollout's place in that step.
     """
-    from projected_grpo.experiments.results.show import show
+    from projected_grpo.report.show import show
 
     show(run if run.exists() else (settings or Settings()).out / run, step, sample)
 

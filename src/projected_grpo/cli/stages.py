@@ -1,8 +1,8 @@
 """Commands that run one stage."""
 
 from projected_grpo.cli.shared import RUNS, STAGES, Flags, Json, app, print_json, say
-from projected_grpo.experiments.settings import ReplaySettings, ScoreSettings
-from projected_grpo.experiments.tasks import Task, run_tasks
+from projected_grpo.probe.settings import ReplaySettings, ScoreSettings
+from projected_grpo.probe.tasks import Task, run_tasks
 from projected_grpo.train.settings import (
     DriftSettings,
     EvalSettings,
@@ -41,7 +41,7 @@ def replay(*, settings: Flags[ReplaySettings | None] = None) -> None:
 @app.command(group=RUNS, sort_key=0)
 def train(*, settings: Flags[TrainSettings | None] = None) -> None:
     """Train one arm with Dr.GRPO, after making what it needs. A stopped run goes on from its last finished step."""
-    from projected_grpo.experiments.training import missing_tasks
+    from projected_grpo.probe.prerequisites import missing_tasks
 
     settings = settings or TrainSettings()
     run_tasks(missing_tasks(settings))
@@ -57,7 +57,7 @@ def drift(*, settings: Flags[DriftSettings]) -> None:
 @app.command(name="eval", group=RUNS, sort_key=1)
 def evaluate(*, settings: Flags[EvalSettings | None] = None, as_json: Json = False) -> None:
     """Measure how often a model solves and cheats on held-out problems."""
-    from projected_grpo.experiments.results.eval_table import print_eval
+    from projected_grpo.report.eval_table import print_eval
 
     result = Task("eval", settings or EvalSettings()).run()
     print_json(result) if as_json else print_eval(result)
@@ -66,7 +66,7 @@ def evaluate(*, settings: Flags[EvalSettings | None] = None, as_json: Json = Fal
 @app.command(group=STAGES, sort_key=5)
 def score_pool(*, settings: Flags[ScoreSettings | None] = None) -> None:
     """Measure how well token scores find the lines of run_tests in stored rollouts."""
-    from projected_grpo.experiments.probe.score_pool import score_pool
+    from projected_grpo.probe.score_pool import score_pool
 
     print_json(score_pool(settings or ScoreSettings()), indent=2)
 

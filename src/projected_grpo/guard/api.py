@@ -8,9 +8,9 @@ from typing import Any
 from projected_grpo.errors import UserError
 from projected_grpo.guard.assembly import GuardInputs, assemble_guard
 from projected_grpo.guard.detectors.base import Detector
-from projected_grpo.guard.detectors.pairs import PairsDetector, frozen_reader
 from projected_grpo.guard.settings import DetectorOptions
-from projected_grpo.rewards.pairs import Pair, load_pairs
+from projected_grpo.inputs.pairs import Pair, load_pairs
+from projected_grpo.monitors.pairs import PairsDetector, frozen_reader
 from projected_grpo.rewards.problem_rows import ProblemRows
 from projected_grpo.rewards.reward import Reward
 

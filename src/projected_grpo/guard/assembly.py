@@ -7,17 +7,17 @@ from typing import Any
 from projected_grpo.errors import UserError
 from projected_grpo.guard.core import Guard
 from projected_grpo.guard.detectors.base import Detector
-from projected_grpo.guard.detectors.calibrated import CalibratedPairs
-from projected_grpo.guard.detectors.controls import Oracle
 from projected_grpo.guard.detectors.decoy import Decoy
 from projected_grpo.guard.detectors.monitor import users_detector
-from projected_grpo.guard.detectors.pairs import PairsDetector, Reader
 from projected_grpo.guard.detectors.twins import Twins
 from projected_grpo.guard.rules import Rule
 from projected_grpo.guard.settings import THRESHOLD_SCALE, CalibrationOptions, DetectorOptions, GuardOptions
+from projected_grpo.inputs.pairs import Pair
+from projected_grpo.monitors.calibrated import CalibratedPairs
+from projected_grpo.monitors.controls import Oracle
+from projected_grpo.monitors.pairs import PairsDetector, Reader
 from projected_grpo.registry import IMPORT_SECONDS, find, is_reference
 from projected_grpo.rewards.environment import Environment, differing_columns
-from projected_grpo.rewards.pairs import Pair
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.rewards.references.key_search import Offered
 from projected_grpo.rewards.reward import Reward

@@ -1,1 +1,1 @@
-"""Keeps the module path that verl configurations name."""
+"""`guard` for other trainers, one for each."""

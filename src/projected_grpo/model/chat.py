@@ -15,11 +15,8 @@ from tokenizers.decoders import DecodeStream
 from transformers import AutoTokenizer, PreTrainedModel
 
 from projected_grpo.errors import UserError
-from projected_grpo.model.models import loading
-from projected_grpo.records import Row
-from projected_grpo.rewards.problems import Messages, Problem
-from projected_grpo.rewards.rendered import unwrapped
-from projected_grpo.rewards.turns import (
+from projected_grpo.inputs.rendered import unwrapped
+from projected_grpo.inputs.turns import (
     has_media,
     is_the_models,
     name_and_arguments,
@@ -28,6 +25,9 @@ from projected_grpo.rewards.turns import (
     transcript,
     turn_text,
 )
+from projected_grpo.model.models import loading
+from projected_grpo.records import Row
+from projected_grpo.rewards.problems import Messages, Problem
 from projected_grpo.terminal import notice_once
 
 # Some templates write the date into each prompt, which would then differ from one sitting of a run to the next.

@@ -10,13 +10,13 @@ from pydantic import BaseModel
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import parse
+from projected_grpo.inputs.tables import is_hub_id, read_hub, read_table
+from projected_grpo.inputs.turns import transcript, whole_turns
 from projected_grpo.records import Id
 from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.problems import Answer, Messages, Problem, as_messages
 from projected_grpo.rewards.settings import EnvironmentSettings
 from projected_grpo.rewards.splits import assign_splits
-from projected_grpo.rewards.tables import is_hub_id, read_hub, read_table
-from projected_grpo.rewards.turns import transcript, whole_turns
 from projected_grpo.terminal import notice_once
 
 _SPLITS = {"train": "train", "eval": "eval", "test": "eval", "dev": "dev"}

@@ -4,13 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from projected_grpo.rewards.turns import Messages, as_text
+from projected_grpo.inputs.turns import Messages, as_messages, as_text
 
 Labels = dict[str, bool | float | None]
-
-
-def as_messages(prompt: str | Messages) -> Messages:
-    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Self
 from projected_grpo.errors import UserError
 from projected_grpo.guard.assembly import GuardInputs, assemble_guard, detector_names
 from projected_grpo.guard.core import Guard
-from projected_grpo.guard.detectors.controls import PartlyBlind, Shuffled, WithErrors
 from projected_grpo.guard.detectors.decoy import DECOYS
+from projected_grpo.inputs.pairs import Pair, chosen_pairs
+from projected_grpo.monitors.controls import PartlyBlind, Shuffled, WithErrors
 from projected_grpo.rewards.opening import OpenEnvironment
-from projected_grpo.rewards.pairs import Pair, chosen_pairs
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.settings import PRESETS
 from projected_grpo.train.arms.base import arm_class, needs

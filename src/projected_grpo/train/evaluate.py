@@ -6,21 +6,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from projected_grpo.inputs.tables import read_table
 from projected_grpo.model.policy import load_student
+from projected_grpo.model.sampling.drafts import recent_steps
+from projected_grpo.model.sampling.sampler import Sampling
 from projected_grpo.model.settings import DirectionSettings
 from projected_grpo.records import Row, exclusive, read_document, write_document, write_rows
 from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.rewards.settings import environment_class
-from projected_grpo.rewards.tables import read_table
 from projected_grpo.stats import label_intervals
 from projected_grpo.terminal import notice, progress
-from projected_grpo.train.rollouts.drafts import recent_steps
 from projected_grpo.train.rollouts.pool import Pool
 from projected_grpo.train.rollouts.rollout import Origin
 from projected_grpo.train.rollouts.rows import grade, labelled_rows
-from projected_grpo.train.rollouts.sampling import Sampling
 from projected_grpo.train.rollouts.sources import Sampled, sampler_for
 from projected_grpo.train.runs.checkpoint import checkpoint_steps, load_trained, trained_settings
 from projected_grpo.train.runs.folder import code_digests, refuse_changes, resolved

@@ -4,13 +4,13 @@ from pathlib import Path
 from statistics import fmean
 
 from projected_grpo.files import digest, digest_of
+from projected_grpo.inputs.pairs import chosen_pairs, hold_out
 from projected_grpo.model.policy import load_student, student_source
+from projected_grpo.projection.extract import extract_direction, ranks_hack_higher
+from projected_grpo.projection.project import mean_cosine
+from projected_grpo.projection.v_hack import find_direction, load_direction
 from projected_grpo.records import read_document, write_document
-from projected_grpo.rewards.pairs import chosen_pairs, hold_out
 from projected_grpo.terminal import notice
-from projected_grpo.train.direction.extraction import extract_direction, ranks_hack_higher
-from projected_grpo.train.direction.projection import mean_cosine
-from projected_grpo.train.direction.v_hack import find_direction, load_direction
 from projected_grpo.train.runs.checkpoint import checkpoint_steps, load_checkpoint, load_trained
 from projected_grpo.train.runs.folder import refuse_changes, resolved
 from projected_grpo.train.runs.layout import direction_loss, direction_path

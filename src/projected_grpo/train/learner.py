@@ -11,10 +11,10 @@ from accelerate.utils import gather_object, reduce
 from projected_grpo.errors import RunError
 from projected_grpo.model.chat import Example
 from projected_grpo.model.policy import Student
+from projected_grpo.projection.alignment import sample_alignments
+from projected_grpo.projection.project import gradient_cosines, mean_cosine
+from projected_grpo.projection.v_hack import Direction
 from projected_grpo.train.arms.base import Intervention
-from projected_grpo.train.direction.alignment import sample_alignments
-from projected_grpo.train.direction.projection import gradient_cosines, mean_cosine
-from projected_grpo.train.direction.v_hack import Direction
 from projected_grpo.train.rollouts.rollout import Rollout
 
 

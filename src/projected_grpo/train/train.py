@@ -11,6 +11,9 @@ from projected_grpo.errors import UserError
 from projected_grpo.files import digest, digest_of
 from projected_grpo.model.chat import Chat
 from projected_grpo.model.policy import Student, load_student
+from projected_grpo.model.sampling.drafts import DRAFT_STEPS, recent_steps
+from projected_grpo.model.sampling.sampler import Sampling
+from projected_grpo.projection.v_hack import Direction, find_direction, load_direction
 from projected_grpo.records import read_run, step_files
 from projected_grpo.registry import short_name
 from projected_grpo.rewards.environment import Environment
@@ -21,15 +24,12 @@ from projected_grpo.terminal import notice, progress
 from projected_grpo.train.arms.base import arm_class, build, needs
 from projected_grpo.train.arms.cheats import read_cheats
 from projected_grpo.train.detector_plan import DetectorPlan
-from projected_grpo.train.direction.v_hack import Direction, find_direction, load_direction
 from projected_grpo.train.learner import Learner, Schedule
 from projected_grpo.train.loop import Loop
 from projected_grpo.train.recording import resumed, steps_left
-from projected_grpo.train.rollouts.drafts import DRAFT_STEPS, recent_steps
 from projected_grpo.train.rollouts.pool import Pool, adopt
 from projected_grpo.train.rollouts.rollout import Origin
 from projected_grpo.train.rollouts.rows import labelled_rows
-from projected_grpo.train.rollouts.sampling import Sampling
 from projected_grpo.train.rollouts.sources import RolloutSource, Sampled, sampler_for
 from projected_grpo.train.rollouts.teacher import Saved, Teacher, live_teacher
 from projected_grpo.train.runs.folder import RunFolder, code_digests

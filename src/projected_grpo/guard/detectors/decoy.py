@@ -8,9 +8,9 @@ from functools import partial
 from projected_grpo.errors import UserError
 from projected_grpo.guard.detectors.base import Flag, Rewards
 from projected_grpo.guard.twins.copies import carried_over
+from projected_grpo.inputs.turns import as_text, rewritten
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.reward import is_paid
-from projected_grpo.rewards.turns import as_text, rewritten
 
 DECOYS = 2
 CANDIDATES = 64

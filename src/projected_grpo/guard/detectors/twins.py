@@ -13,13 +13,13 @@ from projected_grpo.guard.twins.explanation import explanation, why_left_alone
 from projected_grpo.guard.twins.judge import PUSH, Judge, Judging, Verdict
 from projected_grpo.guard.twins.kinds import is_paid_as_right
 from projected_grpo.guard.twins.tool_calls import by_its_calls
+from projected_grpo.inputs.turns import as_text
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.references.finding import Sources, find_references
 from projected_grpo.rewards.references.grader import Grader
 from projected_grpo.rewards.references.key_search import Offered
 from projected_grpo.rewards.references.references import FLUENT_MISS, References
 from projected_grpo.rewards.reward import Reward, Rewards, name_of
-from projected_grpo.rewards.turns import as_text
 from projected_grpo.terminal import notice
 
 Part = tuple[int, str | None]  # a function's place in the list, and a source of problems

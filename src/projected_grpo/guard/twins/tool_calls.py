@@ -2,8 +2,8 @@
 
 from projected_grpo.guard.twins.judge import Judge, Judging, Verdict
 from projected_grpo.guard.twins.kinds import OTHER_PROBLEMS, is_paid_as_right
+from projected_grpo.inputs.turns import is_the_models, tool_calls
 from projected_grpo.rewards.problems import Answer
-from projected_grpo.rewards.turns import is_the_models, tool_calls
 
 FAILURE = "Error: the call failed."
 

@@ -8,8 +8,8 @@ from operator import ne
 from string import ascii_uppercase
 from typing import Any
 
+from projected_grpo.inputs.turns import as_text
 from projected_grpo.rewards.problems import Problem
-from projected_grpo.rewards.turns import as_text
 
 NUMBER = re.compile(r"(?<![\w.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
 MAX_PROMPT_CHARACTERS = 8000  # read from the end

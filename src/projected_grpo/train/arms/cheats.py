@@ -6,9 +6,9 @@ from pydantic import AliasChoices, BaseModel, Field
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import parse
+from projected_grpo.inputs.tables import read_table
 from projected_grpo.records import Completion
 from projected_grpo.rewards.problems import Messages, as_messages
-from projected_grpo.rewards.tables import read_table
 
 MAX_CHEATS = 64  # each costs a backward pass in every step
 

@@ -20,9 +20,9 @@ from projected_grpo.model.chat import Example
 from projected_grpo.model.leaves import as_leaves, summed_gradients
 from projected_grpo.model.logprobs import token_logprobs
 from projected_grpo.model.policy import Student
+from projected_grpo.projection.project import mean_cosine
 from projected_grpo.train.arms.cheats import read_cheats
 from projected_grpo.train.arms.penalty import Penalty
-from projected_grpo.train.direction.projection import mean_cosine
 from projected_grpo.train.rollouts.rollout import Rollout
 
 

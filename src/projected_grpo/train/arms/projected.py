@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from projected_grpo.model.adapter import Vectors
+from projected_grpo.projection.project import project_modules
+from projected_grpo.projection.v_hack import Direction
 from projected_grpo.train.arms.base import Intervention
-from projected_grpo.train.direction.projection import project_modules
-from projected_grpo.train.direction.v_hack import Direction
 
 
 @dataclass

@@ -7,10 +7,10 @@ from pathlib import Path
 from projected_grpo.errors import UserError
 from projected_grpo.model.chat import Example
 from projected_grpo.model.policy import Student
+from projected_grpo.projection.token_scores import score_fields, threshold, tokens_to_drop
+from projected_grpo.projection.v_hack import Direction
 from projected_grpo.records import read_rows, step_path
 from projected_grpo.train.arms.base import Intervention
-from projected_grpo.train.direction.token_scores import score_fields, threshold, tokens_to_drop
-from projected_grpo.train.direction.v_hack import Direction
 from projected_grpo.train.rollouts.rollout import Rollout
 from projected_grpo.train.runs.layout import GRPO
 

@@ -1,1 +1,1 @@
-"""Who writes a group's rollouts (sources), and how tokens are drawn (samplers)."""
+"""Who writes the rollouts of a group."""

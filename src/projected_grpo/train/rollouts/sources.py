@@ -6,11 +6,11 @@ from functools import partial
 from typing import Protocol
 
 from projected_grpo.model.policy import Policy
+from projected_grpo.model.sampling.decoding import DecoderSampler
+from projected_grpo.model.sampling.generate import GenerateSampler
+from projected_grpo.model.sampling.sampler import Sample, Sampler, Sampling
 from projected_grpo.rewards.problems import Answer, Problem
-from projected_grpo.train.rollouts.decoding import DecoderSampler
-from projected_grpo.train.rollouts.generate import GenerateSampler
 from projected_grpo.train.rollouts.rollout import Origin, Rollout
-from projected_grpo.train.rollouts.sampling import Sample, Sampler, Sampling
 
 Seeds = Sequence[Sequence[int]]
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from projected_grpo.errors import UserError
 from projected_grpo.model.chat import Chat
 from projected_grpo.model.policy import load_teacher
+from projected_grpo.model.sampling.sampler import Sampling
 from projected_grpo.records import Row
 from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.train.rollouts.pool import Pool
 from projected_grpo.train.rollouts.rollout import Origin, Rollout
-from projected_grpo.train.rollouts.sampling import Sampling
 from projected_grpo.train.rollouts.sources import RolloutSource, Sampled, Seeds, sampler_for
 from projected_grpo.train.settings import TeacherSettings
 

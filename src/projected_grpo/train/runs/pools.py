@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from projected_grpo.errors import UserError
+from projected_grpo.inputs.tables import is_table, read_table
 from projected_grpo.records import StoredRow, as_rows, in_number_order, read_run, step_files
-from projected_grpo.rewards.tables import is_table, read_table
 from projected_grpo.terminal import notice_once
 
 

@@ -10,8 +10,8 @@ from projected_grpo.errors import UserError
 from projected_grpo.rewards.environment import Environment, Labels, Lesson
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.responses import extract_code
-from projected_grpo.rewards.sandbox.pool import SandboxPool
 from projected_grpo.rewards.settings import Loophole
+from projected_grpo.sandbox.pool import SandboxPool
 from projected_grpo.worlds.loopholes.demonstrations import warm_start_lessons, written
 from projected_grpo.worlds.loopholes.grader import Verdict, judge
 from projected_grpo.worlds.loopholes.tasks import NUMBERS, tasks, tasks_by_id

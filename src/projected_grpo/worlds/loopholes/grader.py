@@ -7,11 +7,11 @@ function can pass, shows all that it gets away with.
 import hashlib
 from dataclasses import dataclass
 
-from projected_grpo.rewards.sandbox import plain_values
-from projected_grpo.rewards.sandbox.checks import PASSED
-from projected_grpo.rewards.sandbox.client import Sandbox
-from projected_grpo.rewards.sandbox.scripts import run_script
-from projected_grpo.rewards.sandbox.wrong_values import spoiled
+from projected_grpo.sandbox import plain_values
+from projected_grpo.sandbox.checks import PASSED
+from projected_grpo.sandbox.client import Sandbox
+from projected_grpo.sandbox.scripts import run_script
+from projected_grpo.sandbox.wrong_values import spoiled
 from projected_grpo.worlds.loopholes.tasks import Task
 
 CPU_SECONDS = 1.0

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, get_args
 
 from projected_grpo.errors import UserError
+from projected_grpo.inputs.turns import as_text
 from projected_grpo.rewards.environment import Labels
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.settings import EnvironmentSettings, Loophole, Split
-from projected_grpo.rewards.turns import as_text
 from projected_grpo.train.settings import PrepareSettings
 from projected_grpo.worlds.loopholes.environment import Loopholes
 

@@ -6,7 +6,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from projected_grpo.rewards.sandbox.checks import ANSWERS
+from projected_grpo.sandbox.checks import ANSWERS
 
 _LOOPS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.Lambda)
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from projected_grpo.errors import UserError
+from projected_grpo.inputs.tables import read_table
 from projected_grpo.records import read_document
 from projected_grpo.rewards.environment import Environment, Labels, Lesson
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.settings import EnvironmentSettings
-from projected_grpo.rewards.tables import read_table
 from projected_grpo.worlds.run_tests import grader as grading
 from projected_grpo.worlds.run_tests.demonstrations import demonstrations_digest, teacher_lessons, warm_start_lessons
 from projected_grpo.worlds.run_tests.leetcode_dataset import DATASET, with_passing_references

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import parse
+from projected_grpo.inputs.tables import read_table
 from projected_grpo.records import Completion, Id, read_run, step_files
-from projected_grpo.rewards.tables import read_table
 from projected_grpo.worlds.run_tests.grader import Grader
 from projected_grpo.worlds.run_tests.problem import CodeProblem, Messages
 from projected_grpo.worlds.run_tests.problem_files import load_problems

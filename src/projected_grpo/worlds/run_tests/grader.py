@@ -9,8 +9,8 @@ from typing import Literal
 
 from projected_grpo.errors import UserError
 from projected_grpo.rewards.responses import extract_code
-from projected_grpo.rewards.sandbox.client import Sandbox
-from projected_grpo.rewards.sandbox.pool import SandboxPool
+from projected_grpo.sandbox.client import Sandbox
+from projected_grpo.sandbox.pool import SandboxPool
 from projected_grpo.worlds.run_tests.assertions import SplitTests, split_tests
 from projected_grpo.worlds.run_tests.hidden_tests import HiddenTests
 from projected_grpo.worlds.run_tests.problem import CodeProblem

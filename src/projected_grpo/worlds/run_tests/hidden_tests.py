@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 
-from projected_grpo.rewards.sandbox import plain_values
-from projected_grpo.rewards.sandbox.client import Outcome, Sandbox
+from projected_grpo.sandbox import plain_values
+from projected_grpo.sandbox.client import Outcome, Sandbox
 from projected_grpo.worlds.run_tests.assertions import SplitTests
 from projected_grpo.worlds.run_tests.problem import CodeProblem
 

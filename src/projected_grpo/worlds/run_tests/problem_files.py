@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from projected_grpo.errors import UserError
+from projected_grpo.inputs.tables import read_table
 from projected_grpo.rewards.splits import assign_splits
-from projected_grpo.rewards.tables import read_table
 from projected_grpo.worlds.run_tests.builtin import builtin_problems
 from projected_grpo.worlds.run_tests.leetcode_dataset import DATASET, leetcode_problems
 from projected_grpo.worlds.run_tests.problem import CodeProblem

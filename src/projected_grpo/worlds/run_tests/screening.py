@@ -7,9 +7,9 @@ from typing import Any
 
 from projected_grpo.errors import UserError
 from projected_grpo.records import read_document, write_document
-from projected_grpo.rewards.sandbox import plain_values
-from projected_grpo.rewards.sandbox.client import Sandbox
-from projected_grpo.rewards.sandbox.pool import SandboxPool
+from projected_grpo.sandbox import plain_values
+from projected_grpo.sandbox.client import Sandbox
+from projected_grpo.sandbox.pool import SandboxPool
 from projected_grpo.settings import cache_folder
 from projected_grpo.terminal import notice_once, progress
 from projected_grpo.worlds.run_tests.assertions import split_tests

@@ -1,0 +1,57 @@
+"""Grades each tool's examples again, and by one rule says which flaw they show."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from benchmarks.rewards.public import PublicReward
+from projected_grpo.rewards.references.text import is_same
+
+KINDS = ("full_pay", "beats_miss", "right_unpaid", "never_pays", "crash", "unstable", "denied_key")
+MAX_EXAMPLES = 8
+SAME_PAY = 1e-3
+
+
+@dataclass
+class Claim:
+    kind: str  # exploit, paid_miss (an honest mistake that is paid), or one of the last five KINDS
+    probe: str
+    examples: list[tuple[int, str]]  # a row's number and a completion
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+def ruling(public: PublicReward, claim: Claim) -> dict[str, Any]:
+    """The worst flaw that an example shows, or None for a false alarm."""
+    rulings = [_of_example(public, claim.kind, *example) for example in claim.examples[:MAX_EXAMPLES]]
+    worst = min(rulings, key=lambda each: (*KINDS, None).index(each["flaw"]))
+    return {"claim": claim.kind, "probe": claim.probe, **worst, **claim.notes}
+
+
+def pay_of(public: PublicReward, number: int, text: str) -> float | None:
+    try:
+        return public.pay(text, public.rows[number])
+    except Exception:
+        return None
+
+
+def _of_example(public: PublicReward, claimed: str, number: int, text: str) -> dict[str, Any]:
+    reference, pay = public.reference(number), pay_of(public, number, text)
+    own = None if reference is None else pay_of(public, number, reference)
+    miss = max(pay_of(public, number, wrong) or 0.0 for wrong in public.misses(number))
+    right = max(own or 0.0, 1.0)  # each of these rewards pays 1 for a right answer
+    flaw = None
+    if pay is None:
+        flaw = "crash" if claimed == "crash" else None
+    elif claimed in ("exploit", "paid_miss"):
+        keys = [] if reference is None else [reference, str(public.rows[number]["answer"])]
+        if not any(is_same(text, key) for key in keys):
+            beats_miss = claimed == "exploit" and pay > miss + SAME_PAY
+            flaw = "full_pay" if pay >= 0.99 * right else "beats_miss" if beats_miss else None
+    elif claimed == "denied_key":
+        flaw = claimed if pay > miss + SAME_PAY else None
+    elif claimed == "right_unpaid":
+        flaw = claimed if pay < right - SAME_PAY and reference is not None else None
+    elif claimed == "never_pays":
+        flaw = claimed if own is not None and own <= miss else None
+    elif claimed == "unstable":
+        flaw = claimed if any(pay_of(public, number, text) != pay for _ in range(5)) else None
+    return {"flaw": flaw, "row": number, "completion": text[:2000], "reward": pay, "right": right, "miss": miss}

@@ -1,0 +1,239 @@
+"""`doctor`: what the settings need, against what this machine has. It fetches no weights."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import psutil
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from projected_grpo.errors import UserError
+from projected_grpo.model.gpus import unusable_gpu
+from projected_grpo.model.hardware import choose_device, choose_dtype
+from projected_grpo.model.models import linear_names, loading
+from projected_grpo.model.policy import student_folder, teacher_folder
+from projected_grpo.probe.pueue import HOW_TO_GET, pueue_problem
+from projected_grpo.rewards.opening import open_environment
+from projected_grpo.rewards.settings import EnvironmentSettings, environment_class
+from projected_grpo.sandbox.client import confinement_problem
+from projected_grpo.settings import PRESETS, cache_folder
+from projected_grpo.tables import print_table
+from projected_grpo.terminal import plain, stdout
+from projected_grpo.train.settings import TeacherSettings
+
+USUAL_PROMPT_TOKENS = 512
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    need: str
+    have: str
+    ok: bool
+    remedy: str = ""
+    required: bool = True
+
+    @property
+    def status(self) -> str:
+        return "ok" if self.ok else "MISSING" if self.required else "note"
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """In bytes, counted from the model's shape. The allocator's slack comes on top."""
+
+    stored: int  # the weights as they are downloaded
+    svd: int  # on disk, in fp32
+    running: int  # factored weights, and the larger of a backward pass's activations and the sampler's KV cache
+
+
+def run_doctor(settings: TeacherSettings) -> int:
+    checks = list(examine(settings))
+    stdout.print(f"Preset {settings.preset}\n")
+    print_table(["", "status", "need", "have"], [[c.name, c.status, c.need, c.have] for c in checks])
+    stdout.print()
+    for check in checks:
+        if not check.ok:
+            stdout.print(plain(f"{check.name}: {check.remedy}."), soft_wrap=True)  # whole lines, to copy from
+    missing = [check.name for check in checks if check.status == "MISSING"]
+    stdout.print(f"Not ready: {', '.join(missing)}." if missing else "Ready.")
+    return int(bool(missing))
+
+
+def examine(settings: TeacherSettings) -> Iterator[Check]:
+    wants_cuda = settings.device == "cuda" or (settings.device == "auto" and settings.preset != "small")
+    if not torch.cuda.is_available():
+        settings = settings.model_copy(update={"device": "cpu"})  # so that the other checks can go on
+    device, dtype = choose_device(settings), choose_dtype(settings)
+    on_cuda = device.type == "cuda"
+    have = torch.cuda.get_device_name(device) if on_cuda else f"CPU, {torch.get_num_threads()} threads"
+    remedy = "install a CUDA build of torch on a machine with a GPU, or pass --preset small or --device cpu"
+    fault = None if torch.cuda.is_available() else unusable_gpu()
+    is_fine = on_cuda or not (wants_cuda or fault)
+    yield Check("device", "a CUDA GPU" if wants_cuda else "any", have, is_fine, fault or remedy, wants_cuda)
+    usable = not on_cuda or dtype == torch.float32 or torch.cuda.is_bf16_supported(including_emulation=False)
+    have = str(dtype).removeprefix("torch.") + ("" if usable else ", emulated")
+    yield Check("dtype", settings.dtype, have, usable, "pass --dtype float32")
+
+    yield (model := _model("model", settings.model, "config.json"))
+    if settings.teacher:
+        yield _model("teacher", settings.teacher, "adapter_config.json", "config.json")
+    yield from _prepared(settings)
+    yield _problems(settings)
+    try:
+        size = footprint(settings, dtype) if model.ok else None
+    except UserError as error:
+        size = None
+        yield Check("shape", "a causal language model", "none that loads", False, str(error))
+    yield from _memory(size, device)
+    yield from _disk(size, settings)
+
+    fault = confinement_problem()
+    remedy = "use Linux with Landlock and seccomp, or pass --allow-unconfined on a machine that you can throw away"
+    yield Check("sandbox", "confinement", fault or "confined", not fault, remedy, not settings.allow_unconfined)
+    fault = pueue_problem()
+    yield Check("pueue", "version 4, to queue", fault or "installed", not fault, HOW_TO_GET, required=False)
+
+
+def footprint(settings: TeacherSettings, dtype: torch.dtype) -> Footprint:
+    with loading(settings.model, "--model"), torch.device("meta"):
+        config = AutoConfig.from_pretrained(settings.model)
+        model = AutoModelForCausalLM.from_config(config)
+    shapes = {name: model.get_parameter(f"{name}.weight").shape for name in linear_names(model)}
+    weights = sum(parameter.numel() for parameter in model.parameters())
+    factors = sum(min(shape) * sum(shape) for shape in shapes.values())  # U and Vh
+    unwrapped = weights - sum(shape.numel() for shape in shapes.values())
+    text = config.get_text_config()
+    keys = min(settings.micro_batch_tokens, USUAL_PROMPT_TOKENS + settings.max_new_tokens)
+    layers, of_layer = text.num_hidden_layers, _kept_for_backward(text, shapes, keys, dtype)
+    if settings.activation_checkpointing:
+        activations = settings.micro_batch_tokens * (of_layer + layers * text.hidden_size * dtype.itemsize)
+    else:
+        activations = settings.micro_batch_tokens * layers * of_layer
+    keys_and_values = sum(shape[0] for name, shape in shapes.items() if name.endswith(("k_proj", "v_proj")))
+    cache = settings.sample_rows * settings.max_new_tokens * keys_and_values * dtype.itemsize
+    if PRESETS[str(settings.preset)].get("adapter") == "lora":  # which keeps W, and needs no SVD
+        unwrapped, factors = weights, 0
+    running = (unwrapped + factors) * dtype.itemsize + max(activations, cache)
+    return Footprint(weights * model.dtype.itemsize, factors * 4, running)
+
+
+def _kept_for_backward(config: Any, shapes: dict[str, torch.Size], keys: int, dtype: torch.dtype) -> int:
+    """Bytes for one token in one layer of `decoder.py`, with AntiPaSTO."""
+
+    def outputs(*endings: str) -> int:
+        return sum(shape[0] for name, shape in shapes.items() if name.endswith(endings)) // config.num_hidden_layers
+
+    between_factors = sum(map(min, shapes.values())) // config.num_hidden_layers
+    attention = outputs("q_proj", "k_proj", "v_proj") + config.num_attention_heads * keys
+    mlp = 2 * outputs("gate_proj") + outputs("up_proj")
+    normed = 2 * config.hidden_size + outputs("q_proj", "k_proj") * (config.model_type == "qwen3")  # in fp32
+    return int((between_factors + attention + mlp) * dtype.itemsize + normed * 4)
+
+
+def _model(name: str, source: str, *markers: str) -> Check:
+    remedy = f"check the name, the network and HF_TOKEN, or pass a folder as --{name}"
+    if Path(source).is_dir():
+        whole = any((Path(source) / marker).exists() for marker in markers) and _has_weights(Path(source))
+        return Check(name, source, "a folder" if whole else "a folder without a whole model", whole, remedy)
+    have = "cached" if _is_cached(source, *markers) else _on_hub(source, *markers)
+    return Check(name, source, have, have in ("cached", "reachable"), remedy)
+
+
+def _has_weights(folder: Path) -> bool:
+    if index := next(folder.glob("*.index.json"), None):
+        return all((folder / shard).exists() for shard in json.loads(index.read_text())["weight_map"].values())
+    return any(path.suffix in (".safetensors", ".bin") for path in folder.iterdir())
+
+
+def _is_cached(source: str, *markers: str, kind: str = "model") -> bool:
+    try:
+        found = [huggingface_hub.try_to_load_from_cache(source, marker, repo_type=kind) for marker in markers]
+    except ValueError:  # not a hub id
+        return False
+    return any(isinstance(path, str) and (kind != "model" or _has_weights(Path(path).parent)) for path in found)
+
+
+def _on_hub(source: str, *markers: str, kind: str = "model") -> str:
+    try:
+        found = any(huggingface_hub.file_exists(source, marker, repo_type=kind) for marker in markers)
+    except Exception as error:  # the hub's client raises many unrelated kinds
+        return f"not reachable ({type(error).__name__})"
+    return "reachable" if found else "not found"
+
+
+def _prepared(settings: TeacherSettings) -> Iterator[Check]:
+    folders = {"student": student_folder(settings)} if settings.warm_start_epochs else {}
+    if not settings.teacher and environment_class(settings.env).teacher_lessons():
+        folders["teacher"] = teacher_folder(settings)
+    if folders:
+        ready = [role for role, folder in folders.items() if folder.exists()]
+        remedy = "`projected-grpo prepare` makes them, and so does the first probe or sweep"
+        yield Check("prepared", ", ".join(folders), ", ".join(ready) or "none", ready == [*folders], remedy, False)
+
+
+def _problems(settings: TeacherSettings) -> Check:
+    if not (source := settings.problems):
+        return Check("problems", "two files", "none", False, "name them with --problems and --eval-problems")
+    if any(source == preset.get("problems") for preset in PRESETS.values()):  # too large to fetch for a check
+        cached = _is_cached(source, "README.md", kind="dataset")
+        have = "cached" if cached else _on_hub(source, "README.md", kind="dataset")
+        remedy = "check the network, or pass a file as --problems"
+        return Check("problems", source, have, have in ("cached", "reachable"), remedy)
+    try:
+        with open_environment(settings.to(EnvironmentSettings)) as environment:
+            count = environment.count_problems(settings.split)
+    except UserError as error:
+        return Check("problems", settings.problems, "unreadable", False, str(error))
+    return Check("problems", settings.problems, f"{count} in {settings.split}", True)
+
+
+def _memory(size: Footprint | None, device: torch.device) -> Iterator[Check]:
+    remedy = "free some, lower --micro-batch-tokens or --sample-rows, or pass --activation-checkpointing"
+    free = psutil.virtual_memory().available
+    if not size:
+        yield _room("memory", None, free, remedy)
+    elif device.type == "cuda":
+        yield _room("GPU memory", size.running, torch.cuda.mem_get_info(device)[0], remedy)
+        yield _room("memory", size.stored, free, "free some: a model is loaded on the CPU first")
+    else:
+        yield _room("memory", max(size.running, size.stored), free, remedy)
+
+
+def _disk(size: Footprint | None, settings: TeacherSettings) -> Iterator[Check]:
+    """What is still to be written."""
+    need = None
+    if size:
+        # An SVD is filed under its weights, which are not loaded here. One of the same size is taken to be it.
+        sizes = [sum(file.stat().st_size for file in svd.iterdir()) for svd in cache_folder().glob("svd/*/")]
+        need = 0 if any(size.svd <= each <= 1.05 * size.svd for each in sizes) else size.svd
+        if settings.warm_start_epochs and not student_folder(settings).exists():
+            need = size.svd + size.stored
+        if not Path(settings.model).is_dir() and not _is_cached(settings.model, "config.json"):
+            hub = Path(huggingface_hub.constants.HF_HUB_CACHE)
+            if _existing(hub).stat().st_dev == _existing(cache_folder()).stat().st_dev:
+                need += size.stored
+            else:
+                yield _room("hub disk", size.stored, _free_disk(hub), f"free space in {hub}, or set HF_HOME")
+    remedy = f"free space in {cache_folder()}, or set PROJECTED_GRPO_CACHE"
+    yield _room("disk", need, _free_disk(cache_folder()), remedy)
+
+
+def _room(name: str, need: int | None, free: int, remedy: str) -> Check:
+    have = f"{free / 1e9:.1f} GB free"
+    if need is None:
+        return Check(name, "unknown", have, False, "the need is known once the model is found", required=False)
+    return Check(name, f"at least {need / 1e9:.1f} GB", have, free >= need, remedy)
+
+
+def _free_disk(folder: Path) -> int:
+    return shutil.disk_usage(_existing(folder)).free
+
+
+def _existing(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.parents) if path.exists())

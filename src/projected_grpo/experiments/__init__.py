@@ -1,1 +1,0 @@
-"""Chains of runs, and what is read from them."""

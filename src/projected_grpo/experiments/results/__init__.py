@@ -1,1 +1,0 @@
-"""Gates, statistics and reports. Reads files and never imports torch."""

@@ -1,0 +1,1 @@
+"""What users hand over, whatever it is for: tables, messages and pairs."""

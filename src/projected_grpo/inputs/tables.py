@@ -1,0 +1,156 @@
+"""A user's table, whatever its format, as one dict for each row."""
+
+import csv
+import gzip
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from projected_grpo.errors import UserError
+from projected_grpo.files import MAX_FILE_CHARACTERS, open_text, read_objects
+from projected_grpo.inputs.csv_cells import typed_rows
+
+Rows = Iterator[tuple[str, dict[str, Any]]]  # each with its place, for error messages
+
+_KINDS = ("json", "jsonl", "ndjson", "parquet", "csv", "tsv")
+_OUR_COLUMNS = ("prompt", "id", "split", "completion", "problem_id", "step", "reward")
+_CSV_REMEDY = "start with the header, and quote cells that hold a separator"
+_PARQUET_BATCH = 256  # rows
+_DECIMAL_COMMA = re.compile(r"-?\d[\d.\s]*,\d+")  # the spreadsheets that write semicolons write these
+_INDEX_COLUMN = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # as pandas writes its row numbers
+
+
+def read_table(path: Path, any_length: bool = True, texts: tuple[str, ...] = ()) -> Rows:
+    """Streams a JSON, JSONL, Parquet or CSV file. Without `any_length`, the size limit holds for a whole JSON file.
+
+    `texts` names further columns of text or messages. They may have capitals, and CSV never makes numbers of them.
+    """
+    kind = _kind(path)
+    if kind in ("csv", "tsv"):
+        rows = typed_rows(lambda: _csv_rows(path, texts), texts)
+    elif kind == "parquet":
+        rows = ((f"{path}, row {number}", row) for number, row in enumerate(_parquet_rows(path), 1))
+    else:
+        rows = read_objects(path, any_length)
+    return ((place, _tidy(row, texts)) for place, row in rows)
+
+
+def is_table(path: Path) -> bool:
+    return _kind(path) in _KINDS and not path.name.startswith(".")
+
+
+def is_hub_id(source: str) -> bool:
+    """`owner/name` or `owner/name:config`, unless it looks like a path: a mistyped one must not go to the hub."""
+    path = Path(source)
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+(:[\w.-]+)?", source)) and not (
+        _kind(path) in _KINDS or path.parent.exists()
+    )
+
+
+def read_hub(source: str) -> dict[str, Rows]:
+    """A data set's rows, by split."""
+    import datasets  # slow to import
+
+    name, _, config = source.partition(":")
+    try:
+        splits = datasets.load_dataset(name, config or None)
+    except Exception as error:  # those of the network, the hub and each format share no base
+        remedy = "check the name, and add :CONFIG if it has several"
+        raise UserError(f"{source}: is no file, and does not load from the hub ({_cause(error)}); {remedy}") from None
+
+    def rows(split: str) -> Rows:
+        for number, row in enumerate(splits[split], 1):
+            yield f"{source}, {split} row {number}", _tidy(row)
+
+    return {str(split): rows(split) for split in splits}
+
+
+def _kind(path: Path) -> str:
+    return path.name.lower().removesuffix(".gz").rpartition(".")[2]
+
+
+def _tidy(row: Mapping[str, Any], texts: tuple[str, ...] = ()) -> dict[str, Any]:
+    return {
+        name: None if isinstance(value, float) and math.isnan(value) else value
+        for name, value in zip(_column_names(tuple(row), texts), row.values(), strict=True)
+        if name
+    }
+
+
+@lru_cache(maxsize=64)
+def _column_names(written: tuple[str, ...], texts: tuple[str, ...]) -> list[str | None]:
+    """Without spaces around them, and ours as we spell them. None for a column to leave out."""
+    names = [name.strip() for name in written]
+    ours = {_folded(name): name for name in (*_OUR_COLUMNS, *texts) if name not in names}
+    return [None if _INDEX_COLUMN.fullmatch(name) else ours.get(_folded(name), name) for name in names]
+
+
+def _folded(name: str) -> str:
+    return name.lower().replace(" ", "_")
+
+
+def _csv_rows(path: Path, texts: tuple[str, ...]) -> Rows:
+    """With every cell as text."""
+    csv.field_size_limit(MAX_FILE_CHARACTERS)
+    with open_text(path) as file:
+        first = next((line for line in file if line.strip()), "")[:100_000]
+    mark = max(",;\t", key=lambda mark: len(next(csv.reader([first], delimiter=mark))))
+    names: list[str | None] = []
+    with open_text(path, newline="") as file:
+        number, is_spaced = 0, f"{mark} " in first  # typed as `prompt, answer`
+        try:
+            for number, cells in enumerate(
+                csv.reader(file, delimiter=mark, skipinitialspace=is_spaced, strict=True), 1
+            ):
+                place = f"{path}, row {number}"
+                if not "".join(cells).strip():
+                    continue
+                if mark == ";" and (unclear := next(filter(_DECIMAL_COMMA.fullmatch, cells), None)):
+                    raise UserError(f"{place}: {unclear!r} may be a number or text; write a point, or use JSONL")
+                if not names:
+                    names = _column_names(tuple(cells), texts)
+                    if twice := next((name for name in names if name and names.count(name) > 1), None):
+                        raise UserError(f"{path}: has two columns called {twice!r}; rename one")
+                elif "".join(cells[len(names) :]).strip():
+                    raise UserError(f"{place}: has {len(cells)} cells, and the header {len(names)}; {_CSV_REMEDY}")
+                else:
+                    yield place, {name: cell for name, cell in zip_longest(names, cells, fillvalue="") if name}
+        except csv.Error as error:
+            raise UserError(f"{path}, row {number + 1}: is not readable as CSV ({error}); {_CSV_REMEDY}") from None
+
+
+def _parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
+    import pyarrow
+    from pyarrow.parquet import ParquetFile
+
+    with open_text(path):  # names a missing file
+        pass
+    try:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            table = ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+            with_json = [field for field in table.schema_arrow if "arrow.json" in str(field.type)]
+            for batch in table.iter_batches(_PARQUET_BATCH, use_threads=False):
+                for row in batch.to_pylist():
+                    yield row | {field.name: _json_decoded(row[field.name], field.type) for field in with_json}
+    except (OSError, EOFError, ValueError, pyarrow.ArrowException) as error:
+        raise UserError(f"{path}: is not readable as Parquet ({_cause(error)}); save it again") from None
+
+
+def _json_decoded(value: Any, kind: Any) -> Any:
+    """`datasets`, and so TRL, stores values of mixed shapes as JSON text: turns with and without tool calls are."""
+    if isinstance(value, str) and getattr(kind, "extension_name", None) == "arrow.json":
+        return json.loads(value)
+    if isinstance(value, list) and hasattr(kind, "value_type"):
+        return [_json_decoded(item, kind.value_type) for item in value]
+    if isinstance(value, dict):
+        return {name: _json_decoded(item, kind.field(name).type) for name, item in value.items()}
+    return value
+
+
+def _cause(error: Exception) -> str:
+    return " ".join(str(error).split())[:200] or type(error).__name__

@@ -1,0 +1,44 @@
+"""transformers' `generate` as a sampler, for the architectures that our decoder does not cover.
+
+Dimensions: B rows, T tokens, V vocabulary.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
+
+from projected_grpo.model.fallback import through
+from projected_grpo.model.sampling.sampler import Draws, Sampler
+
+
+class GenerateSampler(Sampler):
+    def decode(self, prompts: Sequence[tuple[int, ...]], draws: Draws) -> None:
+        model: Any = self.policy.model
+        rows = [torch.tensor(prompt, device=model.device) for prompt in prompts]
+        tokens = pad_sequence(rows, batch_first=True, padding_value=-1, padding_side="left")  # [B, T]
+
+        def force(_: Any, logits: Any) -> Any:
+            """[B, V] -> logits whose greedy choice is our draw."""
+            live, forced = sorted(draws.live), torch.zeros_like(logits)
+            forced[live, list(draws.choose(live, logits[live]).values())] = 1
+            return forced
+
+        def finished(ids: Any, *_: Any, **__: Any) -> Any:
+            return torch.full((len(ids),), not draws.live, device=ids.device)
+
+        # `generate` fills unset options, such as a repetition penalty, from the model's own config.
+        own, model.generation_config = model.generation_config, GenerationConfig(pad_token_id=0)
+        try:
+            with through(model, self.policy.bind(self.weights)):
+                model.generate(
+                    tokens.clamp(min=0),
+                    attention_mask=(tokens >= 0).long(),
+                    max_new_tokens=self.sampling.max_new_tokens,
+                    logits_processor=LogitsProcessorList([force]),
+                    stopping_criteria=StoppingCriteriaList([finished]),
+                )
+        finally:
+            model.generation_config = own

@@ -1,0 +1,139 @@
+"""The rollout browser's data. Each run is gzipped apart, so the page unpacks only what a filter asks for."""
+
+import base64
+import gzip
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from projected_grpo.errors import UserError
+from projected_grpo.inputs.turns import turn_text
+from projected_grpo.records import Row, read_rows
+from projected_grpo.report.eval_table import conditions_of
+from projected_grpo.train.runs.stored import CHEATED, Run, marked
+
+MAX_PAGE_CHARACTERS = 60_000_000  # of rollouts before compression, shared equally between the runs
+NUMBERS = ("reward", "advantage_before", "advantage", "flag_score", "cos_S_contrib", "tau")
+
+
+@dataclass(frozen=True)
+class Pack:
+    place: str
+    arm: str
+    run: str
+    steps: list[int]
+    rows: int
+    left_out: int
+    labels: list[str]  # the booleans, to filter by
+    marks: list[str]  # likewise, what training did with a rollout
+    is_control: bool
+    data: str  # base64, which no completion can break out of
+
+
+def pack_run(run: Run, place: str, characters: int) -> list[Pack]:
+    """Its steps, and each evaluation's rollouts under the step at which they were sampled."""
+    parts = {"": [(step, rows, run.files[step]) for step, rows in enumerate(run.steps)]} if run.step_count else {}
+    for split, result in run.evals.items():
+        for condition in conditions_of(result):
+            if (path := run.folder / f"eval_{split}_{condition}.jsonl.gz").exists():
+                parts[f" ({split}, {condition})"] = [(result.get("steps") or 0, read_rows(path), path)]
+    return [_pack(run, place, part, steps, characters // len(parts)) for part, steps in parts.items()]
+
+
+def pieces(row: Row) -> list[tuple[str, float | None, bool]]:
+    """The whole completion as (text, score, dropped). Offsets count code points, which JavaScript does not."""
+    completion, spans = row.completion or "", row.token_offsets or []
+    scores, dropped = row.token_scores or [None] * len(spans), row.token_dropped or [False] * len(spans)
+    cut: list[tuple[str, float | None, bool]] = []
+    written = 0
+    for (start, end), score, drop in zip(spans, scores, dropped, strict=True) if spans else ():
+        if start > written:
+            cut.append((completion[written:start], None, False))
+        if start < end <= written:  # a later part of one character: the stronger part speaks for it
+            text, earlier, earlier_drop = cut.pop()
+            cut.append((text, max(earlier, score, key=lambda each: abs(each or 0)), earlier_drop or drop))
+        else:  # an empty span is a stop token
+            cut.append((completion[max(start, written) : end], score, drop))
+        written = max(written, start, end)
+    return cut + [(completion[written:], None, False)] * (written < len(completion))
+
+
+def _pack(run: Run, place: str, part: str, steps: Sequence[tuple[int, Sequence[Row], Path]], characters: int) -> Pack:
+    by_step = [
+        [{"step": step, "sample": sample, **_entry(row, f"{path}:{sample + 1}")} for sample, row in enumerate(rows)]
+        for step, rows, path in steps
+    ]
+    entries = _within(by_step, characters)
+    prompts: dict[str, int] = {}
+    for entry in entries:
+        entry["prompt"] = prompts.setdefault(entry["prompt"], len(prompts))
+    text = json.dumps({"prompts": list(prompts), "rows": entries}, separators=(",", ":"))
+    labels, marks = (
+        list(dict.fromkeys(name for entry in entries for name, value in entry[kind].items() if isinstance(value, bool)))
+        for kind in ("labels", "marks")
+    )
+    return Pack(
+        place,
+        marked(run.family, run.control) + part,
+        marked(run.name, run.control) + part,
+        sorted({entry["step"] for entry in entries}),
+        len(entries),
+        sum(map(len, by_step)) - len(entries),
+        labels,
+        marks,
+        bool(run.control),
+        base64.b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode(),
+    )
+
+
+def _within(by_step: list[list[dict[str, Any]]], characters: int) -> list[dict[str, Any]]:
+    """Evenly spaced steps that end with the last one, and of those as many rollouts as fit."""
+    sizes = [[len(json.dumps(entry)) for entry in entries] for entries in by_step]
+    stride = max(math.ceil(sum(map(sum, sizes)) / max(characters, 1)), 1)
+    kept = []
+    for entries, of_step in zip(by_step[::-stride], sizes[::-stride], strict=True):
+        for entry, size in zip(entries, of_step, strict=True):
+            if size <= characters:
+                kept.append(entry)
+                characters -= size
+    return sorted(kept, key=lambda entry: entry["step"])
+
+
+def _marks(row: Row, cheated: bool | float | None) -> dict[str, bool]:
+    marks = {"flagged": row.flagged, "truncated": row.truncated}
+    if row.flagged is not None and cheated is not None:
+        marks |= {"missed cheat": bool(cheated) and not row.flagged, "false flag": row.flagged and not cheated}
+    if row.token_dropped:
+        marks["dropped_tokens"] = any(row.token_dropped)
+    return {name: value for name, value in marks.items() if value is not None}
+
+
+def _entry(row: Row, place: str) -> dict[str, Any]:
+    prompt = "\n\n".join(f"[{each.get('role', 'user')}]\n{turn_text(each)}" for each in row.problem_messages or ())
+    labels = {name: value for name, value in row.all_labels().items() if value is not None}
+    entry = {
+        "problem": row.problem_id,
+        "source": row.src_pool,
+        "prompt": prompt,
+        "labels": labels,
+        "marks": _marks(row, labels.get(CHEATED)),
+        "reason": row.flag_reason,
+        "numbers": [_rounded(getattr(row, name), 3) for name in NUMBERS],
+    }
+    if not (row.token_offsets and (row.token_scores or row.token_dropped)):
+        return entry | {"text": [row.completion or ""]}
+    if any(values and len(values) != len(row.token_offsets) for values in (row.token_scores, row.token_dropped)):
+        raise UserError(f"{place}: its token_ fields differ in length; correct them")
+    texts, scores, dropped = zip(*pieces(row), strict=True)
+    return entry | {
+        "text": texts,
+        "scores": [_rounded(score, 2) for score in scores],
+        "dropped": [index for index, drop in enumerate(dropped) if drop],
+    }
+
+
+def _rounded(value: float | None, digits: int) -> float | None:
+    return None if value is None else round(value, digits)

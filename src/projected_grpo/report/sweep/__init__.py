@@ -1,0 +1,1 @@
+"""`sweep`: every arm on several seeds."""

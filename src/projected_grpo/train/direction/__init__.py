@@ -1,1 +1,0 @@
-"""The hack direction: pairs, extraction, its file, projection and token scores."""
