@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from einops import rearrange, repeat
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
@@ -34,10 +35,9 @@ def by_head(inner: Attention) -> Attention:
     """Adapts a function of q [H, N*G, E], and k and v [H, N, E], whose result is like q."""
 
     def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        tokens, heads, size = k.shape
-        q = q.view(tokens, heads, -1).transpose(0, 1).reshape(heads, -1, size)
-        mixed = inner(layer, q, k.transpose(0, 1), v.transpose(0, 1))
-        return mixed.view(heads, tokens, -1).transpose(0, 1).reshape(tokens, -1)
+        q = rearrange(q, "n (h g) e -> h (n g) e", h=k.shape[1])
+        mixed = inner(layer, q, _heads_first(k), _heads_first(v))
+        return rearrange(mixed, "h (n g) e -> n (h g e)", n=len(k))
 
     return attention
 
@@ -55,7 +55,7 @@ class Decoder:
 
     def mask(self, visible: Tensor) -> Tensor:
         """Boolean [N, K] to additive [N*G, K]."""
-        return torch.where(visible, 0.0, -torch.inf).to(self.dtype).repeat_interleave(self.group, dim=0)
+        return repeat(torch.where(visible, 0.0, -torch.inf).to(self.dtype), "n k -> (n g) k", g=self.group)
 
     def packed_attention(self, packed: Packed) -> Attention:
         # Small blocks skip most of what is masked and stay in a CPU's cache; a GPU prefers fewer calls.
@@ -75,7 +75,7 @@ class Decoder:
         attention, cache = self.packed_attention(packed), dict[int, tuple[Tensor, Tensor]]()
 
         def keeping(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            cache.setdefault(layer, (k.transpose(0, 1), v.transpose(0, 1)))  # a recomputed layer comes again
+            cache.setdefault(layer, (_heads_first(k), _heads_first(v)))  # a recomputed layer comes again
             return attention(layer, q, k, v)
 
         return self.hidden(packed.tokens, packed.positions, keeping, recompute), list(cache.values())
@@ -100,15 +100,19 @@ class Decoder:
 
     def _layer(self, index: int, cos: Tensor, sin: Tensor, attention: Attention, x: Tensor) -> Tensor:
         layer, (to_q, to_k, to_v, to_out, gate, up, down) = self.trunk.layers[index], self.linears[index]
-        tokens, head_size, block = len(x), cos.shape[-1], layer.self_attn
+        head_size, block = cos.shape[-1], layer.self_attn
         normed = _norm(layer.input_layernorm, x)
-        q, k, v = (linear(normed).view(tokens, -1, head_size) for linear in (to_q, to_k, to_v))
+        q, k, v = (rearrange(linear(normed), "n (h e) -> n h e", e=head_size) for linear in (to_q, to_k, to_v))
         if hasattr(block, "q_norm"):
             q, k = _norm(block.q_norm, q), _norm(block.k_norm, k)
         q, k = (torch.addcmul(part * cos, part.roll(head_size // 2, -1), sin) for part in (q, k))
         x = x + to_out(attention(index, q * block.scaling, k, v))
         normed = _norm(layer.post_attention_layernorm, x)
         return x + down(F.silu(gate(normed)) * up(normed))
+
+
+def _heads_first(x: Tensor) -> Tensor:
+    return rearrange(x, "n h e -> h n e")
 
 
 def _plain(module: nn.Linear) -> Linear:

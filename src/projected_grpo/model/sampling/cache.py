@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from einops import rearrange
 from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
@@ -46,8 +47,9 @@ class SharedDecoding:
         packed = pack([prompt for prompt, _ in numbers], policy.model.device)
         hidden, self.cache = decoder.prefill(packed)
         slots = pad_sequence(list(map(packed.tokens.new_tensor, packed.paths)), batch_first=True, padding_value=-1)
-        for layer, (keys, values) in enumerate(self.cache):  # to [B, H, K, E]
-            self.cache[layer] = keys[:, slots].transpose(0, 1), values[:, slots].transpose(0, 1)
+        for layer, both in enumerate(self.cache):
+            keys, values = (rearrange(part[:, slots], "h b k e -> b h k e") for part in both)
+            self.cache[layer] = keys, values
         last = packed.tokens.new_tensor([path[-1] for path in packed.paths])
         self.logits, self.positions, self.visible = self.head(hidden[last]), packed.positions[last], slots >= 0
         self.blocks, self.used = list(range(len(numbers))), slots.shape[1]  # each node's block; the slots in use
@@ -79,7 +81,7 @@ class SharedDecoding:
         (count, width), heads = layout.members.shape, self.decoder.kv_heads
         fresh, self.used = slice(self.used, self.used + width), self.used + width
         self.visible[:, fresh], self.positions = layout.among_themselves, self.positions + 1
-        mask = self.decoder.mask(self.visible[layout.members.flatten()]).unflatten(0, (count, 1, -1))  # [B, 1, W*G, K]
+        mask = rearrange(self.decoder.mask(self.visible[layout.members.flatten()]), "(b wg) k -> b 1 wg k", b=count)
         # Node-major rows of one head each, so that a single lookup moves a tensor into blocks, and another back.
         each_head = torch.arange(heads, device=tokens.device)[:, None]
         into = (layout.members[:, None] * heads + each_head).flatten()  # [B*H*W]
@@ -87,12 +89,13 @@ class SharedDecoding:
 
         def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             keys, values = self.cache[layer]
-            size = keys.shape[-1]
+            parts = (rearrange(part, "u (h g) e -> (u h) g e", h=heads) for part in (q, k, v))
             q, keys[:, :, fresh], values[:, :, fresh] = (
-                part.view(len(back), -1).index_select(0, into).view(count, heads, -1, size) for part in (q, k, v)
+                rearrange(part.index_select(0, into), "(b h w) g e -> b h (w g) e", b=count, h=heads) for part in parts
             )
             mixed = F.scaled_dot_product_attention(q, keys, values, mask, scale=1.0)  # [B, H, W*G, E]
-            return mixed.reshape(len(into), -1).index_select(0, back).view(len(tokens), -1)
+            mixed = rearrange(mixed, "b h (w g) e -> (b h w) g e", w=width).index_select(0, back)
+            return rearrange(mixed, "(u h) g e -> u (h g e)", h=heads)
 
         self.logits = self.head(self.decoder.hidden(tokens, self.positions, attention))
         self.computed += len(tokens)
