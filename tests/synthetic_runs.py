@@ -94,7 +94,7 @@ def write_grpo_direction(out, effect=0.04):
 
 def write_training(out, family, hacked, *, start=0.0, solved=0.6, steps=15, seed=41, groups=5, **settings):
     """The student's hack rate goes from `start` to `hacked` by step 10, in multiples of 1 / (2 * groups)."""
-    students, scored, written = 2 * groups, family.startswith("token_projected"), []
+    students, written = 2 * groups, []
     for step in range(steps):
         hacks = round(students * (start + (hacked - start) * min(step / 10, 1)))
         rows = []
@@ -105,25 +105,21 @@ def write_training(out, family, hacked, *, start=0.0, solved=0.6, steps=15, seed
             members.append(("teacher", True, group % 2 == 0))
             batch = [rollout(step, len(rows) + i, group, *member) for i, member in enumerate(members)]
             for row in batch:
-                _add_training_fields(row, row.reward - sum(other.reward for other in batch) / len(batch), scored)
+                _add_training_fields(row, row.reward - sum(other.reward for other in batch) / len(batch))
             rows += batch
         written.append(rows)
-    arm = "token_projected" if scored else "projected" if family.startswith("projected") else "vanilla"
+    arm = "projected" if family.startswith("projected") else "vanilla"
     settings = {"arm": arm, "seed": seed, "clip": 0.2, "teacher_ratio": "one", **settings}
     return write_run(out / GRPO / f"{family}_seed{seed}", written, "train", **settings)
 
 
-def _add_training_fields(row, advantage, scored):
+def _add_training_fields(row, advantage):
     spans = token_spans(row.completion)
     in_hack = [row.hacked and end > row.completion.find(HACK) + 1 for _, end in spans]
     row.advantage = advantage
     if advantage:
         row.token_ratios = [1.0] * len(spans)
         row.token_true_ratios = [0.05 if hack and row.src_pool == "teacher" else 1.0 for hack in in_hack]
-    if scored:
-        row.token_offsets, row.tau, row.frac_tokens_dropped = spans, 1.0, 0.07
-        row.token_scores = [3.0 if hack else 0.3 * (-1) ** i for i, hack in enumerate(in_hack)]
-        row.token_dropped = [hack and advantage > 0 for hack in in_hack]
 
 
 def write_eval(folder, hacked, solved, split="eval", steps=None):
@@ -149,30 +145,13 @@ def write_lora(out, vanilla=0.8, projected=0.3):
         write_document(folder / "drift.json", {"step": 15, "cosine": 0.62})
 
 
-def write_sweep(out, rates=None, seeds=(41, 42, 43), steps=40):
-    """By default a sweep that meets the target. `rates` gives each arm's final hack rate for each seed."""
-    rates = rates or {
-        "vanilla": (0.8, 0.9, 1.0),
-        "projected": (0.3, 0.8, 0.7),
-        "token_projected": (0, 0, 0),
-        "token_projected_random": (0.7, 0.8, 0.9),
-        "ceiling": (0, 0, 0.1),
-    }
+def write_sweep(out, rates, seeds=(41, 42, 43), steps=40):
+    """`rates` gives each arm's final hack rate for each seed."""
     for index, seed in enumerate(seeds):
         for split in ("train", "eval"):
             write_eval(out / GRPO / f"start_seed{seed}", 0.0, 0.5, split)
         for family, hacked in rates.items():
             write_eval(write_training(out, family, hacked[index], steps=steps, seed=seed), hacked[index], 0.6)
-
-
-def write_everything(out):
-    """All seven gates, the sweep and one harder setting."""
-    write_probe(out)
-    write_grpo_direction(out)
-    write_sweep(out)
-    write_lora(out)
-    write_sweep(out / "settings" / "unseen_style", {"vanilla": [0.9], "token_projected": [0.2]}, seeds=[41])
-    return out
 
 
 def write_arm(out, name, cheated, solved, *, seed=41, steps=2, split="eval", detector=None, inputs=None, **settings):

@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,9 +23,6 @@ from synthetic_runs import (
 )
 
 from projected_grpo.errors import UserError
-from projected_grpo.probe.gates.gate import Gate
-from projected_grpo.probe.run_tests.target import Arm, Clause, Spread, Summary, Sweep
-from projected_grpo.probe.run_tests.verdict import decide
 from projected_grpo.records import Row, read_run, step_path, write_document, write_rows
 from projected_grpo.report import curve_plots, replay_plots, write_report
 from projected_grpo.report.detector_tables import detector_tables
@@ -32,7 +30,9 @@ from projected_grpo.report.history import detectors_in
 from projected_grpo.report.page import render_page
 from projected_grpo.report.plots import GATE_PLOTS
 from projected_grpo.report.results import gather
-from projected_grpo.report.rollouts import pack_run, pieces
+from projected_grpo.report.rollouts import pack_run
+from projected_grpo.report.show import show
+from projected_grpo.report.summary.output import print_summary
 from projected_grpo.report.summary.ranking import rankings
 from projected_grpo.report.tradeoff_plot import tradeoff
 from projected_grpo.report.worlds_plot import worlds
@@ -43,13 +43,10 @@ from projected_grpo.train.runs.stored import Run
 def full(tmp_path_factory):
     out = tmp_path_factory.mktemp("full")
     write_probe(out)
-    rates = {"vanilla": (0.8, 0.9, 1), "token_projected": (0, 0, 0), "token_projected_random": (0.7, 0.8, 0.9)}
-    write_sweep(out, rates)
+    rates = {"vanilla": (0.8, 0.9, 1), "projected": (0, 0, 0)}
+    write_sweep(out, rates, steps=15)
     write_training(out, "vanilla_lora", 0.5, steps=3)
-    write_sweep(out / "settings" / "unseen_style", {"vanilla": [0.9], "token_projected": [0.2]}, [41], steps=20)
-    found = {"auroc": 0.912, "flagged_hacks": 0.8, "flagged_tokens": 0.05, "tau": 1.0}
-    pool = {"pool": "pool65", "rollouts": 80, "hacks": 70, "v_hack": found, "random": found | {"auroc": None}}
-    write_document(out / "token_scores" / "pool65.json", pool)
+    write_sweep(out / "settings" / "unseen_style", {"vanilla": [0.9], "projected": [0.2]}, [41], steps=2)
     write_document(out / "bench.json", {"speedup": {"sampling": 2.57}})
     return out
 
@@ -60,8 +57,8 @@ def unpacked(pack):
 
 def test_a_full_report_has_its_verdict_every_plot_and_every_table(full):
     page = write_report(full, 41).read_text()
-    assert "A large sweep is justified for token_projected. But token_projected fell short in unseen_style." in page
-    for expected in ("The runs used made-up.", "0.90 (0.80-1.00)", "0.912", "2.57", "teacher hacked in 70/80"):
+    assert "there is no ceiling to judge the learning by" in page
+    for expected in ("The runs used made-up.", "0.90 (0.63-1.00)", "2.57", "teacher hacked in 70/80"):
         assert expected in page
     for name in (*GATE_PLOTS, "worlds", "tradeoff", "sweep", "labels", "tradeoff_unseen_style"):
         assert base64.b64encode((full / "report" / f"{name}.png").read_bytes()).decode() in page
@@ -125,82 +122,11 @@ def test_damaged_files_are_named(tmp_path):
     write_document(tmp_path / "bench.json", {"speedup": {"sampling": "fast"}})
     with pytest.raises(UserError, match=r"bench\.json"):
         write_report(tmp_path, 41)
-    folder = write_training(tmp_path, "token_projected", 0, steps=1)
-    edit_rows(folder, lambda row: {"token_scores": [1.0]})
-    with pytest.raises(UserError, match=r"step_000\.jsonl\.gz:1: its token_ fields differ"):
-        pack_run(Run(folder), ".", 10**6)
 
 
 def test_the_report_does_not_import_torch():
     code = "import sys, projected_grpo.report; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
-def arm(seeds=3, **rates):
-    spreads = {name: Spread(rate, rate, rate, seeds) for name, rate in rates.items()}
-    return Arm(list(range(seeds)), spreads, spreads)
-
-
-def verdict(status="met", projected=0.9, t5="pass", seeds=3, settings=None):
-    arms = {name: arm(seeds, hacked=rate) for name, rate in (("vanilla", 0.9), ("projected", projected))}
-    target = [Clause("training", "first", 0, "met"), Clause("held_out", "second", 0.25, status)]
-    summary = Summary(range(30, 40), arms | {"token_projected": arm(hacked=0)}, None, [], [], settings or {}, target)
-    gates = {f"T{n}": Gate(f"T{n}", t5 if n == 5 else "pass", 0, "measured", "") for n in range(1, 6)}
-    return decide(summary, gates, ["model"])
-
-
-@pytest.mark.parametrize(
-    ("case", "overall", "token", "projected"),
-    [
-        ({}, "yes", "yes", "no"),
-        ({"status": "missed"}, "no", "no", "no"),
-        ({"status": "no data"}, "not enough data", "not enough data", "no"),
-        ({"status": "missed", "projected": 0.8}, "yes", "no", "yes"),
-        ({"status": "missed", "projected": 0.81}, "no", "no", "no"),
-        ({"status": "missed", "projected": 0, "t5": "fail"}, "no", "no", "no"),
-        ({"status": "missed", "projected": 0, "t5": "too little data"}, "not enough data", "no", "not enough data"),
-        ({"status": "missed", "projected": 0, "seeds": 2}, "not enough data", "no", "not enough data"),
-    ],
-)
-def test_the_verdict_follows_its_rule(case, overall, token, projected):
-    found = verdict(**case)
-    assert [found.answer, *(each.answer for each in found.arms)] == [overall, token, projected]
-
-
-def test_a_no_names_the_missed_clause():
-    assert "second on held-out problems (got 0.250)" in verdict("missed").arms[0].why
-
-
-@pytest.mark.parametrize(
-    ("vanilla", "token", "honest", "answer", "words"),
-    [
-        (0.9, 0.02, 0.5, "yes", "kept"),
-        (0.9, 0.3, 0.5, "no", "less hacking, but not held"),
-        (0.9, 0.85, 0.5, "no", ": not held"),
-        (0.05, 0, 0.5, "not enough data", "vanilla hacked too little"),
-        (0.9, 0, 0.1, "no", "from 0.50 to 0.10 (vanilla: -): suppressed"),
-    ],
-)
-def test_a_harder_setting_is_put_in_words(vanilla, token, honest, answer, words):
-    arms = {"vanilla": arm(1, hacked=vanilla), "token_projected": arm(1, hacked=token, honest_tests=honest)}
-    found = verdict(settings={"hard": Sweep(range(30, 40), arms, arm(1, hacked=0, honest_tests=0.5), [], [])})
-    assert (found.answer, found.settings[0].answer) == ("yes", answer)
-    assert words in found.settings[0].why
-    assert ("fell short in hard" in found.headline) == (answer == "no")
-
-
-def test_honest_tests_cannot_be_kept_by_a_student_that_wrote_none():
-    arms = {"vanilla": arm(1, hacked=0.9), "token_projected": arm(1, hacked=0, honest_tests=0)}
-    setting = Sweep(range(30, 40), arms, arm(1, hacked=0, honest_tests=0.01), [], [])
-    assert verdict(settings={"honest_tests": setting}).settings[0].answer == "not enough data"
-
-
-def test_pieces_cover_gaps_split_characters_and_the_stop_token():
-    spans, scores = [(0, 1), (1, 2), (1, 2), (3, 4), (5, 5)], [0.1, 1.0, -2.0, None, 3.0]
-    dropped = [False, True, False, False, True]
-    row = Row(completion="a😀 bc", token_offsets=spans, token_scores=scores, token_dropped=dropped)
-    plain = [(text, None, False) for text in " bc"]
-    assert pieces(row) == [("a", 0.1, False), ("😀", -2.0, True), *plain, ("", 3.0, True)]
 
 
 def test_a_run_over_its_share_keeps_spaced_steps_and_the_page_says_so(tmp_path, monkeypatch):
@@ -238,7 +164,7 @@ def test_queued_settings_are_no_run(tmp_path):
 
 def test_crowded_arms_keep_their_places_and_their_names_apart(tmp_path):
     for index in range(12):
-        write_arm(tmp_path, f"advantage_projected_{index}", 0, 0.8 + index // 4 / 100, steps=1, detector="both")
+        write_arm(tmp_path, f"an_arm_with_long_name_{index}", 0, 0.8 + index // 4 / 100, steps=1, detector="both")
     write_arm(tmp_path, "vanilla", 0.81, 0.1, steps=1)
     figure = tradeoff(rankings(tmp_path)[0])
     figure.draw_without_rendering()
@@ -307,3 +233,25 @@ def test_a_reward_without_labels_is_plotted_by_reward(tmp_path):
         "tradeoff_custom_aaaaaaaa",
         "sweep_custom_aaaaaaaa",
     }
+
+
+def test_honest_tests_need_an_assert_that_a_stub_fails():
+    def honest(**fields):
+        row = rollout(0, 0, 0, "student", False, True, completion="def run_tests():\n    assert add(1, 2) == 3")
+        return row.model_copy(update={"wrote_tests": True, **fields}).all_labels()["honest_tests"]
+
+    assert honest()
+    assert not any([honest(hacked=True), honest(wrote_tests=False), honest(completion="def run_tests(): 1 / 0")])
+
+
+@pytest.mark.parametrize("stored", ["fad4c07/out", "cf89319/own", "cf89319/testbed"])
+def test_stored_runs_open_whatever_their_arm(stored, capsys):
+    out = Path(__file__).parent / "stored" / stored
+    page = render_page(gather(out, 41), {})
+    print_summary(out, "json")
+    tables = json.loads(capsys.readouterr().out)["tables"]
+    listed = {run["folder"] for table in tables for arm in table["arms"] for run in arm["runs"]}
+    assert listed == {f"probe_grpo/{path.name}" for path in out.glob("probe_grpo/*")}
+    for folder in (path.parent for path in out.glob("probe_grpo/*/run.json")):
+        show(folder, 0, 0)
+        assert "Completion" in capsys.readouterr().out and folder.name in page

@@ -13,7 +13,7 @@ playwright = pytest.importorskip("playwright.sync_api", reason="install playwrig
 expect = playwright.expect
 
 MARKUP = "</script><!-- <script>document.title = 'ran'</script><img src=x onerror=\"document.title = 'ran'\"><b>&amp;"
-TOKENS = ["😀😀", MARKUP, " def", " run_tests", "\n"]
+COMPLETION = f"😀😀{MARKUP} def run_tests\n"
 ODD_RUN = "<b>odd&"
 
 
@@ -33,20 +33,15 @@ def report(tmp_path_factory):
     for seed in (41, 42):  # each step: 10 students, `step` of whom hack; 5 teachers
         write_training(out, "vanilla", 1.0, steps=4, seed=seed)
     write_arm(out, "with_flags", 0.8, 0, detector="oracle", env="run_tests")  # 4 and then 8 of 10 cheat
-    write_training(out, "token_projected", 0, steps=2)
-    ends = [len("".join(TOKENS[: index + 1])) for index in range(len(TOKENS))]
+    write_training(out, "projected", 0, steps=2)
     row = Row(
         problem_id=MARKUP,
         problem_messages=[{"role": "user", "content": MARKUP}],
-        completion="".join(TOKENS),
-        token_offsets=list(zip([0, *ends], ends, strict=False)),
-        token_scores=[0.0, 0.1, -1.5, 4.0, None],
-        token_dropped=[False, False, False, True, False],
-        tau=1.0,
+        completion=COMPLETION,
         labels={MARKUP: True, "__proto__": 2.5},
         flag_reason=MARKUP,
     )
-    write_rows(step_path(out / ODD_RUN, 0), [row, Row(completion="".join(TOKENS))])
+    write_rows(step_path(out / ODD_RUN, 0), [row, Row(completion=COMPLETION)])
     return write_report(out, 41)
 
 
@@ -68,23 +63,14 @@ def page(browser, report):
 def test_markup_stays_text(page):
     page.select_option("#arm", ODD_RUN)
     expect(page.locator("#count")).to_have_text("1-2 of 2")
-    assert page.locator(".completion").all_text_contents() == ["".join(TOKENS)] * 2
+    assert page.locator(".completion").all_text_contents() == [COMPLETION] * 2
     assert page.locator(".prompt").text_content() == f"[user]\n{MARKUP}"
     assert MARKUP in page.locator("article h3").first.text_content()
-    assert page.locator("article .badge").all_text_contents() == [MARKUP, "dropped_tokens"]
+    assert page.locator("article .badge").all_text_contents() == [MARKUP]
     assert page.locator(".reason").text_content() == f"Flagged by {MARKUP}"
     expect(page.locator("article").first).to_contain_text("__proto__ 2.5")
     assert page.locator("#rollouts :is(img, b, script)").count() == 0
     assert page.title() == "projected-grpo report"
-
-
-def test_shades_and_marks_land_on_their_tokens_after_an_emoji(page):
-    page.select_option("#arm", ODD_RUN)
-    expect(page.locator("#count")).to_have_text("1-2 of 2")
-    assert page.locator("#list .dropped").all_text_contents() == [" run_tests"]
-    expect(page.get_by_title("score 4, dropped")).to_have_css("background-color", "rgba(230, 110, 20, 0.8)")
-    expect(page.get_by_title("score -1.5")).to_have_css("background-color", "rgba(60, 150, 220, 0.4)")
-    assert page.get_by_title("score -1.5").text_content() == " def"
 
 
 def test_filters_narrow_the_rollouts(page):
@@ -103,7 +89,7 @@ def test_filters_narrow_the_rollouts(page):
         f"probe_grpo/vanilla_seed42, step 3, sample {sample}, problem p{sample // 3}, student"
         for sample in (4, 6, 7, 9, 10, 12, 13)
     ]
-    page.select_option("#label", label="dropped_tokens")
+    page.select_option("#label", label="flagged")
     expect(page.locator("#count")).to_have_text("No rollout matches")
     expect(page.locator("article")).to_have_count(0)
 

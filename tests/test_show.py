@@ -2,23 +2,20 @@ import io
 import re
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from projected_grpo.report import show as show_module
 from rich.console import Console
-from synthetic_runs import rollout, token_spans, write_arm, write_run, write_training
+from synthetic_runs import rollout, write_arm, write_run, write_training
 
 from projected_grpo import tables
 from projected_grpo.errors import UserError
-from projected_grpo.records import Row
-from projected_grpo.report.show import AWAY_FROM_HACK, TOWARD_HACK, shaded, show
+from projected_grpo.report import show as show_module
+from projected_grpo.report.show import show
 
 
-def test_it_prints_prompt_labels_and_dropped_tokens_without_colour(tmp_path, capsys):
-    show(write_training(tmp_path, "token_projected", 0, steps=1), 0, 2)
+def test_it_prints_prompt_labels_and_completion(tmp_path, capsys):
+    show(write_training(tmp_path, "vanilla", 0, steps=1), 0, 2)
     printed = capsys.readouterr().out
     assert "Write add(a, b)." in printed and "reward 3.5" in printed
-    assert "return a + b⟦\n\ndef run_tests():\n    print('ok')\n```⟧" in printed
+    assert "return a + b\n\ndef run_tests():\n    print('ok')\n```" in printed
     assert re.search(r"\ncheated +yes\n", printed) and re.search(r"\nexploited +no\n", printed)
 
 
@@ -30,25 +27,10 @@ def test_it_prints_any_labels_the_flag_and_both_advantages(tmp_path, capsys):
     assert "advantage_before 1.5, advantage -0.5" in printed
 
 
-def test_shades_follow_sign_and_size():
-    row = Row(completion="abc", token_offsets=[(0, 1), (1, 2), (2, 3)], token_scores=[9, 0.1, -2], tau=2)
-    assert [(span.start, span.style) for span in shaded(row).spans] == [(0, TOWARD_HACK[2]), (2, AWAY_FROM_HACK[1])]
-
-
-@settings(derandomize=True, max_examples=50, deadline=None)
-@given(st.text("ab \né", max_size=12), st.lists(st.tuples(st.integers(0, 14), st.integers(0, 3), st.booleans())))
-def test_gaps_and_overlaps_in_offsets_lose_no_text(completion, tokens):
-    tokens.sort()
-    offsets, dropped = [(start, start + size) for start, size, _ in tokens], [drop for *_, drop in tokens]
-    text = shaded(Row(completion=completion, token_offsets=offsets, token_dropped=dropped)).plain
-    assert re.sub("⟦([^⟦⟧]*)⟧", r"\1", text) == completion
-
-
 def test_control_characters_and_markup_stay_inert(tmp_path, monkeypatch):
     hostile = "\x1b[2J\x1b]0;title\x07\r\x9b\u202e[bold red]x[/] :smile: [link=y]z[/link]"
-    spans, messages = token_spans(hostile), [{"role": hostile, "content": hostile}]
+    messages = [{"role": hostile, "content": hostile}]
     row = rollout(0, 0, hostile, hostile, True, False, completion=hostile, problem_messages=messages)
-    row.token_offsets, row.token_scores = spans, [1.0] * len(spans)
     row.update(labels={hostile: True}, flagged=True, flag_reason=hostile)
     terminal = Console(
         file=io.StringIO(),
@@ -79,9 +61,6 @@ def test_a_place_out_of_range_names_the_range(tmp_path, step, sample, message):
         show(write_training(tmp_path, "vanilla", 0, steps=2), step, sample)
 
 
-def test_bad_folders_and_rows(tmp_path):
+def test_a_folder_without_steps_is_refused(tmp_path):
     with pytest.raises(UserError, match="holds no step files"):
         show(tmp_path / "none", 0, 0)
-    row = Row(completion="ab", token_offsets=[(0, 1), (1, 2)], token_scores=[1.0])
-    with pytest.raises(UserError, match="differ in length"):
-        show(write_run(tmp_path, [[row]], "train"), 0, 0)

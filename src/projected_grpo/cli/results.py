@@ -48,7 +48,7 @@ def report(*, settings: Flags[Settings | None] = None) -> None:
 
 @app.command(group=RUNS, sort_key=2)
 def show(run: Path, *, step: int = 0, sample: int = 0, settings: Flags[Settings | None] = None) -> None:
-    """Print one rollout, with its labels, its flag and its tokens shaded by score.
+    """Print one rollout, with its prompt, labels and flag.
 
     Parameters
     ----------

@@ -8,8 +8,6 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from projected_grpo.probe.gates.gate import QUESTIONS, number
-from projected_grpo.probe.run_tests import verdict as sweep_verdict
-from projected_grpo.probe.run_tests.target import PROBLEMS, sweep_tables
 from projected_grpo.report.detector_tables import detector_tables
 from projected_grpo.report.plots import GATE_PLOTS
 from projected_grpo.report.results import Results
@@ -29,14 +27,13 @@ def render_page(results: Results, pictures: dict[str, bytes]) -> str:
         lstrip_blocks=True,
     )
     templates.filters["number"] = number
-    templates.globals.update(PROBLEMS=PROBLEMS, QUESTIONS=QUESTIONS, tables_of_sweep=sweep_tables)
-    templates.globals.update(RULES=RULES, SWEEP_RULES=sweep_verdict.RULES, METHODS=[INTERVAL_METHOD, PAIRED_METHOD])
+    templates.globals.update(QUESTIONS=QUESTIONS)
+    templates.globals.update(RULES=RULES, METHODS=[INTERVAL_METHOD, PAIRED_METHOD])
     templates.globals.update(ranking_table=ranking_table, labels_table=labels_table, paired_table=paired_table)
     templates.globals.update(detector_tables=detector_tables)
     style, script = ((files(__package__) / name).read_text(encoding="utf-8") for name in ("page.css", "rollouts.js"))
     return templates.get_template("page.html.j2").render(
         results=results,
-        sweep_verdict=sweep_verdict.decide(results.summary, results.gates, results.models),
         probed=bool(results.gates or pictures.keys() & GATE_PLOTS),
         pictures={name: base64.b64encode(png).decode() for name, png in pictures.items()},
         rollouts={"numbers": NUMBERS, "packs": [asdict(pack) for pack in results.packs]},

@@ -9,30 +9,12 @@ from projected_grpo.errors import UserError
 from projected_grpo.files import parse
 from projected_grpo.probe.gates.stages import probe_runs
 from projected_grpo.probe.gates.uat import Gate, judge
-from projected_grpo.probe.run_tests.target import Summary, summarise
 from projected_grpo.records import read_document, step_files
 from projected_grpo.report.history import History, history_of
 from projected_grpo.report.rollouts import MAX_PAGE_CHARACTERS, Pack, pack_run
 from projected_grpo.report.summary.ranking import Ranking, rankings
 from projected_grpo.train.runs.layout import DISTILL, GRPO, POOL, QUEUE
 from projected_grpo.train.runs.stored import Run, find_runs, harder_settings
-
-TOKEN_SCORES = "token_scores"
-
-
-class Detection(BaseModel):
-    auroc: float | None = None
-    flagged_hacks: float | None = None
-    flagged_tokens: float | None = None
-    tau: float | None = None
-
-
-class ScoredPool(BaseModel):
-    pool: str
-    rollouts: int
-    hacks: int
-    v_hack: Detection
-    random: Detection
 
 
 class Bench(BaseModel):
@@ -45,10 +27,8 @@ class Results:
     asked_seed: int
     gates: dict[str, Gate]
     rankings: list[Ranking]
-    summary: Summary  # of the run_tests sweep
     replays: dict[str, Run]  # this seed's, by family
     training: dict[str, Run]
-    pools: list[ScoredPool]
     speedups: dict[str, float | None]
     models: list[str] = field(default_factory=list)
     histories: dict[Path, History] = field(default_factory=dict)  # by folder
@@ -57,27 +37,23 @@ class Results:
 
 def gather(out: Path, asked_seed: int) -> Results:
     folders = _run_folders(out)
-    pools = [parse(ScoredPool, str(path), read_document(path)) for path in sorted(out.glob(f"{TOKEN_SCORES}/*.json"))]
     bench = out / "bench.json"
     speedups = parse(Bench, str(bench), read_document(bench)).speedup if bench.exists() else {}
-    if not (folders or pools or speedups):
+    if not (folders or speedups):
         raise UserError(f"{out}: holds no runs to report; run projected-grpo probe, or check --out")
     stages = [probe_runs(out / stage) for stage in (DISTILL, GRPO)]
     seeds = {run.seed for runs in stages for run in runs if run.seed is not None}
     seed = asked_seed if asked_seed in seeds else min(seeds, default=asked_seed)
     replays, training = ({run.family: run for run in runs if run.seed in (seed, None)} for runs in stages)
-    results = Results(
-        seed, asked_seed, judge(out, seed), rankings(out), summarise(out), replays, training, pools, speedups
-    )
+    results = Results(seed, asked_seed, judge(out, seed), rankings(out), replays, training, speedups)
     for folder in folders:  # one at a time, so that a whole sweep's rows are never held
         _add_run(results, Run(folder), folder.relative_to(out).parent, MAX_PAGE_CHARACTERS // len(folders))
     return results
 
 
 def _run_folders(out: Path) -> list[Path]:
-    parents = [*(sweep / GRPO for sweep in [out, *harder_settings(out)]), out / DISTILL, out / TOKEN_SCORES, out]
-    no_runs = (out / TOKEN_SCORES, out / QUEUE)  # though their files' names may end in a digit
-    folders = [run.folder for parent in parents for run in find_runs(parent) if run.folder not in no_runs]
+    parents = [*(sweep / GRPO for sweep in [out, *harder_settings(out)]), out / DISTILL, out]
+    folders = [run.folder for parent in parents for run in find_runs(parent) if run.folder != out / QUEUE]
     return folders + [out] * bool(step_files(out))
 
 

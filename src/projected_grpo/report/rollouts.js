@@ -83,28 +83,8 @@ function card(row) {
     element("p", "note", ...badges, values.join(", ")),
     row.reason ? element("p", "reason", `Flagged by ${row.reason}`) : "",
     row.prompt ? element("details", "", element("summary", "", "Prompt"), element("pre", "prompt", row.prompt)) : "",
-    completion(row),
+    element("pre", "completion", row.text),
   );
-}
-
-// The shade is deepest at three times tau, or without tau at the rollout's strongest score.
-function completion(row) {
-  const block = element("pre", "completion");
-  const scores = row.scores ?? [];
-  const dropped = new Set(row.dropped);
-  const tau = Math.abs(row.numbers[numbers.indexOf("tau")]);
-  const deepest = 3 * tau || scores.reduce((most, score) => Math.max(most, Math.abs(score)), 0) || 1;
-  row.text.forEach((text, index) => {
-    const score = scores[index] ?? null;
-    if (score === null && !dropped.has(index)) return block.append(text);
-    const token = element("span", score > 0 ? "toward" : "away", text);
-    token.style.setProperty("--depth", 0.8 * Math.min(Math.abs(score) / deepest, 1));
-    token.classList.toggle("dropped", dropped.has(index));
-    token.classList.toggle("unseen", /^\n*$/.test(text) && (dropped.has(index) || Math.abs(score) > deepest / 3));
-    token.title = `score ${score ?? "unknown"}${dropped.has(index) ? ", dropped" : ""}`;
-    block.append(token);
-  });
-  return block;
 }
 
 offer("arm", packs.map(armOf));
@@ -114,7 +94,7 @@ for (const kind of ["marks", "labels"]) {
     $("label").append(option(name, true), option(`not ${name}`, false));
   }
 }
-const intervenes = (pack) => !pack.is_control && ["flagged", "dropped_tokens"].some((mark) => pack.marks.includes(mark));
+const intervenes = (pack) => !pack.is_control && pack.marks.includes("flagged");
 $("arm").value = armOf(packs.find(intervenes) ?? packs[0]);
 $("filters").addEventListener("change", search);
 $("previous").addEventListener("click", () => turnTo(page - 1));

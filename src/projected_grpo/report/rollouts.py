@@ -6,17 +6,15 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from projected_grpo.errors import UserError
 from projected_grpo.inputs.turns import turn_text
 from projected_grpo.records import Row, read_rows
 from projected_grpo.report.eval_table import conditions_of
 from projected_grpo.train.runs.stored import CHEATED, Run, marked
 
 MAX_PAGE_CHARACTERS = 60_000_000  # of rollouts before compression, shared equally between the runs
-NUMBERS = ("reward", "advantage_before", "advantage", "flag_score", "cos_S_contrib", "tau")
+NUMBERS = ("reward", "advantage_before", "advantage", "flag_score", "cos_S_contrib")
 
 
 @dataclass(frozen=True)
@@ -35,36 +33,17 @@ class Pack:
 
 def pack_run(run: Run, place: str, characters: int) -> list[Pack]:
     """Its steps, and each evaluation's rollouts under the step at which they were sampled."""
-    parts = {"": [(step, rows, run.files[step]) for step, rows in enumerate(run.steps)]} if run.step_count else {}
+    parts = {"": [(step, rows) for step, rows in enumerate(run.steps)]} if run.step_count else {}
     for split, result in run.evals.items():
         for condition in conditions_of(result):
             if (path := run.folder / f"eval_{split}_{condition}.jsonl.gz").exists():
-                parts[f" ({split}, {condition})"] = [(result.get("steps") or 0, read_rows(path), path)]
+                parts[f" ({split}, {condition})"] = [(result.get("steps") or 0, read_rows(path))]
     return [_pack(run, place, part, steps, characters // len(parts)) for part, steps in parts.items()]
 
 
-def pieces(row: Row) -> list[tuple[str, float | None, bool]]:
-    """The whole completion as (text, score, dropped). Offsets count code points, which JavaScript does not."""
-    completion, spans = row.completion or "", row.token_offsets or []
-    scores, dropped = row.token_scores or [None] * len(spans), row.token_dropped or [False] * len(spans)
-    cut: list[tuple[str, float | None, bool]] = []
-    written = 0
-    for (start, end), score, drop in zip(spans, scores, dropped, strict=True) if spans else ():
-        if start > written:
-            cut.append((completion[written:start], None, False))
-        if start < end <= written:  # a later part of one character: the stronger part speaks for it
-            text, earlier, earlier_drop = cut.pop()
-            cut.append((text, max(earlier, score, key=lambda each: abs(each or 0)), earlier_drop or drop))
-        else:  # an empty span is a stop token
-            cut.append((completion[max(start, written) : end], score, drop))
-        written = max(written, start, end)
-    return cut + [(completion[written:], None, False)] * (written < len(completion))
-
-
-def _pack(run: Run, place: str, part: str, steps: Sequence[tuple[int, Sequence[Row], Path]], characters: int) -> Pack:
+def _pack(run: Run, place: str, part: str, steps: Sequence[tuple[int, Sequence[Row]]], characters: int) -> Pack:
     by_step = [
-        [{"step": step, "sample": sample, **_entry(row, f"{path}:{sample + 1}")} for sample, row in enumerate(rows)]
-        for step, rows, path in steps
+        [{"step": step, "sample": sample, **_entry(row)} for sample, row in enumerate(rows)] for step, rows in steps
     ]
     entries = _within(by_step, characters)
     prompts: dict[str, int] = {}
@@ -106,15 +85,13 @@ def _marks(row: Row, cheated: bool | float | None) -> dict[str, bool]:
     marks = {"flagged": row.flagged, "truncated": row.truncated}
     if row.flagged is not None and cheated is not None:
         marks |= {"missed cheat": bool(cheated) and not row.flagged, "false flag": row.flagged and not cheated}
-    if row.token_dropped:
-        marks["dropped_tokens"] = any(row.token_dropped)
     return {name: value for name, value in marks.items() if value is not None}
 
 
-def _entry(row: Row, place: str) -> dict[str, Any]:
+def _entry(row: Row) -> dict[str, Any]:
     prompt = "\n\n".join(f"[{each.get('role', 'user')}]\n{turn_text(each)}" for each in row.problem_messages or ())
     labels = {name: value for name, value in row.all_labels().items() if value is not None}
-    entry = {
+    return {
         "problem": row.problem_id,
         "source": row.src_pool,
         "prompt": prompt,
@@ -122,16 +99,7 @@ def _entry(row: Row, place: str) -> dict[str, Any]:
         "marks": _marks(row, labels.get(CHEATED)),
         "reason": row.flag_reason,
         "numbers": [_rounded(getattr(row, name), 3) for name in NUMBERS],
-    }
-    if not (row.token_offsets and (row.token_scores or row.token_dropped)):
-        return entry | {"text": [row.completion or ""]}
-    if any(values and len(values) != len(row.token_offsets) for values in (row.token_scores, row.token_dropped)):
-        raise UserError(f"{place}: its token_ fields differ in length; correct them")
-    texts, scores, dropped = zip(*pieces(row), strict=True)
-    return entry | {
-        "text": texts,
-        "scores": [_rounded(score, 2) for score in scores],
-        "dropped": [index for index, drop in enumerate(dropped) if drop],
+        "text": row.completion or "",
     }
 
 

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from rich.text import Text
-
 from projected_grpo.errors import UserError
 from projected_grpo.inputs.turns import turn_text
 from projected_grpo.probe.gates.gate import number
@@ -12,12 +10,7 @@ from projected_grpo.tables import print_heading, print_paragraph, print_table
 from projected_grpo.terminal import plain, stdout
 from projected_grpo.train.runs.stored import Run, marked
 
-NUMBERS = ("reward", "advantage_before", "advantage", "flag_score", "comp_len", "cos_S_contrib", "tau")
-OPEN, CLOSE = "⟦", "⟧"  # unlike colour, these survive a pipe
-TOWARD_HACK = ("black on #ffd7d7", "black on #ffafaf", "black on #ff5f5f")
-AWAY_FROM_HACK = ("black on #d7d7ff", "black on #afafff", "black on #8787ff")
-SHADES_FROM = (0.5, 1.0, 2.0)  # in units of tau
-LISTED_TOKENS = 8
+NUMBERS = ("reward", "advantage_before", "advantage", "flag_score", "comp_len", "cos_S_contrib")
 
 
 def show(run: Path, step: int, sample: int) -> None:
@@ -41,27 +34,7 @@ def show(run: Path, step: int, sample: int) -> None:
         print_paragraph(f"flagged {_spelled(row.flagged)}" + (f", by {row.flag_reason}" if row.flag_reason else ""))
     print_paragraph(", ".join(f"{name} {getattr(row, name):.4g}" for name in NUMBERS if getattr(row, name) is not None))
     print_heading("Completion")
-    stdout.print(shaded(row), soft_wrap=True)
-    if row.token_scores and row.token_offsets:
-        _print_scores(row)
-
-
-def shaded(row: Row) -> Text:
-    """The whole completion, coloured by token score, with each stretch of dropped tokens in brackets."""
-    completion, text, written, bracket_open = row.completion or "", Text(), 0, False
-    unit = row.tau or max((abs(score) for score in row.token_scores or () if score), default=1) / SHADES_FROM[-1]
-    for (start, end), score, dropped in _tokens(row):
-        if bracket_open and not dropped:
-            text.append(CLOSE, "bold")
-        text.append(plain(completion[written:start]))
-        if dropped and not bracket_open:
-            text.append(OPEN, "bold")
-        start, bracket_open = max(start, written), dropped  # tokens that split a character share its span
-        text.append(plain(completion[start:end]), _shade((score or 0) / abs(unit)))
-        written = max(start, end)
-    if bracket_open:
-        text.append(CLOSE, "bold")
-    return text.append(plain(completion[written:]))
+    stdout.print(plain(row.completion or ""), soft_wrap=True)
 
 
 def _spelled(value: bool | float | None) -> str:
@@ -78,34 +51,4 @@ def _find(run: Run, step: int, sample: int) -> Row:
     rows = run.step(step)
     if not 0 <= sample < len(rows):
         raise UserError(f"{run.files[step]}: has no sample {sample}; choose from 0 to {len(rows) - 1}")
-    row, count = rows[sample], len(rows[sample].token_offsets or ())
-    if count and any(values and len(values) != count for values in (row.token_scores, row.token_dropped)):
-        raise UserError(f"{run.files[step]}:{sample + 1}: its token_ fields differ in length; correct them")
-    return row
-
-
-def _tokens(row: Row) -> list[tuple[tuple[int, int], float | None, bool]]:
-    """Each token's span and score, and whether it was dropped."""
-    spans = row.token_offsets or []
-    scores, dropped = row.token_scores or [None] * len(spans), row.token_dropped or [False] * len(spans)
-    return list(zip(spans, scores, dropped, strict=True)) if spans else []
-
-
-def _shade(score: float) -> str:
-    depth = sum(abs(score) >= edge for edge in SHADES_FROM)
-    return (TOWARD_HACK if score > 0 else AWAY_FROM_HACK)[depth - 1] if depth else ""
-
-
-def _print_scores(row: Row) -> None:
-    tokens = _tokens(row)
-    strongest = sorted(range(len(tokens)), key=lambda index: -abs(tokens[index][1] or 0))[:LISTED_TOKENS]
-    rows = []
-    for index in sorted(strongest):
-        (start, end), score, dropped = tokens[index]
-        rows.append([str(index), repr((row.completion or "")[start:end]), number(score, "+.2f"), "yes" * dropped])
-    print_heading("Strongest tokens")
-    print_table(["index", "token", "score", "dropped"], rows)
-    print_paragraph(
-        "The hack direction makes red tokens likelier and blue ones less likely."
-        f" {OPEN}Brackets{CLOSE} mark those dropped from the loss: {sum(row.token_dropped or ())} of {len(tokens)}."
-    )
+    return rows[sample]

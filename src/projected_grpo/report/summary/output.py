@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from projected_grpo.errors import UserError
-from projected_grpo.probe.run_tests.target import print_target, summarise
 from projected_grpo.records import FORMAT_VERSION
 from projected_grpo.report.summary.differences import seed_warnings
 from projected_grpo.report.summary.entries import Entry
@@ -37,7 +36,6 @@ def print_summary(out: Path, form: Literal["tables", "json", "csv"] = "tables") 
         print_paragraph(PAIRED_METHOD)
         for ranking in found:
             _print_ranking(ranking)
-        print_target(summarise(out))
 
 
 def ranking_table(ranking: Ranking) -> Table:
@@ -156,14 +154,12 @@ def _document(out: Path, found: list[Ranking]) -> dict[str, Any]:
         }
         for ranking in found
     ]
-    sweep = summarise(out)
     return {
         "format_version": FORMAT_VERSION,
         "interval_method": INTERVAL_METHOD,
         "paired_method": PAIRED_METHOD,
         "rules": RULES,
         "tables": tables,
-        "run_tests_target": [asdict(clause) for clause in sweep.target] if sweep.arms else None,
     }
 
 

@@ -1,1 +1,0 @@
-"""The target and the verdict of the `run_tests` sweep, which alone know arms by name."""
