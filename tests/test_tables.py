@@ -1,5 +1,6 @@
 """One table, however it is saved, reads as the same rows."""
 
+import csv
 import gzip
 import json
 import socket
@@ -102,6 +103,14 @@ def test_a_csv_typed_with_spaces_after_its_commas(tmp_path):
     assert rows(path) == [{"answer": "mango", "prompt": "Chair, or mango?", "note": "easy"}]
 
 
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.tuples(*[st.text('a ,;\t"\r\né', max_size=5).map("x{}".format)] * 2)), st.sampled_from(",;\t"))
+def test_cells_come_back_as_pythons_csv_wrote_them(tmp_path_factory, cells, mark):
+    with (path := tmp_path_factory.mktemp("cells") / "t.csv").open("w", newline="") as file:
+        csv.writer(file, delimiter=mark).writerows([("a", "2024"), *cells])
+    assert rows(path) == [{"a": first, "2024": second} for first, second in cells]
+
+
 def test_csv_keeps_text_that_only_looks_like_numbers(tmp_path):
     (path := tmp_path / "t.csv").write_text("id,prompt,completion,zip,score\n1.10,1,2,007,NaN\n,,,,\n\n1.1,2,,8,3\n")
     assert rows(path) == [
@@ -125,7 +134,10 @@ def test_a_changed_file_is_read_anew(tmp_path, name, save):
         ("t.jsonl.gz", gzip.compress(b'{"prompt": "Hi"}\n', mtime=0)[:-9], "cut short or damaged"),
         ("t.json", b'[{"prompt": "Hi"}]\n{"prompt": "Ho"}', ":2: cut short or not JSON"),
         ("t.csv", "prompt\né\n".encode("latin-1"), "not UTF-8"),
-        ("t.csv", b"prompt,answer\nHi, you,1\n", "row 2: has 3 cells, and the header 2"),
+        ("t.csv", b"prompt,answer\nHi, you,1\n", "Row #2: Expected 2 columns, got 3"),
+        ("t.csv", b"prompt,answer\n\nHi\n", "Row #3: Expected 2 columns, got 1"),
+        ("t.csv", b'prompt,answer\nHi,"1\nHo,"2"\n', "does not end with its cell"),
+        ("t.tsv", b'prompt\tanswer\n"Hi" he said\t1\n', "does not end with its cell"),
         ("t.csv", b'prompt,answer\n"Hi,1\n', "is not readable as CSV"),
         ("t.csv", b"prompt;weight\nHi;0,5\n", "row 2: '0,5' may be a number or text"),
         ("t.csv", b"prompt,a\nHi,[0 1 2 ... 7 8 9]\n", "row 2: 'a' is an array that numpy cut short"),

@@ -1,38 +1,34 @@
 """A user's table, whatever its format, as one dict for each row."""
 
-import csv
 import gzip
 import json
 import math
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from projected_grpo.errors import UserError
-from projected_grpo.files import MAX_FILE_CHARACTERS, open_text, read_objects
-from projected_grpo.inputs.csv_cells import typed_rows
+from projected_grpo.files import open_text, read_objects
+from projected_grpo.inputs.csv_file import csv_columns, typed
 
 Rows = Iterator[tuple[str, dict[str, Any]]]  # each with its place, for error messages
 
 _KINDS = ("json", "jsonl", "ndjson", "parquet", "csv", "tsv")
 _OUR_COLUMNS = ("prompt", "id", "split", "completion", "problem_id", "step", "reward")
-_CSV_REMEDY = "start with the header, and quote cells that hold a separator"
 _PARQUET_BATCH = 256  # rows
-_DECIMAL_COMMA = re.compile(r"-?\d[\d.\s]*,\d+")  # the spreadsheets that write semicolons write these
 _INDEX_COLUMN = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # as pandas writes its row numbers
 
 
 def read_table(path: Path, any_length: bool = True, texts: tuple[str, ...] = ()) -> Rows:
-    """Streams a JSON, JSONL, Parquet or CSV file. Without `any_length`, the size limit holds for a whole JSON file.
+    """JSONL and Parquet stream; JSON and CSV are read whole. Without `any_length`, the size limit holds for JSONL too.
 
     `texts` names further columns of text or messages. They may have capitals, and CSV never makes numbers of them.
     """
     kind = _kind(path)
     if kind in ("csv", "tsv"):
-        rows = typed_rows(lambda: _csv_rows(path, texts), texts)
+        rows = _csv_rows(path, texts)
     elif kind == "parquet":
         rows = ((f"{path}, row {number}", row) for number, row in enumerate(_parquet_rows(path), 1))
     else:
@@ -95,33 +91,14 @@ def _folded(name: str) -> str:
 
 
 def _csv_rows(path: Path, texts: tuple[str, ...]) -> Rows:
-    """With every cell as text."""
-    csv.field_size_limit(MAX_FILE_CHARACTERS)
-    with open_text(path) as file:
-        first = next((line for line in file if line.strip()), "")[:100_000]
-    mark = max(",;\t", key=lambda mark: len(next(csv.reader([first], delimiter=mark))))
-    names: list[str | None] = []
-    with open_text(path, newline="") as file:
-        number, is_spaced = 0, f"{mark} " in first  # typed as `prompt, answer`
-        try:
-            for number, cells in enumerate(
-                csv.reader(file, delimiter=mark, skipinitialspace=is_spaced, strict=True), 1
-            ):
-                place = f"{path}, row {number}"
-                if not "".join(cells).strip():
-                    continue
-                if mark == ";" and (unclear := next(filter(_DECIMAL_COMMA.fullmatch, cells), None)):
-                    raise UserError(f"{place}: {unclear!r} may be a number or text; write a point, or use JSONL")
-                if not names:
-                    names = _column_names(tuple(cells), texts)
-                    if twice := next((name for name in names if name and names.count(name) > 1), None):
-                        raise UserError(f"{path}: has two columns called {twice!r}; rename one")
-                elif "".join(cells[len(names) :]).strip():
-                    raise UserError(f"{place}: has {len(cells)} cells, and the header {len(names)}; {_CSV_REMEDY}")
-                else:
-                    yield place, {name: cell for name, cell in zip_longest(names, cells, fillvalue="") if name}
-        except csv.Error as error:
-            raise UserError(f"{path}, row {number + 1}: is not readable as CSV ({error}); {_CSV_REMEDY}") from None
+    numbers, cells = csv_columns(path)
+    names = _column_names(tuple(column[0] for column in cells), texts)
+    if twice := next((name for name in names if name and names.count(name) > 1), None):
+        raise UserError(f"{path}: has two columns called {twice!r}; rename one")
+    places = [f"{path}, row {number}" for number in numbers[1:]]
+    columns = {name: typed(name, column[1:], places, texts) for name, column in zip(names, cells, strict=True) if name}
+    for index, place in enumerate(places):
+        yield place, {name: column[index] for name, column in columns.items()}
 
 
 def _parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
