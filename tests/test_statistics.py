@@ -32,6 +32,14 @@ def test_a_control_removes_a_confound_and_keeps_a_real_effect():
     assert adjusted_contrast(values, bucket, 5 * bucket) is None
 
 
+def test_repeated_controls_and_a_row_with_a_control_of_its_own_change_nothing():
+    values, bucket = np.random.default_rng(0).normal(size=12), np.arange(12) % 2
+    expected = adjusted_contrast(values[1:], bucket[1:], np.empty((11, 0)))
+    found = adjusted_contrast(values, bucket, np.column_stack([np.ones(12), np.arange(12) == 0]))
+    assert vars(found) == pytest.approx(vars(expected))
+    assert adjusted_contrast([1, 2, 3, 5], [0, 0, 1, 1], np.eye(4)) is None
+
+
 def test_auroc_matches_counting_pairs():
     random = np.random.default_rng(0)
     scores, labels = random.integers(0, 6, 80), random.random(80) < 0.3
@@ -43,6 +51,7 @@ def test_auroc_matches_counting_pairs():
     assert auroc(scores, labels) == pytest.approx(np.mean(wins))
     assert auroc([1, 2], [True, True]) is None
     assert auroc([], []) is None
+    assert auroc([1, 1, 1], [True, False, False]) == 0.5
 
 
 def test_at_rates_0_and_1_each_problem_counts_once():

@@ -1,4 +1,7 @@
-"""The statistics behind the gates and the rates. Each gives None where the data cannot support a number."""
+"""The statistics behind the gates and the rates. Each gives None where the data cannot support a number.
+
+scipy and statsmodels take a second to import, so each function imports what it calls.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Z_95 = 1.959963984540054
+ROUNDING = 1e-9  # a relative difference under this is a rounding error
 Floats = NDArray[np.float64]
 
 
@@ -53,17 +56,15 @@ def mean(values: Iterable[float | None]) -> float | None:
 
 def welch(higher: ArrayLike, lower: ArrayLike) -> Contrast | None:
     """Welch's test that `higher` has the greater mean. None when a bucket has under two values or nothing varies."""
-    first, second = np.asarray(higher, float), np.asarray(lower, float)
-    if min(len(first), len(second)) < 2 or np.ptp(first) == np.ptp(second) == 0:
+    from scipy.stats import ttest_ind_from_stats
+
+    buckets = np.asarray(higher, float), np.asarray(lower, float)
+    if min(map(len, buckets)) < 2 or max(map(np.ptp, buckets)) == 0:
         return None
-    sizes = np.array([len(first), len(second)])
-    variances = np.array([first.var(ddof=1), second.var(ddof=1)])
-    errors = variances / sizes
-    difference = first.mean() - second.mean()
-    t = difference / math.sqrt(errors.sum())
-    freedom = 1 / ((errors / errors.sum()) ** 2 / (sizes - 1)).sum()
-    pooled_deviation = math.sqrt(np.average(variances, weights=sizes - 1))
-    return Contrast(float(t), _upper_tail(t, freedom), float(difference / pooled_deviation))
+    first, second = ((bucket.mean(), bucket.std(ddof=1), len(bucket)) for bucket in buckets)
+    t, p = ttest_ind_from_stats(*first, *second, equal_var=False, alternative="greater")
+    pooled_variance = sum(bucket.var() * len(bucket) for bucket in buckets) / (sum(map(len, buckets)) - 2)
+    return Contrast(float(t), float(p), float((buckets[0].mean() - buckets[1].mean()) / math.sqrt(pooled_variance)))
 
 
 def adjusted_contrast(values: ArrayLike, in_higher: ArrayLike, controls: ArrayLike) -> Contrast | None:
@@ -71,24 +72,24 @@ def adjusted_contrast(values: ArrayLike, in_higher: ArrayLike, controls: ArrayLi
 
     The error is HC2, which allows unequal variances: with no controls, t is Welch's.
     """
+    from scipy.linalg import orth
+    from scipy.stats import t as students_t
+    from statsmodels.regression.linear_model import OLS
+
     outcome, bucket = np.asarray(values, float), np.asarray(in_higher, float)
     if min(bucket.sum(), (1 - bucket).sum()) < 2 or np.ptp(outcome) == 0:
         return None
     held = np.column_stack([np.ones(len(outcome)), np.asarray(controls, float)])
-    design = np.column_stack([bucket, held])  # [rows, 2 + columns]
-    rank = np.linalg.matrix_rank(design)
-    if rank == np.linalg.matrix_rank(held) or len(outcome) <= rank:
+    # HC2 divides by 1 - leverage, so a row that every fit passes through is left out.
+    kept = (orth(np.column_stack([bucket, held])) ** 2).sum(axis=1) < 1 - ROUNDING
+    design = np.column_stack([bucket[kept], orth(held[kept])])  # [rows, 1 + independent controls]
+    if not kept.any() or np.linalg.matrix_rank(design) < design.shape[1]:  # the controls explain the bucket
         return None
-    solver = np.linalg.pinv(design)  # [2 + columns, rows]
-    coefficients = solver @ outcome
-    residuals = outcome - design @ coefficients
-    if np.abs(residuals).max() <= 1e-10 * np.ptp(outcome):
+    fit = OLS(outcome[kept], design).fit(cov_type="HC2")
+    if np.abs(fit.resid).max() <= ROUNDING * np.ptp(outcome):
         return None
-    leverage = (design * solver.T).sum(axis=1)
-    variance = (solver[0] ** 2 * residuals**2 / np.maximum(1 - leverage, 1e-9)).sum()
-    t, freedom = coefficients[0] / math.sqrt(variance), len(outcome) - rank
-    deviation = math.sqrt((residuals**2).sum() / freedom)
-    return Contrast(float(t), _upper_tail(t, freedom), float(coefficients[0] / deviation))
+    t = float(fit.tvalues[0])
+    return Contrast(t, float(students_t.sf(t, fit.df_resid)), float(fit.params[0] / math.sqrt(fit.scale)))
 
 
 def rate_interval(groups: Sequence[Sequence[bool]]) -> dict[str, float]:
@@ -98,6 +99,8 @@ def rate_interval(groups: Sequence[Sequence[bool]]) -> dict[str, float]:
     together is estimated with one all-true and one all-false problem added: at a rate of 0 or 1, where the data
     cannot tell, each problem then counts as one observation.
     """
+    from statsmodels.stats.proportion import proportion_confint
+
     sizes = np.array([len(group) for group in groups if len(group)], float)
     hits = np.array([sum(group) for group in groups if len(group)], float)
     if not len(sizes):
@@ -106,23 +109,18 @@ def rate_interval(groups: Sequence[Sequence[bool]]) -> dict[str, float]:
     padded_sizes, padded_hits = np.append(sizes, [sizes.mean()] * 2), np.append(hits, [sizes.mean(), 0])
     centre = padded_hits.sum() / padded_sizes.sum()
     design_effect = ((padded_hits - centre * padded_sizes) ** 2).sum() / (padded_sizes.sum() * centre * (1 - centre))
-    pull = Z_95**2 * max(design_effect, 1) / sizes.sum()
-    middle, reach = rate + pull / 2, math.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
-    low = 0.0 if rate == 0 else float((middle - reach) / (1 + pull))
-    high = 1.0 if rate == 1 else float((middle + reach) / (1 + pull))
-    return {"rate": rate, "low": low, "high": high}
+    effective_size = sizes.sum() / max(design_effect, 1)
+    low, high = proportion_confint(rate * effective_size, effective_size, method="wilson")
+    return {"rate": rate, "low": 0.0 if rate == 0 else float(low), "high": 1.0 if rate == 1 else float(high)}
 
 
 def mean_interval(groups: Sequence[Sequence[float]]) -> dict[str, float | None]:
     """The same for a number, by Student's t over the groups' means. One group gives no interval."""
-    from scipy.special import stdtrit
+    from statsmodels.stats.weightstats import DescrStatsW
 
     means = np.array([np.mean(group) for group in groups if len(group)])
-    centre = float(means.mean())
-    if len(means) < 2:
-        return {"rate": centre, "low": None, "high": None}
-    reach = float(stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / math.sqrt(len(means)))
-    return {"rate": centre, "low": centre - reach, "high": centre + reach}
+    low, high = map(float, DescrStatsW(means).tconfint_mean()) if len(means) > 1 else (None, None)
+    return {"rate": float(means.mean()), "low": low, "high": high}
 
 
 def label_intervals(groups: Sequence[Sequence[Mapping[str, bool | float | None]]]) -> dict[str, Any]:
@@ -165,17 +163,10 @@ def paired_difference(ours: Mapping[int, float], theirs: Mapping[int, float]) ->
 
 def auroc(scores: ArrayLike, labels: ArrayLike) -> float | None:
     """The chance that a positive outscores a negative, with ties as a half. None without both kinds."""
+    from scipy.stats import mannwhitneyu
+
     values, positive = np.asarray(scores, float), np.asarray(labels, bool)
     if positive.all() or not positive.any():
         return None
-    negatives = np.sort(values[~positive])
-    beaten = np.searchsorted(negatives, values[positive], "left") + np.searchsorted(
-        negatives, values[positive], "right"
-    )
-    return float(beaten.mean() / (2 * len(negatives)))
-
-
-def _upper_tail(t: float, freedom: float) -> float:
-    from scipy.special import stdtr  # slow to import, and most commands never get here
-
-    return float(stdtr(freedom, -t))
+    wins = mannwhitneyu(values[positive], values[~positive], method="asymptotic").statistic
+    return float(wins / (positive.sum() * (~positive).sum()))
