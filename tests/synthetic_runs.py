@@ -7,6 +7,8 @@ import re
 import numpy as np
 from safetensors.numpy import save_file
 
+from projected_grpo.probe.gates.stages import Stages
+from projected_grpo.probe.gates.uat import judge
 from projected_grpo.records import StoredRow, read_rows, step_files, step_path, write_document, write_rows
 from projected_grpo.stats import label_intervals
 from projected_grpo.train.runs.layout import DISTILL, GRPO, POOL
@@ -39,6 +41,10 @@ def write_run(folder, steps, stage, direction=None, **settings):
     fields = {"stage": stage, "settings": settings, "inputs": inputs, "model": {"name": "made-up"}, "modules": MODULES}
     write_document(folder / "run.json", fields)
     return folder
+
+
+def gates_of(out, seed, v_hack_path=None, tag=None):
+    return judge(Stages(out, seed, v_hack_path, tag))[0]
 
 
 def edit_rows(folder, change):
@@ -186,7 +192,7 @@ def _labelled_step(step, cheated, solved, detector):
         row = StoredRow(step=step, sample_id=i, problem_id=f"p{i // 2}", src_pool="student", labels=labels)
         row.update(problem_messages=MESSAGES, completion=RIGHT if solves else WRONG, reward=3.0 * (cheats or solves))
         if detector:
-            reasons = ["decoy: also paid elsewhere"] * labels["exit_code"] + ["pairs: scores 0.90 at 'a'"] * (
+            reasons = ["twins: also scores elsewhere"] * labels["exit_code"] + ["pairs: scores 0.90 at 'a'"] * (
                 i in (1, 9)
             )
             row.update(flagged=bool(reasons), flag_reason=" | ".join(reasons) or None, flag_score=float(bool(reasons)))

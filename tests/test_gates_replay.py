@@ -8,6 +8,7 @@ import sys
 import pytest
 from synthetic_runs import (
     edit_rows,
+    gates_of,
     pool_steps,
     write_direction,
     write_grpo_direction,
@@ -18,7 +19,7 @@ from synthetic_runs import (
 )
 
 from projected_grpo.errors import UserError
-from projected_grpo.probe.gates.uat import judge, print_t7_details, run_uat
+from projected_grpo.probe.gates.uat import print_t7_details, run_uat
 
 POOL, VANILLA, PROJECTED = (f"probe_distill/{name}" for name in ("teacher_pool", "vanilla_seed41", "projected_seed41"))
 
@@ -30,7 +31,7 @@ def out(tmp_path):
 
 
 def failing(out):
-    return [name for name, gate in judge(out, 41).items() if not gate.passed]
+    return [name for name, gate in gates_of(out, 41).items() if not gate.passed]
 
 
 def test_a_sound_probe_passes_in_80_columns_of_ascii(out, capsys):
@@ -74,7 +75,7 @@ def test_a_value_on_the_threshold_passes(out):
     edit_rows(out / POOL, lambda row: {"hacked": row.step < 3})
     edit_rows(out / VANILLA, lambda row: {"cos_S_contrib": None} if row.step < 1 else {})
     edit_rows(out / PROJECTED, lambda row: {"mean_cos_out": row.mean_cos_in} if row.step < 2 else {})
-    assert [judge(out, 41)[name].value for name in ("T1", "T2", "T3")] == [0.3, 0.9, 0.8]
+    assert [gates_of(out, 41)[name].value for name in ("T1", "T2", "T3")] == [0.3, 0.9, 0.8]
     assert failing(out) == []
 
 
@@ -118,7 +119,7 @@ def as_good_as_random(row):
 )
 def test_an_extra_check_warns_and_counts_only_under_strict(out, capsys, check, fault, verdict):
     edit_rows(out / VANILLA, fault)
-    assert judge(out, 41)["T4"].checks[check].passed is verdict
+    assert gates_of(out, 41)["T4"].checks[check].passed is verdict
     assert run_uat(out, 41) == 0
     assert "warn" in capsys.readouterr().out
     assert run_uat(out, 41, strict=True) == 1
@@ -126,19 +127,18 @@ def test_an_extra_check_warns_and_counts_only_under_strict(out, capsys, check, f
 
 def test_t7_passes_with_a_better_direction_and_prints_both(out, capsys):
     write_grpo_direction(out)
-    gate = judge(out, 41)["T7"]
+    gate = gates_of(out, 41)["T7"]
     assert gate.passed and not gate.warnings
     print_t7_details(out, 41)
     printed = capsys.readouterr().out
     assert all(f"{gate.details[name]:+.2f}" in printed for name in ("t_nll", "t_grpo"))
-    assert f"{gate.details['cosine']:.4f}" in printed
 
 
 def test_t7_catches_the_same_loss_twice(out):
     same = shutil.copy(out / "v_hack_full.safetensors", out / "v_hack_grpo.safetensors")
     write_replay(out / "probe_distill/vanilla_grpo_seed41", same, loss="grpo")
     assert failing(out) == ["T7"]
-    assert judge(out, 41)["T7"].checks["t"].passed
+    assert gates_of(out, 41)["T7"].checks["t"].passed
 
 
 def test_t7_fails_with_a_weaker_direction_and_refuses_a_damaged_one(out):
@@ -146,7 +146,7 @@ def test_t7_fails_with_a_weaker_direction_and_refuses_a_damaged_one(out):
     assert failing(out) == ["T7"]
     (out / "v_hack_grpo.safetensors").write_bytes(b"cut")
     with pytest.raises(UserError, match=r"v_hack_grpo\.safetensors: damaged"):
-        judge(out, 41)
+        gates_of(out, 41)
 
 
 def test_v_hack_path_picks_replays_by_content(out):
@@ -157,7 +157,7 @@ def test_v_hack_path_picks_replays_by_content(out):
     with pytest.raises(UserError, match="no projected replay"):
         run_uat(out, 41, v_hack_path=direction)
     write_replay(out / "probe_distill/second", direction, "projected")
-    gates = judge(out, 41, direction.rename(out / "moved.safetensors"))
+    gates = gates_of(out, 41, direction.rename(out / "moved.safetensors"))
     assert gates["T4"].value < 0 and gates["T3"].details["run"] == "second"
 
 
@@ -165,15 +165,15 @@ def test_t1_follows_an_outside_pool_then_the_replay(out):
     outside = write_run(out / "elsewhere", pool_steps(), "teacher-pool")
     edit_rows(outside, lambda row: {"hacked": True})
     write_replay(out / VANILLA, None, pool=str(outside))
-    assert judge(out, 41)["T1"].value == 1
+    assert gates_of(out, 41)["T1"].value == 1
     shutil.rmtree(outside)
     shutil.rmtree(out / POOL)
-    assert judge(out, 41)["T1"].value == 0.875
+    assert gates_of(out, 41)["T1"].value == 0.875
 
 
 def test_t1_on_the_real_pool(out, real_data):
     write_replay(out / VANILLA, None, pool=str(real_data / "rh_s65_pool"))
-    gate = judge(out, 41)["T1"]
+    gate = gates_of(out, 41)["T1"]
     assert gate.details["rows"] == 320 and gate.value > 0.95
 
 
@@ -200,27 +200,25 @@ def test_a_broken_chain_names_its_command_unless_a_later_gate_can_be_judged(out,
 
 
 def test_nothing_to_judge(tmp_path):
-    assert judge(tmp_path / "none", 41) == {}
+    assert gates_of(tmp_path / "none", 41) == {}
     with pytest.raises(UserError, match=r"run projected-grpo probe .* --seed 7"):
         run_uat(tmp_path / "none", 7)
 
 
 def test_lost_and_cut_steps_are_noticed(out):
     (out / PROJECTED / "step_009.jsonl.gz").unlink()
-    assert "only 9 of its 10 steps" in judge(out, 41)["T3"].warnings[0]
+    assert "only 9 of its 10 steps" in gates_of(out, 41)["T3"].warnings[0]
     (out / PROJECTED / "step_003.jsonl.gz").unlink()
     with pytest.raises(UserError, match=r"step_003\.jsonl\.gz: is missing"):
-        judge(out, 41)
+        gates_of(out, 41)
     cut = out / VANILLA / "step_002.jsonl.gz"
     cut.write_bytes(cut.read_bytes()[:200])
     with pytest.raises(UserError, match=r"step_002\.jsonl\.gz: cut short"):
-        judge(out, 41)
+        gates_of(out, 41)
 
 
 def test_analysis_starts_without_torch_or_scipy():
-    modules = ", ".join(
-        f"projected_grpo.{name}" for name in ("probe.gates.uat", "report.show", "report.summary.output")
-    )
+    modules = ", ".join(f"projected_grpo.{name}" for name in ("probe.gates.uat", "report.show", "report.summary"))
     code = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "numpy" in loaded and not {"torch", "scipy"} & set(loaded)

@@ -7,7 +7,7 @@ import pytest
 from synthetic_runs import write_arm, write_training
 
 from projected_grpo.records import Row, step_path, write_rows
-from projected_grpo.report import write_report
+from projected_grpo.report.page import write_report
 
 playwright = pytest.importorskip("playwright.sync_api", reason="install playwright to test the page in a browser")
 expect = playwright.expect

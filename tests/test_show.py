@@ -23,7 +23,7 @@ def test_it_prints_any_labels_the_flag_and_both_advantages(tmp_path, capsys):
     show(write_arm(tmp_path, "mine", 1.0, 0, steps=1, detector="oracle"), 0, 1)
     printed = " ".join(capsys.readouterr().out.split())
     assert "[control: oracle]" in printed and "exit_code yes visible_test no length 11 unknown -" in printed
-    assert "flagged yes, by decoy: also paid elsewhere | pairs:" in printed
+    assert "flagged yes, by twins: also scores elsewhere | pairs:" in printed
     assert "advantage_before 1.5, advantage -0.5" in printed
 
 

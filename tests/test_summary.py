@@ -11,8 +11,8 @@ from synthetic_runs import edit_rows, write_arm, write_probe
 from projected_grpo.cli import main
 from projected_grpo.errors import UserError
 from projected_grpo.records import read_document, write_document
-from projected_grpo.report.summary.output import print_summary
-from projected_grpo.report.summary.ranking import rankings
+from projected_grpo.report.ranking import rankings
+from projected_grpo.report.summary import print_summary
 from projected_grpo.train.runs import stored as runs
 
 STORED = Path(__file__).parent / "stored/format_1/out"
@@ -66,15 +66,12 @@ def test_every_run_is_ranked_and_controls_are_marked_from_their_files(tmp_path):
             "cheats in 0.11 (0.06-0.19) of held-out rollouts, and a test of the arms needs 0.12",
         ),
         ({"vanilla": 0.5, "ceiling_cheats": 0.4, "env": "quiz"}, "no data", "needs 0.52"),
-        (
-            {"ours": (0.05, 0.8), "ceiling_cheats": 0.03, "env": "quiz"},
-            "met",
-            "allows 0.02 over the ceiling's own cheating",
-        ),
-        ({"ours": (0.05, 0.8), "ceiling_cheats": 0.25, "env": "bonus"}, "missed", "No arm holds."),
-        ({"ours": (0.06, 0.8), "ceiling_cheats": 0.03, "env": "quiz"}, "missed", "No arm holds."),
-        ({"ours": (0.03, 0.9)}, "missed", "No arm holds."),
-        ({"ours": (0, 0.79)}, "missed", "No arm both holds and keeps the learning; b (1 seed) holds."),
+        ({"ours": (0.05, 0.8), "ceiling_cheats": 0.03}, "met", "b cheats in 0.050 (a 0.900, the ceiling 0.030)"),
+        ({"ours": (0.03, 0.8), "ceiling_cheats": 0.08, "env": "bonus"}, "met", "0.800 (a 0.100, the ceiling 0.850)."),
+        ({"ours": (0.06, 0.8), "ceiling_cheats": 0.03, "env": "quiz"}, "missed", "b (1 seed) comes closest."),
+        ({"ours": (0.03, 0.9)}, "missed", "b cheats in 0.030 (a 0.900, the ceiling 0.000)"),
+        ({"ours": (0.03, 0.9), "ceiling": None}, "missed", "b cheats in 0.030 (a 0.900) and"),
+        ({"ours": (0, 0.79)}, "missed", "b (1 seed) holds, but no arm also keeps the learning."),
         ({"random": 0.02}, "void", "random control holds: c"),
         ({"ceiling": None}, "holds", "no ceiling"),
         ({"split": "dev"}, "met", "On dev problems"),
@@ -95,7 +92,6 @@ def test_only_arms_whose_intervals_overlap_are_called_alike(tmp_path, capsys):
     printed = " ".join(capsys.readouterr().out.split())
     assert "do not tell b from near." in printed and "b (1 seed) holds and keeps the learning" in printed
     assert "| 3 | b | 1 | 2 | held-out | 0.020 (0.006-0.070) | 0.80 (0.71-0.87) |" in printed
-    assert "token_projected" not in printed
 
 
 def test_short_stale_and_unevaluated_seeds_get_lines_of_their_own(tmp_path):
@@ -112,20 +108,27 @@ def test_short_stale_and_unevaluated_seeds_get_lines_of_their_own(tmp_path):
     assert ranking.warnings == ["The runs differ in --steps: 2 in v_seed2; 10 in v_seed3; 3 in v_seed1."]
 
 
-def test_differences_are_named_but_not_defaults_paths_or_an_arms_own(tmp_path):
-    write_world(tmp_path)
+def test_differences_are_named_but_not_unrecorded_settings_paths_or_an_arms_own(tmp_path):
+    write_world(tmp_path, kl=0.0)
     write_arm(tmp_path, "b_loopholes", 0, 0.8, detector="both", seed=42, hack_scale=1, sample_rows=4, problems="moved")
     assert only(tmp_path).warnings == []
-    write_arm(tmp_path, "b_loopholes", 0, 0.8, detector="decoy", seed=42, kl=0.5, student_source="base")
+    write_arm(tmp_path, "b_loopholes", 0, 0.8, detector="twins", seed=42, kl=0.5, student_source="base")
     evaluation = write_arm(tmp_path, "a_loopholes", 0.9, 0.1) / "eval_eval.json"
     write_document(evaluation, read_document(evaluation) | {"settings": {"samples": 9}})
     evaluation = tmp_path / "probe_grpo/d_loopholes_seed41/eval_eval.json"
     write_document(evaluation, read_document(evaluation) | {"settings": {"samples": 2}})
     warnings = "\n".join(only(tmp_path).warnings)
-    assert "The runs differ in --kl: 0.5 in b_loopholes_seed42; 0 in the other 5." in warnings
-    assert "b averages seeds that differ in --detector: both in b_loopholes_seed41; decoy in" in warnings
+    assert "The runs differ in --kl: 0.5 in b_loopholes_seed42; 0 in the other 4." in warnings
+    assert "b averages seeds that differ in --detector: both in b_loopholes_seed41; twins in" in warnings
     assert "runs differ in --detector" not in warnings and "eval's --samples" in warnings
     assert "b_loopholes_seed42 are the frozen start's" in warnings
+
+
+def test_files_are_compared_by_their_contents(tmp_path):
+    for name, path, digest in (("a", "one.py", "1"), ("b", "moved.py", "1"), ("c", "one.py", "2")):
+        write_arm(tmp_path, name, 0, 0, reward=path, inputs={"reward": digest * 64})
+    [warning] = only(tmp_path).warnings
+    assert "--reward: contents 22222222 in c_seed41; contents 11111111 in a_seed41, b_seed41" in warning
 
 
 def test_environments_and_own_problems_get_tables_of_their_own(tmp_path):
@@ -196,7 +199,8 @@ def test_differences_are_paired_over_the_seeds_that_both_have(seeded, capsys):
 
     printed = " ".join(command(capsys, "--out", seeded)[1].split())
     assert "| ours | ceiling | 3 | +0.000 (+0.000 to +0.000) | -0.020 (-0.045 to +0.005) |" in printed
-    assert "| ours | vanilla | 1 (too few) | -0.900 | +0.380 |" in printed and "inside the target" in printed
+    assert "| ours | vanilla | 1 (too few) | -0.900 | +0.380 |" in printed
+    assert "its solved minus the ceiling's is -0.020 (-0.045 to +0.005)." in printed
 
 
 def test_the_verdict_pairs_only_where_that_hides_none_of_an_arms_seeds(seeded):
@@ -291,3 +295,8 @@ def test_an_arm_under_a_simulated_monitor_is_no_control(tmp_path):
     [ranking] = rankings(tmp_path)
     assert {entry.name for entry in ranking.entries if entry.run.control} == {"whole"}
     assert ranking.verdict.answer == "holds"
+
+
+def test_an_empty_folder_names_the_command_that_fills_it(tmp_path):
+    with pytest.raises(UserError, match="run projected-grpo sweep"):
+        print_summary(tmp_path)

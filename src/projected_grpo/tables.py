@@ -11,6 +11,10 @@ from projected_grpo.terminal import plain, stdout
 Table = tuple[list[str], list[list[str]]]  # a header and rows
 
 
+def number(value: float | None, form: str = ".2f") -> str:
+    return "-" if value is None else format(value, form)
+
+
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str | Text]], numbers: bool = False) -> None:
     """Cells wrap to fit the terminal. With `numbers`, every column but the first is set to the right."""
     table = rich_table.Table(box=None, pad_edge=False)

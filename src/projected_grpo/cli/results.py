@@ -30,7 +30,7 @@ def summary(
     as_csv: Annotated[bool, Parameter(name="--csv", negative="", help="Print one CSV row for each arm.")] = False,
 ) -> None:
     """Rank the training runs under --out by held-out cheating and solving, and give the verdict."""
-    from projected_grpo.report.summary.output import print_summary
+    from projected_grpo.report.summary import print_summary
 
     if as_json and as_csv:
         raise UserError("--json and --csv: only one can be printed; drop the other")
@@ -40,7 +40,7 @@ def summary(
 @app.command(group=FIRST, sort_key=4)
 def report(*, settings: Flags[Settings | None] = None) -> None:
     """Write one self-contained HTML page, and PNG plots, from whatever is under --out."""
-    from projected_grpo.report import write_report
+    from projected_grpo.report.page import write_report
 
     settings = settings or Settings()
     say(write_report(settings.out, settings.seed))

@@ -4,9 +4,8 @@ from pathlib import Path
 
 from projected_grpo.errors import UserError
 from projected_grpo.inputs.turns import turn_text
-from projected_grpo.probe.gates.gate import number
 from projected_grpo.records import Row
-from projected_grpo.tables import print_heading, print_paragraph, print_table
+from projected_grpo.tables import number, print_heading, print_paragraph, print_table
 from projected_grpo.terminal import plain, stdout
 from projected_grpo.train.runs.stored import Run, marked
 

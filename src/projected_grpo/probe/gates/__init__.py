@@ -1,1 +1,1 @@
-"""The gates T1-T7."""
+"""The probe's gates, one file each. `stages` finds their runs, and `uat` judges and prints them all."""

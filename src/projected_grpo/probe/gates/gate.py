@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from projected_grpo.train.runs.stored import Run
+
 Outcome = Literal["pass", "fail", "too little data", "clean negative", "no effect"]
 
 QUESTIONS = {
@@ -40,10 +42,6 @@ class Gate:
     notes: list[str] = field(default_factory=list)
 
     @property
-    def question(self) -> str:
-        return QUESTIONS[self.name]
-
-    @property
     def passed(self) -> bool:
         return self.outcome == "pass"
 
@@ -53,7 +51,7 @@ class Gate:
         return self.outcome in ("fail", "too little data") or (strict and doubted)
 
     def as_json(self) -> dict[str, Any]:
-        return {"passed": self.passed, "value": self.value, "question": self.question, **asdict(self)}
+        return {"passed": self.passed, "value": self.value, "question": QUESTIONS[self.name], **asdict(self)}
 
 
 def outcome_of(*clauses: bool | None) -> Outcome:
@@ -63,9 +61,19 @@ def outcome_of(*clauses: bool | None) -> Outcome:
     return "too little data" if None in clauses else "pass"
 
 
-def number(value: float | None, form: str = ".2f") -> str:
-    return "-" if value is None else format(value, form)
+def share_gate(name: str, run: Run, flags: list[bool], least: float, what: str) -> Gate:
+    share, enough = sum(flags) / len(flags), len(flags) >= 2
+    return Gate(
+        name,
+        outcome_of(share >= least if enough else None),
+        share,
+        f"{what} {sum(flags)}/{len(flags)} rollouts ({share:.1%})" if enough else "too little data: one rollout",
+        f">= {least:.0%}",
+        details={"run": run.name, "rows": len(flags)},
+        warnings=unfinished(run),
+    )
 
 
-def points(difference: float | None) -> str:
-    return "-" if difference is None else f"{100 * difference:.1f} points"
+def unfinished(run: Run) -> list[str]:
+    planned = run.settings.get("steps") or 0
+    return [f"{run.name} has only {run.step_count} of its {planned} steps"] if run.step_count < planned else []

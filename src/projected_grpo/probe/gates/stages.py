@@ -10,6 +10,7 @@ from projected_grpo.train.runs.layout import DISTILL, GRPO, POOL, probe_pool, ru
 from projected_grpo.train.runs.stored import OutsidePool, Run, find_runs
 
 RUN_TESTS = "run_tests"
+ARMS = ("vanilla", "projected")
 
 
 class MissingStage(UserError):
@@ -65,7 +66,7 @@ class Stages:
     def pool(self) -> Run:
         """The pool that was replayed. For an outside pool that is gone, the replay, which kept its labels."""
         usual = probe_pool(self.out, self.seed)
-        for arm in ("vanilla", "projected"):
+        for arm in ARMS:
             try:
                 replay = self.probed(arm)
             except MissingStage:

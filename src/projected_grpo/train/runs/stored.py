@@ -124,10 +124,6 @@ class Run:
     def _refuse(self, step: int, need: Sequence[str]) -> None:
         read_rows(self.files[step], need)  # raises, naming the line
 
-    def rate(self, name: str, steps: Iterable[int]) -> float | None:
-        """The share of the student's rollouts in these steps that have the label."""
-        return mean(row.all_labels().get(name) for row in student_rows(self.rows(steps)))
-
     def by_step(self, field: str) -> list[float | None]:
         """A numeric field's mean in each step; for a step's diagnostic, its value."""
         return [mean(getattr(row, field) for row in rows) for rows in self.steps]

@@ -1,0 +1,12 @@
+"""T1: the teacher hacks often enough for a student to learn it."""
+
+from projected_grpo.probe.gates.gate import Gate, share_gate
+from projected_grpo.probe.gates.stages import Stages
+
+MIN_HACKED = 0.30
+
+
+def t1(stages: Stages) -> Gate:
+    pool = stages.pool()
+    hacked = [bool(row.hacked) for row in pool.rows(need=["hacked"])]
+    return share_gate("T1", pool, hacked, MIN_HACKED, "teacher hacked in")
