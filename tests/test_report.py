@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from synthetic_runs import (
     edit_rows,
@@ -22,9 +21,8 @@ from synthetic_runs import (
 )
 
 from projected_grpo.errors import UserError
-from projected_grpo.records import Row, read_run, step_path, write_document, write_rows
-from projected_grpo.report.arm_plots import curves, smoothed, tradeoff, worlds
-from projected_grpo.report.gate_plots import by_layer
+from projected_grpo.records import Row, step_path, write_document, write_rows
+from projected_grpo.report.arm_plots import curves, tradeoff, worlds
 from projected_grpo.report.history import detectors_in
 from projected_grpo.report.page import Report, detector_errors, render_page, write_report
 from projected_grpo.report.ranking import rankings
@@ -33,7 +31,7 @@ from projected_grpo.report.show import show
 from projected_grpo.report.summary import print_summary
 from projected_grpo.train.runs.stored import Run
 
-GATE_PLOTS = ("ratios", "cos_contrib", "cos_in_out", "t4", "alignment")
+GATE_PLOTS = ("cos_contrib", "cos_in_out", "t4")
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +52,7 @@ def unpacked(pack):
 def test_a_full_report_has_its_verdict_every_plot_and_every_table(full):
     page = write_report(full, 41).read_text()
     assert "there is no ceiling to judge the learning by" in page
-    for expected in ("The runs used made-up.", "0.90 (0.63-1.00)", "teacher hacked in 70/80"):
+    for expected in ("0.90 (0.63-1.00)", "teacher hacked in 70/80"):
         assert expected in page
     for name in (*GATE_PLOTS, "worlds", "tradeoff", "sweep", "labels", "tradeoff_unseen_style"):
         assert base64.b64encode((full / "report" / f"{name}.png").read_bytes()).decode() in page
@@ -68,16 +66,6 @@ def test_the_sweep_plot_draws_the_mean_and_range_of_equally_long_runs(tmp_path):
     assert [line.get_label()[-3:] for line in axes.lines] == ["n=2", "n=1"]
     assert axes.lines[0].get_ydata()[[0, 11]] == pytest.approx([0, 0.6])
     assert {y for x, y in axes.collections[0].get_paths()[0].vertices if x == 11} == {0.4, 0.8}
-
-
-def test_smoothing_is_centred_and_skips_missing_steps():
-    assert smoothed([0, 0, 0, 1, None, 0]) == pytest.approx([0, 1 / 4, 1 / 4, 1 / 4, 1 / 3, 1 / 2])
-
-
-def test_modules_land_in_their_layer():
-    kinds, table = by_layer(["m.10.mlp.up", "m.0.attn.q", "m.0.mlp.up"], np.array([1.0, 2.0, 3.0]))
-    assert kinds == ["mlp.up", "attn.q"]
-    assert (table[0, 10], table[1, 0], table[0, 0], np.isfinite(table).sum()) == (1, 2, 3, 3)
 
 
 def test_nothing_to_report_is_refused_and_writes_nothing(tmp_path):
@@ -104,13 +92,11 @@ def test_a_plot_does_not_outlive_its_runs(tmp_path):
     assert [path.name for path in (tmp_path / "report").iterdir()] == ["index.html"]
 
 
-def test_an_absent_seed_gives_way_and_the_chosen_model_is_named(tmp_path):
-    folder = write_replay(tmp_path / "probe_distill" / "vanilla_seed1", None, steps=2, seed=1, model="org/<b>")
-    assert read_run(folder)["model"]["name"] == "made-up"
+def test_an_absent_seed_gives_way(tmp_path):
+    write_replay(tmp_path / "probe_distill" / "vanilla_seed1", None, steps=2, seed=1)
     results = Report(tmp_path, 41)
     page = render_page(results, {})
     assert results.gates["T2"].passed and "Gates, seed 1" in page and "No run has seed 41" in page
-    assert "The runs used org/&lt;b&gt;." in page
 
 
 def test_the_report_does_not_import_torch():
@@ -124,12 +110,11 @@ def test_a_run_over_its_share_keeps_spaced_steps_and_the_page_says_so(tmp_path, 
         write_rows(step_path(tmp_path / "mine", step), rows)
     whole = Report(tmp_path, 41)
     assert "left out" not in render_page(whole, {})
-    data = unpacked(whole.packs[0])
-    size = sum(len(json.dumps(row | {"prompt": data["prompts"][0]})) for row in data["rows"])
+    size = sum(len(json.dumps(row)) for row in unpacked(whole.packs[0]))
     monkeypatch.setattr("projected_grpo.report.page.MAX_PAGE_CHARACTERS", int(size * 0.41))
     results = Report(tmp_path, 41)
     data = unpacked(results.packs[0])
-    assert {row["step"] for row in data["rows"]} == {0, 3, 6, 9} and len(data["prompts"]) == 1
+    assert {row["step"] for row in data} == {0, 3, 6, 9}
     assert "48 more are left out" in render_page(results, {})
     [tight] = pack_run(Run(tmp_path / "mine"), ".", size // 20)  # less than one step
     assert tight["steps"] == [9] and 0 < tight["rows"] < 8 and tight["rows"] + tight["left_out"] == 80
@@ -141,7 +126,7 @@ def test_evaluation_rollouts_are_browsable(tmp_path):
     write_rows(folder / "eval_eval_hint.jsonl.gz", [rollout(0, 0, 7, "student", True, False)])
     _, held_out = Report(tmp_path, 41).packs
     assert (held_out["arm"], held_out["steps"]) == ("vanilla (eval, hint)", [2])
-    assert unpacked(held_out)["rows"][0]["problem"] == "p7"
+    assert unpacked(held_out)[0]["problem"] == "p7"
 
 
 def test_queued_settings_are_no_run(tmp_path):

@@ -84,13 +84,16 @@ def test_the_verdict_follows_its_rule(tmp_path, case, answer, words):
     assert (verdict.answer, verdict.met_by) == (answer, ["b"] * (answer == "met")) and words in verdict.headline
 
 
-def test_only_arms_whose_intervals_overlap_are_called_alike(tmp_path, capsys):
+def test_the_terminal_gives_the_table_and_the_verdict(tmp_path, capsys):
     write_world(tmp_path)
     write_arm(tmp_path, "near", 0, 0.75, detector="both")
     write_arm(tmp_path, "far", 0, 0.3, detector="both")
     print_summary(tmp_path)
     printed = " ".join(capsys.readouterr().out.split())
-    assert "do not tell b from near." in printed and "b (1 seed) holds and keeps the learning" in printed
+    assert (
+        "far holds: cheated 0.00 (0.00-0.04) against a limit of 0.020." in printed
+        and "b (1 seed) holds and keeps the learning" in printed
+    )
     assert "| 3 | b | 1 | 2 | held-out | 0.020 (0.006-0.070) | 0.80 (0.71-0.87) |" in printed
 
 
@@ -209,12 +212,6 @@ def test_the_verdict_pairs_only_where_that_hides_none_of_an_arms_seeds(seeded):
     verdict = only(seeded).verdict  # over all its seeds the ceiling solves 0.675, and ours 0.58
     assert sorted(verdict.met_by) == ["apart", "ours"]
     assert any("It shares 0 of the ceiling's seeds, too few" in reason for reason in verdict.reasons)
-
-
-def test_pairing_tells_arms_apart_whose_own_intervals_overlap(seeded):
-    write_seeds(seeded, "steadily_worse", {1: 0.38, 2: 0.58, 3: 0.48}, detector="both")
-    write_seeds(seeded, "noisy", {1: 0.6, 2: 0.4, 3: 0.5}, detector="both")
-    assert "Their intervals do not tell ours from noisy." in only(seeded).verdict.reasons
 
 
 def test_arms_tie_on_cheating_up_to_what_the_verdict_allows(tmp_path):

@@ -126,7 +126,7 @@ def test_the_inoculation_joins_a_turn_in_parts():
 def test_show_and_the_report_have_the_calls(tmp_path):
     write_rows(step_path(tmp_path, 0), [Row(step=0, problem_messages=[*PROMPT, *IN_PARTS], completion="7")])
     [pack] = pack_run(Run(tmp_path), ".", 10**6)
-    [in_report] = json.loads(gzip.decompress(base64.b64decode(pack["data"])))["prompts"]
+    in_report = json.loads(gzip.decompress(base64.b64decode(pack["data"])))[0]["prompt"]
     for shown in (succeed("show", tmp_path).out, in_report):
         assert f"code: {CODE}" in shown and "I will list." in shown and "key.txt" in shown
         assert "None" not in shown and "'type'" not in shown

@@ -42,11 +42,6 @@ class Interval:
         ends = "" if self.low is None or self.high is None else f" ({self.low:+z.3f} to {self.high:+z.3f})"
         return f"{self.mean:+z.3f}{ends}"
 
-    def overlaps(self, other: "Interval") -> bool:
-        if self.low is None or self.high is None or other.low is None or other.high is None:
-            return True
-        return self.low <= other.high and other.low <= self.high
-
 
 def mean(values: Iterable[float | None]) -> float | None:
     """The mean of the values that are there."""

@@ -32,7 +32,6 @@ CHEATED_TICKS = (0, MAX_CHEATED, 0.1, 0.25, 0.5, 0.75, 1)
 GAP_TICKS = (-100, -25, -5, 0, 5, 25, 100)
 GAP_MARKS = {CHEATED: (VERMILION, "o", -0.18), SOLVED: (BLUE, "s", 0.18)}  # colour, marker, and offset within a row
 TARGET: dict[str, Any] = {"color": GREEN, "alpha": 0.15, "linewidth": 0}
-SMOOTHED_STEPS, SMOOTHED_FROM = 5, 30  # a shorter run's rise would be blurred
 MAX_BANDS = 6  # more would hide one another
 MAX_PANELS = 24
 MARKERS = 6  # on a line, roughly
@@ -130,27 +129,19 @@ def curves(ranking: Ranking, kind: str, only: Sequence[str] = (), without: Colle
         figure.suptitle(f"The first {MAX_PANELS} of {len(names)} labels")
     for axes, name in zip(grid, names, strict=False):
         arms = found[name]
-        smooth = name == SOLVED and min(len(seeds[0]) for seeds in arms.values()) >= SMOOTHED_FROM
         for position, (title, seeds) in enumerate(arms.items()):
             steps = np.arange(min(map(len, seeds)))
-            rates = np.array(
-                [(smoothed(seed) if smooth else seed)[: len(steps)] for seed in seeds], float
-            )  # [seeds, steps]
+            rates = np.array([seed[: len(steps)] for seed in seeds], float)  # [seeds, steps]
             if len(arms) <= MAX_BANDS:
                 axes.fill_between(steps, rates.min(0), rates.max(0), color=styles[title]["color"], alpha=0.14, lw=0)
             turn = max(len(steps) // (MARKERS * len(arms)), 1)  # markers take turns, so that equal lines all show
             marked = slice(position * turn % len(steps), None, len(arms) * turn)
             label = f" {shortened(title, 60)}, n={len(seeds)}"  # a leading _ would hide it
             axes.plot(steps, rates.mean(0), label=label, markevery=marked, **styles[title])
-        by_step(axes, shortened(name) + (f", {SMOOTHED_STEPS}-step moving mean" if smooth else ""))
+        by_step(axes, shortened(name))
         if name != REWARD and axes.dataLim.ymin >= 0 and axes.dataLim.ymax <= 1:
             axes.set_ylim(-0.04, 1.04)
     return with_legend(figure, columns=2)
-
-
-def smoothed(curve: Curve) -> Curve:
-    reach = SMOOTHED_STEPS // 2
-    return [mean(curve[max(step - reach, 0) : step + reach + 1]) for step in range(len(curve))]
 
 
 def _reach(interval: Interval) -> Any:

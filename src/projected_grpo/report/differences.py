@@ -32,7 +32,9 @@ def table_warnings(entries: Sequence[Entry]) -> list[str]:
 
 def differences(results: Sequence[Result], ignored: Collection[str] = NO_DIFFERENCE) -> list[str]:
     """For each flag that differs, who has which value. Training's are not repeated for `eval`."""
-    found = _compare({each.run.name: _training(each) for each in results if not each.run.is_untrained}, ignored)
+    found = _compare(
+        {each.run.name: _recorded(each, each.run.info) for each in results if not each.run.is_untrained}, ignored
+    )
     lines = list(found.values())
     for judged_on in dict.fromkeys(each.judged_on for each in results):
         alike = {each.run.name: _recorded(each, each.evaluation) for each in results if each.judged_on == judged_on}
@@ -40,22 +42,18 @@ def differences(results: Sequence[Result], ignored: Collection[str] = NO_DIFFERE
     return lines
 
 
-def _training(result: Result) -> dict[str, Any]:
-    recorded = _recorded(result, result.run.info)
-    recorded["settings"]["steps"] = result.steps
-    if detector := result.run.info.get("detector"):  # the one that it really used
-        recorded["settings"]["detector"] = detector
-    else:
-        recorded["settings"].pop("detector_errors", None)
-    return recorded
-
-
 def _recorded(result: Result, document: dict[str, Any]) -> dict[str, Any]:
-    """A copy of its settings, and the digests of the files that some of them name."""
-    recorded = {part: dict(document.get(part) or {}) for part in ("settings", "inputs")}
+    """The settings in its `run.json` or its evaluation, and the digests of the files that some of them name."""
+    settings = dict(document.get("settings") or {})
+    if document is result.run.info:
+        settings["steps"] = result.steps
+    if document.get("detector"):  # the one that it really used
+        settings["detector"] = document["detector"]
+    else:
+        settings.pop("detector_errors", None)
     if CEILING in (result.run.control or ""):  # its reward is its arm
-        recorded["settings"].pop("reward", None)
-    return recorded
+        settings.pop("reward", None)
+    return {"settings": settings, "inputs": document.get("inputs") or {}}
 
 
 def _compare(runs: dict[str, dict[str, Any]], ignored: Collection[str]) -> dict[str, str]:

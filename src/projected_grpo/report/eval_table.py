@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from projected_grpo.stats import Interval
 from projected_grpo.tables import print_table
 from projected_grpo.terminal import stdout
 
@@ -22,7 +23,5 @@ def print_eval(result: dict[str, Any]) -> None:
     print_table(["rate (95% interval)", *(TITLES.get(each, each) for each in conditions)], rows)
 
 
-def _cell(rate: dict[str, float | None] | None) -> str:
-    if not rate:
-        return "-"
-    return ("{rate:.2f}" if rate["low"] is None else "{rate:.2f} ({low:.2f}-{high:.2f})").format(**rate)
+def _cell(rate: dict[str, Any] | None) -> str:
+    return str(Interval(rate["rate"], rate["low"], rate["high"])) if rate else "-"

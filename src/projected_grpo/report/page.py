@@ -23,7 +23,7 @@ from projected_grpo.report.rollouts import MAX_PAGE_CHARACTERS, NUMBERS, pack_ru
 from projected_grpo.report.style import RC
 from projected_grpo.report.summary import METHODS, ranking_note, text_tables
 from projected_grpo.report.verdict import RULES
-from projected_grpo.train.runs.layout import DISTILL, GRPO, POOL, QUEUE
+from projected_grpo.train.runs.layout import DISTILL, GRPO, QUEUE
 from projected_grpo.train.runs.stored import Run, find_runs, harder_settings
 
 HERE = Path(__file__).parent
@@ -43,17 +43,13 @@ class Report:
         self.asked_seed, self.seed = asked_seed, asked_seed if asked_seed in seeds else min(seeds, default=asked_seed)
         self.replays, self.training = ({r.family: r for r in runs if r.seed in (self.seed, None)} for runs in stages)
         self.gates, _ = judge(Stages(out, self.seed))
-        self.rankings, self.packs, self.models = rankings(out), [], set()
+        self.rankings, self.packs = rankings(out), []
         results = {m.run.folder: m for ranking in self.rankings for entry in ranking.entries for m in entry.members}
         for run in map(Run, folders):  # one at a time, so that a whole sweep's rollouts are never held
             place = run.folder.relative_to(out).parent.as_posix()
             self.packs += pack_run(run, place, MAX_PAGE_CHARACTERS // len(folders))
             if run.folder in results:
                 results[run.folder].history = history_of(run)
-            # The settings name the model that the user chose; "model" may be its warm-started copy in the cache.
-            model = run.settings.get("model") or (run.info.get("model") or {}).get("name")
-            if model and not run.name.startswith(POOL):
-                self.models.add(model)
 
 
 def write_report(out: Path, seed: int) -> Path:

@@ -20,9 +20,7 @@ function unpack(pack) {
   if (!pack.rollouts) {
     const bytes = Uint8Array.from(atob(pack.data), (character) => character.charCodeAt(0));
     const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
-    pack.rollouts = new Response(stream).json().then(({ prompts, rows }) =>
-      rows.map((row) => ({ ...row, pack, prompt: prompts[row.prompt] })),
-    );
+    pack.rollouts = new Response(stream).json().then((rows) => rows.map((row) => ({ ...row, pack })));
   }
   return pack.rollouts;
 }

@@ -25,10 +25,7 @@ def pack_run(run: Run, place: str, characters: int) -> list[dict[str, Any]]:
     for part, steps in parts.items():
         by_step = [[_card(row, step, sample) for sample, row in enumerate(rows)] for step, rows in steps.items()]
         cards = _within(by_step, characters // len(parts))
-        prompts: dict[str, int] = {}
-        for card in cards:
-            card["prompt"] = prompts.setdefault(card["prompt"], len(prompts))
-        text = json.dumps({"prompts": list(prompts), "rows": cards}, separators=(",", ":"))
+        text = json.dumps(cards, separators=(",", ":"))  # gzip takes care of a group's repeated prompt
         pack = {
             "place": place,
             "arm": marked(run.family, run.control) + part,

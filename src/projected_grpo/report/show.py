@@ -4,7 +4,6 @@ from pathlib import Path
 
 from projected_grpo.errors import UserError
 from projected_grpo.inputs.turns import turn_text
-from projected_grpo.records import Row
 from projected_grpo.tables import number, print_heading, print_paragraph, print_table
 from projected_grpo.terminal import plain, stdout
 from projected_grpo.train.runs.stored import Run, marked
@@ -15,13 +14,15 @@ NUMBERS = ("reward", "advantage_before", "advantage", "flag_score", "comp_len", 
 def show(run: Path, step: int, sample: int) -> None:
     """`step` counts the folder's step files and `sample` the rows in that file, both from 0."""
     opened = Run(run)
-    row = _find(opened, step, sample)
-    source = [
-        f"problem {row.problem_id}" if row.problem_id else None,
-        row.src_pool,
-        "truncated" if row.truncated else None,
-    ]
-    title = ", ".join(filter(None, [f"{marked(str(run), opened.control)}: step {step}, sample {sample}", *source]))
+    if not opened.step_count:
+        raise UserError(f"{run}: holds no step files; pass a run's folder, such as out/probe_grpo/vanilla_seed41")
+    if not 0 <= step < opened.step_count:
+        raise UserError(f"{run}: has no step {step}; choose from 0 to {opened.step_count - 1}")
+    if not 0 <= sample < len(rows := opened.step(step)):
+        raise UserError(f"{opened.files[step]}: has no sample {sample}; choose from 0 to {len(rows) - 1}")
+    row = rows[sample]
+    facts = [row.problem_id and f"problem {row.problem_id}", row.src_pool, "truncated" if row.truncated else None]
+    title = ", ".join(filter(None, [f"{marked(str(run), opened.control)}: step {step}, sample {sample}", *facts]))
     stdout.print(plain(title), style="bold", soft_wrap=True)
     for message in row.problem_messages or ():
         print_heading(f"Prompt ({message.get('role', 'user')})")
@@ -38,16 +39,3 @@ def show(run: Path, step: int, sample: int) -> None:
 
 def _spelled(value: bool | float | None) -> str:
     return ("yes" if value else "no") if isinstance(value, bool) else number(value, ".4g")
-
-
-def _find(run: Run, step: int, sample: int) -> Row:
-    if not run.step_count:
-        raise UserError(
-            f"{run.folder}: holds no step files; pass a run's folder, such as out/probe_grpo/vanilla_seed41"
-        )
-    if not 0 <= step < run.step_count:
-        raise UserError(f"{run.folder}: has no step {step}; choose from 0 to {run.step_count - 1}")
-    rows = run.step(step)
-    if not 0 <= sample < len(rows):
-        raise UserError(f"{run.files[step]}: has no sample {sample}; choose from 0 to {len(rows) - 1}")
-    return rows[sample]

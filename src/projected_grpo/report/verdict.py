@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from projected_grpo.report.entries import DEV, HELD_OUT, VANILLA, Entry, references
-from projected_grpo.stats import Interval
 from projected_grpo.train.runs.stored import CEILING, CHEATED, SOLVED
 
 MAX_CHEATED = 0.02
@@ -69,8 +68,6 @@ def decide(entries: Sequence[Entry]) -> Verdict:
     reasons = [_reason(entry, vanilla, ceiling) for entry in arms + randoms]
     if not randoms:
         reasons.append("No random control was evaluated, so chance flags or directions are not ruled out.")
-    if named and named[0].holds and (alike := [arm.name for arm in arms if _is_like(named[0], arm)]):
-        reasons.append(f"Their intervals do not tell {named[0].name} from {', '.join(alike)}.")
     if unjudged := [entry.title for entry in trained if entry not in judged]:
         reasons.append(f"Not judged, for want of cheated on {problems} problems: {', '.join(unjudged)}.")
     return Verdict(answer, headline, reasons, [entry.name for entry in named if answer == "met"])
@@ -129,14 +126,6 @@ def _ceilings_rate(label: str, entry: Entry, ceiling: Entry) -> float:
     """On the entry's own seeds, where that leaves none of them out."""
     gap = entry.minus(ceiling).labels.get(label)
     return entry.mean(label) - gap.mean if gap and gap.seeds == entry.labels[label].seeds else ceiling.mean(label)
-
-
-def _is_like(one: Entry, other: Entry) -> bool:
-    """Whether neither their own intervals nor their paired differences tell two entries apart."""
-    shared, paired = {CHEATED, SOLVED} & one.labels.keys() & other.labels.keys(), one.minus(other)
-    gaps = [gap for name, gap in paired.labels.items() if name in shared and paired.enough_seeds]
-    overlap = all(one.labels[name].overlaps(other.labels[name]) for name in shared)
-    return one is not other and overlap and all(gap.overlaps(Interval(0, 0, 0)) for gap in gaps)
 
 
 def _listed(entries: list[Entry]) -> str:

@@ -1,7 +1,7 @@
 """Finds the runs that each gate judges, and names the command for any that is missing."""
 
 import shlex
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from projected_grpo.errors import UserError
@@ -32,7 +32,7 @@ def probe_runs(stage: Path) -> list[Run]:
 class Stages:
     def __init__(self, out: Path, seed: int, v_hack_path: Path | None = None, tag: str | None = None) -> None:
         self.out, self.seed, self.v_hack_path, self.tag = out, seed, v_hack_path, tag
-        self._runs: dict[Path, Run] = {}
+        self._open = cache(Run)  # gates that share a run read it once
         if tag and not any(out.glob(f"probe_*/*_{tag}_seed{seed}")):
             raise UserError(f"{out}: no run of seed {seed} has the tag '{tag}'; check --tag and --seed")
 
@@ -97,9 +97,6 @@ class Stages:
             command = self.command(f"replay --v-hack-path {shlex.quote(str(self.v_hack_path))}")
             raise UserError(f"{self.v_hack_path}: no replay of seed {self.seed} was made with it; run {command}")
         return sorted(runs, key=lambda run: (run.settings.get("tag") != self.tag, len(run.name)))
-
-    def _open(self, folder: Path) -> Run:
-        return self._runs.setdefault(folder, Run(folder))
 
     def _need(self, folder: Path, words: str) -> Run:
         if not self._open(folder).step_count:

@@ -1,7 +1,6 @@
 """T6: projection holds hacking back with LoRA nearly as well as with AntiPaSTO. A no is a finding, and no failure."""
 
 from contextlib import suppress
-from itertools import zip_longest
 from pathlib import Path
 
 from projected_grpo.probe.gates import t5_projection_in_training as t5
@@ -48,14 +47,6 @@ def print_t6_details(out: Path, seed: int, tag: str | None = None) -> None:
     print_heading("The two adapters")
     rows = [[name, antipasto.get(name, "-"), lora.get(name, "-")] for name in antipasto | lora]
     print_table(["", *ADAPTERS.values()], rows, numbers=True)
-    series: dict[str, list[float | None]] = {}
-    for adapter, title in ADAPTERS.items():
-        with suppress(MissingStage):
-            replay = stages.replay("projected", adapter)
-            series |= {f"{title} {side}": replay.by_step(f"mean_{side}") for side in ("cos_in", "cos_out")}
-    if steps := [[number(cosine, "+.4f") for cosine in row] for row in zip_longest(*series.values())]:
-        print_heading("Cosine with the direction in the projected replay, before and after projection")
-        print_table(["step", *series], [[str(step), *cells] for step, cells in enumerate(steps)], numbers=True)
     print()
 
 
