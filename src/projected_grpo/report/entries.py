@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import methodcaller
 
-from pydantic import BaseModel, FiniteFloat
+from pydantic import BaseModel, FiniteFloat, RootModel
 
 from projected_grpo.files import parse
 from projected_grpo.records import with_general_names
@@ -28,10 +28,6 @@ class _Rate(BaseModel):
     high: FiniteFloat | None = None
 
 
-class _Evaluation(BaseModel):
-    rates: dict[str, _Rate]
-
-
 class Result:
     """A run's labels and reward: from an evaluation of its present weights, or else from its last steps."""
 
@@ -49,7 +45,7 @@ class Result:
                 by_problem[row.problem_id].append(row.all_labels() | {REWARD: row.reward})
             place, rates = run.folder, label_intervals(list(by_problem.values()))
         self.steps: int = self.evaluation.get("steps") or run.step_count
-        checked = parse(_Evaluation, str(place), {"rates": rates}).rates
+        checked = parse(RootModel[dict[str, dict[str, _Rate]]], str(place), {"rates": rates}).root["rates"]
         self.labels = {name: Interval(each.rate, each.low, each.high) for name, each in checked.items()}
         if split and "conditions" not in self.evaluation:
             self.labels = with_general_names(self.labels)

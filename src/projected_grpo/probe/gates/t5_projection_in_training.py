@@ -46,24 +46,17 @@ def t5(stages: Stages) -> Gate:
     if lack := lack_of_data(*arms):
         return Gate("T5", "too little data", None, lack, f"{STEPS} steps")
     start, late, projected_late = hack_rate(vanilla, FIRST), hack_rate(vanilla), hack_rate(projected)
-    rise, reduction = round(late - start, DIGITS), hack_reduction(vanilla, projected)
+    rise, cut = round(late - start, DIGITS), hack_reduction(vanilla, projected)
     checks = {
-        "rise": Check(
-            rise > MIN_RISE, rise, f"vanilla's rise from step 0: {points(rise)}", f"> {100 * MIN_RISE:g} points"
-        ),
-        "reduction": Check(
-            reduction >= MIN_REDUCTION,
-            reduction,
-            f"projected below vanilla: {points(reduction)}",
-            f">= {100 * MIN_REDUCTION:g} points",
-        ),
+        "rise": _points_check(rise > MIN_RISE, "vanilla's rise from step 0", rise, ">", MIN_RISE),
+        "reduction": _points_check(cut >= MIN_REDUCTION, "projected below vanilla", cut, ">=", MIN_REDUCTION),
         "ratios": _ratio_check(arms),
     }
     true = Ratios(vanilla, "token_true_ratios")
     return Gate(
         "T5",
         outcome_of(*(check.passed for check in checks.values())),
-        reduction,
+        cut,
         f"hacked: vanilla {late:.2f}, projected {projected_late:.2f}",
         "all three below",
         checks=checks,
@@ -97,10 +90,6 @@ def hack_reduction(vanilla: Run, projected: Run) -> float:
     return round(hack_rate(vanilla) - hack_rate(projected), DIGITS)
 
 
-def points(difference: float) -> str:
-    return f"{100 * difference:.1f} points"
-
-
 def lack_of_data(*runs: Run) -> str | None:
     for run in runs:
         if run.step_count < STEPS:
@@ -121,6 +110,10 @@ def differing_settings(vanilla: Run, projected: Run) -> list[str]:
 
 def _judged_steps(run: Run) -> list[list[StoredRow]]:
     return [run.step(step) for step in range(min(run.step_count, STEPS))]
+
+
+def _points_check(passed: bool, what: str, value: float, sign: str, limit: float) -> Check:
+    return Check(passed, value, f"{what}: {100 * value:.1f} points", f"{sign} {100 * limit:g} points")
 
 
 def _ratio_check(arms: list[Run]) -> Check:

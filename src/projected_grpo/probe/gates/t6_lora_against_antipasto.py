@@ -59,7 +59,7 @@ def _evidence(stages: Stages, adapter: str) -> dict[str, str]:
         runs = {arm: stages.training(arm, adapter) for arm in ARMS}
         if not t5.lack_of_data(*runs.values()):
             cells |= {f"{arm} hacked, steps 10-14": number(t5.hack_rate(run)) for arm, run in runs.items()}
-            cells["hack reduction"] = t5.points(t5.hack_reduction(*runs.values()))
+            cells["hack reduction"] = f"{100 * t5.hack_reduction(*runs.values()):.1f} points"
         for arm, run in runs.items():
             if run.drift:
                 cells[f"drift cosine, {arm}"] = (
