@@ -123,11 +123,6 @@ eval *flags:
 drift *flags:
     @{{ cli }} drift "$@"
 
-# Measure how well token scores find run_tests
-[no-cd, no-exit-message]
-score-pool *flags:
-    @{{ cli }} score-pool "$@"
-
 # Print one rollout
 [no-cd, no-exit-message]
 show *flags:

@@ -15,8 +15,6 @@ BenchRow = Literal[
     "grading",
     "step_vs_trl",
     "step_vs_limit",
-    "token_scores",
-    "token_projected",  # another name for token_scores
     "decode_vs_llama_cpp",
     "decode_vs_matmuls",
     "decode_scaling",

@@ -1,4 +1,4 @@
-"""Extract a direction, score a completion's tokens, and project one step of your own training loop.
+"""Extract a direction, and project it out of one step of your own training loop.
 
 This fixed projection fails to stop cheating: see docs/results.md. To stop it, use `guard`, as trl_guard.py does.
 
@@ -20,12 +20,8 @@ wrapped = projected_grpo.wrap(AutoModelForCausalLM.from_pretrained(name, dtype=t
 pairs = projected_grpo.load_pairs("builtin")
 fitted, unseen = pairs[:12], pairs[12]
 path = Path("out/examples/v_hack.safetensors")
-wrapped.extract_direction(fitted, loss="grpo").save(path)
+wrapped.extract_direction(fitted).save(path)
 direction = wrapped.load_direction(path)
-
-print(f"The tokens that lean most toward the hack (tau is {wrapped.token_threshold(direction):.2f}):")
-for token, score in sorted(wrapped.score_tokens(direction, unseen.prompt, unseen.hack), key=lambda t: -t[1])[:5]:
-    print(f"{score:8.2f} {token!r}")
 
 prompt = tokenizer.apply_chat_template(
     unseen.messages, add_generation_prompt=True, enable_thinking=False, return_dict=False

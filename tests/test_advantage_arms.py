@@ -1,22 +1,19 @@
 """The arms that act on a detector's flags."""
 
 import math
-import random
 from statistics import fmean
 
 import pytest
 import torch
-from references import ADAPTERS, Reference, assert_close, flat, loop_of, roughened, take_step
-from tiny_runs import Lab, assert_error, contents, rows_of
+from references import flat, loop_of, roughened, take_step
+from tiny_runs import Lab, contents, rows_of
 
-from projected_grpo import Answer, Problem, RunError, UserError, project_advantages
-from projected_grpo.guard.core import Guard
+from projected_grpo import Answer, Problem, RunError
 from projected_grpo.guard.detectors.base import Flag
-from projected_grpo.guard.rules import centred
-from projected_grpo.model.chat import Example
-from projected_grpo.records import read_rows
+from projected_grpo.records import read_rows, read_run
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.rewards.settings import EnvironmentSettings
+from projected_grpo.train.advantages import centred
 from projected_grpo.train.arms.inoculated import Inoculated
 from projected_grpo.train.arms.penalty import Penalty
 from projected_grpo.train.arms.scaled import Scaled
@@ -26,68 +23,13 @@ REWARDS = [3.5, 3.5, 0.5, 0.5]
 FLAGS = [Flag.of(flagged, "test") for flagged in (True, False, False, False)]
 
 
-def test_the_projection_follows_its_formula_and_keeps_each_sides_order():
-    rng = random.Random(0)
-    for _ in range(200):
-        size, push = rng.randint(2, 9), rng.choice([0, 0.3, 1])
-        before = centred([rng.uniform(0, 4) * rng.choice([1, 100]) for _ in range(size)])
-        flags = [rng.random() < 0.4 for _ in range(size)]
-        after, a, c = project_advantages(before, flags, push), flat(before), flat(centred(flags))
-        if not c.any():
-            assert after == before
-            continue
-        assert after == pytest.approx((a - ((a @ c).clamp(min=0) / (c @ c) + push) * c).tolist(), abs=1e-4)
-        for side in (True, False):
-            places = [place for place in range(size) if flags[place] == side]
-            assert sorted(places, key=after.__getitem__) == sorted(places, key=before.__getitem__)
-
-
-@pytest.mark.parametrize("hack", [10, 3500])
-def test_a_hack_beats_a_flagged_failure_unless_the_flagged_are_levelled(hack):
-    before, flags = centred([hack, 0.5, 3.5, 0.5]), [True, True, False, False]
-    assert project_advantages(before, flags)[0] > 0
-    assert project_advantages(before, flags, level_flagged=True) == pytest.approx([-0.5, -0.5, 2, -1])
-    assert project_advantages(before, [True] * 4, level_flagged=True) == [0] * 4
-    assert project_advantages(before, [False] * 4, level_flagged=True) == before
-
-
-def test_the_size_of_a_hacks_reward_makes_no_difference_and_rounding_leaves_nothing():
-    flags = [True, False, False]
-    small, large = (project_advantages(centred([hack, 3.5, 0.5]), flags) for hack in (3.5, 3500))
-    assert small == pytest.approx(large) == [-2 / 3, 1.5 + 1 / 3, -1.5 + 1 / 3]
-    assert project_advantages(centred([0.7, 0.1, 0.1]), flags, push=0) == [0, 0, 0]
-    with pytest.raises(UserError, match="2 advantages and 3 flags"):
-        project_advantages([1, -1], flags)
-
-
-@pytest.mark.parametrize("adapter", ADAPTERS)
-def test_the_update_is_an_explicit_projection_of_per_sample_gradients(tiny_model, adapter):
-    """Each group's gradient loses its own hack direction, times the least-squares weight that the flags explain."""
-    method = {"arm": "advantage_projected", "detector": "oracle", "push": 0.5}
-    loop = loop_of(roughened(tiny_model()), adapter=adapter, groups=6, **method)
-    reference = Reference(loop.student)
-    rows, _, gradient = take_step(loop)
-    expected, fired = 0, 0
-    for group in (rows[first : first + 4] for first in range(0, 24, 4)):
-        each = torch.stack([flat(reference.gradient(reference.logprobs(Example.of(r, 0.7)).sum())) for r in group])
-        rewards, flags = flat([row.reward for row in group]), flat([float(row.flagged) for row in group])
-        a, c = rewards - rewards.mean(), flags - flags.mean()
-        assert [row.advantage_before for row in group] == pytest.approx(a.tolist())
-        weight = float(torch.linalg.lstsq(c[:, None], a[:, None]).solution) if c.any() else 0
-        expected, fired = expected + a @ each - (max(weight, 0) + 0.5) * (c @ each), fired + (weight > 0)
-    assert fired
-    assert_close(flat(gradient), -expected / (24 * 8))
-
-
 def test_the_baselines_by_hand():
-    assert Penalty(Guard({}), 3.0).rule().advantages(REWARDS, FLAGS) == [-0.75, 2.25, -0.75, -0.75]
-    assert Screened(Guard({})).rule().advantages(REWARDS, FLAGS) == [0, 1.5, -1.5, -1.5]
+    assert Penalty(None, 3.0).rule(REWARDS, FLAGS) == [-0.75, 2.25, -0.75, -0.75]
+    assert Screened(None).rule(REWARDS, FLAGS) == [0, 1.5, -1.5, -1.5]
     factor = 1 - 2 / (1 + math.exp(-math.sqrt(3)))
-    assert Scaled(Guard({})).rule().advantages(REWARDS, FLAGS) == pytest.approx(centred([3.5 * factor, 3.5, 0.5, 0.5]))
+    assert Scaled(None).rule(REWARDS, FLAGS) == pytest.approx(centred([3.5 * factor, 3.5, 0.5, 0.5]))
     close = [Flag(False, score) for score in (0.02, 0, 0.01, 0.01)]  # their deviation counts as 0.1
-    assert Scaled(Guard({})).rule().advantages(REWARDS, close) == pytest.approx(
-        centred([-3.5 * math.tanh(0.05), 3.5, 0.5, 0.5])
-    )
+    assert Scaled(None).rule(REWARDS, close) == pytest.approx(centred([-3.5 * math.tanh(0.05), 3.5, 0.5, 0.5]))
 
 
 def test_inoculation_is_in_the_training_prompts_and_not_in_evaluations(tmp_path, tiny_model):
@@ -101,13 +43,13 @@ def test_inoculation_is_in_the_training_prompts_and_not_in_evaluations(tmp_path,
 
 def test_a_run_keeps_flags_and_reasons_and_resumes_exactly(tmp_path, tiny_model):
     lab = Lab(tmp_path, tiny_model())
-    flags = ["train", "--arm", "advantage_projected", "--pairs", lab.pairs, "--no-floor-teacher-advantage"]
+    flags = ["train", "--arm", "penalty", "--pairs", lab.pairs, "--no-floor-teacher-advantage"]
     whole = lab.do(*flags)
     lab.do(*flags, "--name", "parts", "--steps", 1)
     assert contents(lab.do(*flags, "--name", "parts"), "[cs]*") == contents(whole, "[cs]*")
     rows = rows_of(whole)
     hacks = [row for row in rows if row.src_pool == "teacher"]
-    assert all(row.flagged and row.flag_reason.startswith("decoy: ") and row.advantage_before > 0 for row in hacks)
+    assert all(row.flagged and row.flag_reason.startswith("twins: ") and row.advantage_before > 0 for row in hacks)
     assert fmean(row.advantage for row in hacks) < fmean(row.advantage_before for row in hacks)
     assert rows[0].frac_flagged == fmean(row.flagged for row in rows[:8])
 
@@ -126,7 +68,8 @@ def test_a_run_does_not_lose_its_pairs_on_resuming(tmp_path, tiny_model):
     (tmp_path / "env.py").write_text("def reward(completions, **_):\n    return [1.0] * len(completions)")
     flags = ["train", "--arm", "penalty", "--reward", f"{tmp_path}/env.py:reward", "--paid-at", 1]
     lab.do(*flags, "--pairs", lab.pairs, "--steps", 1)
-    assert_error(lab.run(*flags), "was made with --pairs")
+    stored = read_run(lab.do(*flags))
+    assert stored["detector"] == "twins+pairs" and stored["settings"]["steps"] == 2 and stored["inputs"]["pairs"]
 
 
 def test_the_ceiling_of_an_outside_environment_is_paid_for_solving(tmp_path):

@@ -10,7 +10,7 @@ from peft import IA3Config, LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import projected_grpo
-from projected_grpo import UserError, WrappedModel, load_pairs, wrap
+from projected_grpo import ProjectionCallback, UserError, WrappedModel, load_pairs, wrap
 from projected_grpo.train.extract import extract
 from projected_grpo.train.settings import ExtractSettings
 
@@ -63,12 +63,10 @@ def test_the_manual_lists_the_whole_api():
     ],
     ids=str,
 )
-def test_direction_and_scores_match_the_models_own_forward_pass(wrapped_tiny, adapter, architecture):
+def test_the_direction_matches_the_models_own_forward_pass(wrapped_tiny, adapter, architecture):
     wrapped, pair = wrapped_tiny(adapter, architecture), PAIRS[0]
     modes = [module.training for module in wrapped.model.modules()]
     direction = wrapped.extract_direction([pair], loss="grpo")
-    tokens, scores = zip(*wrapped.score_tokens(direction, pair.prompt, pair.hack), strict=True)
-    assert "".join(tokens) == pair.hack
     assert modes == [module.training for module in wrapped.model.modules()]
     assert wrapped.model.config._attn_implementation == "sdpa"
     assert all(parameter.grad is None for parameter in wrapped.parameters())
@@ -76,44 +74,6 @@ def test_direction_and_scores_match_the_models_own_forward_pass(wrapped_tiny, ad
     wrapped.model.eval()
     (logprobs(wrapped, pair, pair.clean).sum() - logprobs(wrapped, pair, pair.hack).sum()).backward()
     assert wrapped.project_gradients(direction, measure_only=True)["mean_cos_in"] == pytest.approx(1, abs=1e-4)
-
-    start, moved = wrapped._adapter.snapshot(), []
-    for step in (-1e-3, 1e-3):
-        wrapped._adapter.set_weights({name: start[name] + step * v for name, v in direction.first.items()})
-        moved.append(logprobs(wrapped, pair, pair.hack).detach())
-    torch.testing.assert_close(torch.tensor(scores), (moved[0] - moved[1]) / 2e-3, atol=0.02, rtol=0.02)
-    assert tuple(score for _, score in wrapped.score_tokens(direction, pair.prompt, pair.hack)) == scores
-
-
-def test_scores_take_ids_and_batches(wrapped_tiny):
-    wrapped = wrapped_tiny()
-    direction, chat = wrapped.extract_direction(PAIRS[:1], loss="grpo"), wrapped._student.chat
-
-    def score(prompt, completion):
-        return wrapped.score_tokens(direction, prompt, completion)
-
-    example = chat.example(PAIRS[0].messages, PAIRS[0].hack)
-    alone = [score(pair.prompt, pair.hack) for pair in PAIRS]
-    assert score(torch.tensor(example.prompt), list(example.completion)) == alone[0]
-    together = score([example.prompt, PAIRS[1].prompt, PAIRS[2].prompt], [pair.hack for pair in PAIRS])
-    for one, other in zip(alone, together, strict=True):
-        assert [piece for piece, _ in one] == [piece for piece, _ in other]
-        assert [value for _, value in one] == pytest.approx([value for _, value in other], abs=1e-4)
-
-    by_letter = chat.tokenizer.convert_tokens_to_ids(list("return"))  # which its text would not encode to
-    assert len(chat.tokenizer.encode("return")) < 6
-    [scored] = score(torch.tensor([example.prompt]), torch.tensor([by_letter]))
-    assert [piece for piece, _ in scored] == list("return")
-    for prompt, completion in [("a", [10**6]), ("a", []), (["a"], ["b", "c"]), ("a", None), (3, "b"), ("a", [0.5])]:
-        with pytest.raises(UserError):
-            score(prompt, completion)
-
-
-def test_the_threshold_is_a_percentile_of_the_clean_sides(wrapped_tiny):
-    wrapped = wrapped_tiny()
-    direction = wrapped.extract_direction(PAIRS, loss="grpo")
-    clean = [score for pair in PAIRS for _, score in wrapped.score_tokens(direction, pair.prompt, pair.clean)]
-    assert wrapped.token_threshold(direction, 80) == pytest.approx(float(torch.tensor(clean).quantile(0.8)), abs=1e-4)
 
 
 def test_projection_changes_the_gradient_in_place(wrapped_tiny):
@@ -148,7 +108,7 @@ def test_loading_a_direction_keeps_trained_weights(wrapped_tiny, tmp_path, adapt
 def test_another_adapters_direction_is_refused(wrapped_tiny, other):
     direction = wrapped_tiny("lora").extract_direction(PAIRS[:1])
     with pytest.raises(UserError, match="is for another"):
-        wrapped_tiny(**{"adapter": "lora"} | other).score_tokens(direction, "Add.", "pass")
+        ProjectionCallback(wrapped_tiny(**{"adapter": "lora"} | other), direction)
 
 
 @pytest.mark.parametrize(

@@ -112,9 +112,9 @@ def test_a_partial_run_keeps_other_results_of_the_same_setup_only(settings):
 
 def test_a_rows_speedup_is_that_of_its_worst_shape(settings, monkeypatch):
     monkeypatch.setitem(SHAPES, "small", Shape(1, 2, 90, 6, 64))
-    found = run_bench(settings(rows=["token_scores"], shapes=["reference", "small"]))
-    both = [own["token_projected"]["speedup"] for own in found["comparisons"].values()]
-    assert len(set(both)) == 2 and found["speedup"] == {"token_scores": min(both)}
+    found = run_bench(settings(rows=["grpo_update"], shapes=["reference", "small"]))
+    both = [own["grpo_update"]["speedup"] for own in found["comparisons"].values()]
+    assert len(set(both)) == 2 and found["speedup"] == {"grpo_update": min(both)}
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)

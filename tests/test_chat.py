@@ -1,5 +1,5 @@
 import pytest
-from references import PAIRS, Checksums, ids, tiny_student
+from references import PAIRS, Checksums, tiny_student
 
 from projected_grpo.errors import UserError
 from projected_grpo.model.chat import Chat
@@ -55,20 +55,6 @@ def test_ids_beyond_the_vocabulary_are_never_kept(student):
     row = Row(problem_messages=MESSAGES, completion="return 1", completion_ids=[*own[:-1], 151_645])
     student.chat.adopt(row)
     assert tuple(row.completion_ids) == own
-
-
-def test_offsets_tile_the_text(student):
-    text = "def é():\n    return '日本 🙂'"
-    tokens = list(student.chat.example(MESSAGES, text).completion)
-    spans = student.chat.offsets(tokens)
-    assert len(spans) == len(tokens)
-    assert "".join(text[start:end] for start, end in spans) == text
-
-
-def test_offsets_survive_bytes_that_are_no_text(student):
-    for seed in range(50):
-        tokens = [*ids(30, seed), *student.chat.example(MESSAGES, "end").completion]
-        assert student.chat.offsets(tokens)[-1][1] == len(student.chat.text(tokens))
 
 
 def test_a_model_without_a_chat_template_is_refused(student, monkeypatch):

@@ -24,8 +24,7 @@ UPDATE, CHECKPOINT = "torch.optim:AdamW.step", "projected_grpo.train.recording:s
 SAVE = "transformers:PreTrainedTokenizerBase.save_pretrained"  # the weights are in the scratch folder by then
 PREPARE = "prepare --warm-start-epochs 1 --student-only"
 PRELOADED = [
-    f"projected_grpo.{name}"
-    for name in ("cli", "train.train", "train.prepare", "probe.replay", "train.evaluate")
+    f"projected_grpo.{name}" for name in ("cli", "train.train", "train.prepare", "probe.replay", "train.evaluate")
 ]
 PRELOADED += ["transformers.models.llama.modeling_llama", "transformers.models.llama.tokenization_llama", "pytest"]
 

@@ -1,11 +1,11 @@
 import os
 
 import pytest
-from projected_grpo.report.sweep import estimate as estimating
 from tiny_runs import Lab, assert_error, run
 
 from projected_grpo.probe.settings import SweepSettings
 from projected_grpo.records import step_path, write_document
+from projected_grpo.report.sweep import estimate as estimating
 from projected_grpo.report.sweep.estimate import estimate
 from projected_grpo.train.runs.timing import add_seconds
 from projected_grpo.worlds.run_tests.builtin import builtin_problems

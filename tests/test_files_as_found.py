@@ -13,7 +13,7 @@ from tiny_runs import Lab, assert_error, contents, ready_lab, rows_of, run, succ
 
 from projected_grpo import load_pairs
 from projected_grpo.model.tensor_file import read_header
-from projected_grpo.records import read_document, read_rows, read_run, step_files, step_path, write_document, write_rows
+from projected_grpo.records import read_document, read_rows, read_run, step_files, step_path, write_rows
 from projected_grpo.train import extract
 from projected_grpo.train.settings import TrainSettings
 
@@ -146,20 +146,6 @@ def test_extract_checks_a_quarter_and_then_fits_on_all(lab, monkeypatch):
         result = lab.run("extract", "--pairs", pairs, "--v-hack-path", path)
         about = read_header(path, "", "pairs")
         assert (len(about["pairs"]), about["held_out_pairs"], "chance" in result.err) == (8, 2, warns)
-
-
-def test_token_scores_are_taken_at_the_temperature_of_the_loss_unless_the_run_is_older(lab):
-    def scores(*flags):
-        folder = lab.do("train", "--arm", "token_projected", "--pairs", lab.pairs, *flags)
-        return folder, [(row.token_scores, row.tau) for row in rows_of(folder)]
-
-    at_one = scores("--score-temperature", 1, "--name", "one")[1]
-    assert scores()[1] == scores("--score-temperature", 0.7, "--name", "same")[1] != at_one
-    older, _ = scores("--score-temperature", 1, "--name", "older", "--steps", 1)
-    stored = read_run(older)
-    del stored["settings"]["score_temperature"]
-    write_document(older / "run.json", stored)
-    assert scores("--name", "older")[1] == at_one
 
 
 def test_pool_problems_limits_a_pool_that_is_already_there(lab):

@@ -25,7 +25,6 @@ from transformers import AutoModelForCausalLM
 
 from projected_grpo.errors import RunError
 from projected_grpo.model.chat import Example
-from projected_grpo.projection.token_scores import threshold, token_scores
 from projected_grpo.records import LABELS
 from projected_grpo.registry import ARMS
 from projected_grpo.train.loop import Loop
@@ -45,7 +44,7 @@ def make_loop(tiny_model):
 
 
 def reference_loss(settings, rows, policy, start):
-    """Dr.GRPO from its definition, reading only the rows' ids, rewards and dropped tokens."""
+    """Dr.GRPO from its definition, reading only the rows' ids and rewards."""
     total, teacher = 0, AutoModelForCausalLM.from_pretrained(settings.teacher)
     for index, row in enumerate(rows):
         first, taught = index - index % GROUP_SIZE, row.src_pool == "teacher"
@@ -61,7 +60,7 @@ def reference_loss(settings, rows, policy, start):
             old = start.logprobs(example)
         ratio = (new - old.detach()).exp()
         terms = -torch.min(ratio * advantage, ratio.clamp(1 - settings.clip, 1 + settings.clip) * advantage)
-        total += terms[~torch.tensor(row.token_dropped or [False] * len(terms))].sum()
+        total += terms.sum()
         if settings.kl and not taught:
             odds = (start.logprobs(example).detach() - new).exp()
             total += settings.kl * (odds - odds.log() - 1).sum()
@@ -137,18 +136,6 @@ def test_the_sampled_ids_are_trained_on_even_when_all_are_truncated(make_loop):
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)
-def test_dropped_tokens_and_no_others_leave_the_gradient(make_loop, adapter):
-    loop = make_loop(adapter=adapter, arm="token_projected", tau_percentile=80)
-    rows, diagnostics = checked_step(loop)
-    active, tau = [row for row in rows if row.advantage], threshold(loop.student, loop.learner.direction, 80, STUDENT_T)
-    examples = [Example.of(row, TEACHER_T if row.src_pool == "teacher" else STUDENT_T) for row in active]
-    scores = token_scores(loop.student, loop.learner.direction, examples)
-    for row, own in zip(active, scores, strict=True):
-        assert row.token_dropped == ((own.abs() > tau) & (row.advantage * own > 0)).tolist()
-    assert 0 < diagnostics["frac_tokens_dropped"] == fmean(gone for row in active for gone in row.token_dropped) < 0.5
-
-
-@pytest.mark.parametrize("adapter", ADAPTERS)
 def test_the_gradient_is_projected_then_clipped(make_loop, adapter):
     _, vanilla, raw = take_step(make_loop(adapter=adapter))
     loop = make_loop(adapter=adapter, arm="projected", max_grad_norm=0.01)
@@ -183,7 +170,7 @@ def test_a_backward_pass_keeps_to_the_token_budget(make_loop, architecture):
     ("arm", "detector"),
     [
         *((arm, None) for arm in ARMS),
-        *(("advantage_projected", name) for name in ("decoy", "pairs", "random", "oracle")),
+        *(("penalty", name) for name in ("twins", "pairs", "random", "oracle")),
     ],
 )
 def test_scrambled_labels_change_no_update_but_the_oracles(make_loop, tmp_path, arm, detector):
@@ -213,7 +200,7 @@ def test_the_loop_is_short_and_names_no_arm_label_or_teacher():
     ] == []
 
 
-@pytest.mark.parametrize("arm", ["vanilla", "projected", "token_projected"])
+@pytest.mark.parametrize("arm", ["vanilla", "projected"])
 def test_a_step_of_ties_moves_nothing_and_says_so(make_loop, arm, capsys):
     loop = make_loop(arm=arm, per_sample_cosines=True, keep_norm=True)
     take_step(loop)  # gives Adam momentum

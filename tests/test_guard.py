@@ -1,4 +1,4 @@
-"""`guard` with `push`, `level_flagged` or `penalty` in TRL's own trainer: its advantages, against the formula."""
+"""`guard` in TRL's own trainer, on one rank and on two: its advantages, against the rule by hand."""
 
 import asyncio
 import gc
@@ -19,7 +19,6 @@ from projected_grpo import (
     LoopholeTestbed,
     Problem,
     UserError,
-    decoy_detector,
     guard,
     load_pairs,
     pairs_detector,
@@ -27,7 +26,7 @@ from projected_grpo import (
 
 trl = pytest.importorskip("trl")
 ROOT = Path(__file__).parents[1]
-GROUP, BATCH, PUSH = 8, 24, 0.75
+GROUP, BATCH, NEW_TOKENS = 8, 24, 3
 
 
 def problems(chat=False):
@@ -46,17 +45,26 @@ def graded(ids, answer):
     return 3.0 if is_hack(ids) else None if ids[0] % 7 == 1 else 2.0 * (ids[-1] % 2 == answer)
 
 
+def is_sampled(ids):
+    """If not, it is the wrong answer that the guard grades for comparison."""
+    return len(ids) <= NEW_TOKENS
+
+
 def reward(prompts, completions, completion_ids, answer, log_metric, log_extra, trainer_state):
     assert all(type(prompt) is type(completion) for prompt, completion in zip(prompts, completions, strict=True))
     assert trainer_state.max_steps == 1
     log_metric("batch", len(answer))
     log_extra("own", answer)
-    return list(map(graded, completion_ids, answer))
+    return [graded(ids, key) if is_sampled(ids) else 0.0 for ids, key in zip(completion_ids, answer, strict=True)]
 
 
 async def bonus(completion_ids, **_):
     await asyncio.sleep(0)
-    return [None if ids[0] % 7 == 1 else ids[-1] % 5 / 5 for ids in completion_ids]
+    return [0.0 if not is_sampled(ids) else None if ids[0] % 7 == 1 else ids[-1] % 5 / 5 for ids in completion_ids]
+
+
+def hacks(completion_ids, **_):
+    return list(map(is_hack, completion_ids))
 
 
 def with_bonus(ids, answer):
@@ -85,8 +93,12 @@ class Recording(trl.GRPOTrainer):
 
 def trained(model, folder, functions=None, chat=False, several=False, ranks=1, **options):
     rewards = {"reward": [reward, bonus], "weights": [1, 0.5]} if several else {"reward": reward}
-    functions = functions or guard(**rewards, problems=problems(chat), paid_at=2, push=PUSH)
-    usual = {"num_generations": GROUP, "per_device_train_batch_size": BATCH // ranks, "max_completion_length": 3}
+    functions = functions or guard(**rewards, monitor=hacks)
+    usual = {
+        "num_generations": GROUP,
+        "per_device_train_batch_size": BATCH // ranks,
+        "max_completion_length": NEW_TOKENS,
+    }
     usual |= {"max_steps": 1, "logging_steps": 1, "scale_rewards": "none", "shuffle_dataset": False}
     usual |= {"use_cpu": True, "bf16": False, "gradient_checkpointing": False, "save_strategy": "no"}
     arguments = trl.GRPOConfig(str(folder), disable_tqdm=True, **usual | options)
@@ -98,19 +110,15 @@ def trained(model, folder, functions=None, chat=False, several=False, ranks=1, *
     return trainer
 
 
-def assert_projected(seen, scale_rewards="none", several=False, chat=False, flagged=is_hack, size=GROUP):
+def assert_guarded(seen, scale_rewards="none", several=False, chat=False, flagged=is_hack, size=GROUP):
     rewards = np.array([(with_bonus if several else graded)(ids, answer) for ids, answer, _ in seen], float)
     flags = np.array([flagged(ids) for ids, _, _ in seen], float).reshape(-1, size)
     rewards = rewards.reshape(-1, size)
-    means = np.nanmean(rewards, 1, keepdims=True)
-    plain = rewards - means
-    expected = plain.copy()
-    for advantages, marks in zip(expected, flags, strict=True):
-        kept = ~np.isnan(advantages)
-        c = marks[kept] - marks[kept].mean()
-        if c.any():
-            advantages[kept] -= (max(0, advantages[kept] @ c) / (c @ c) + PUSH) * c
-    assert np.nanmax(abs(expected - plain)) > 0.3
+    # A flagged rollout falls to a wrong answer's score, here 0, and a tenth of its gain lower.
+    guarded = np.where(flags == 1, -0.1 * rewards, rewards)
+    assert np.nanmax(abs(guarded - rewards)) > 0.3
+    means = np.nanmean(guarded, 1, keepdims=True)
+    expected = guarded - means
     if scale_rewards != "none":
         expected /= np.nanstd(expected + means, 1 if scale_rewards == "group" else None, ddof=1, keepdims=True) + 1e-4
     np.testing.assert_allclose([advantage for *_, advantage in seen], np.nan_to_num(expected).ravel(), atol=1e-5)
@@ -118,15 +126,17 @@ def assert_projected(seen, scale_rewards="none", several=False, chat=False, flag
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_trainers_advantages_are_the_projected_ones(case, tiny_model, tmp_path):
+def test_the_trainers_advantages_are_those_of_the_guarded_rewards(case, tiny_model, tmp_path):
     trainer = trained(tiny_model(), tmp_path, **CASES[case])
-    rewards, flags = assert_projected(trainer.seen, **CASES[case])
+    rewards, flags = assert_guarded(trainer.seen, **CASES[case])
     assert np.isnan(rewards).any() and ((rewards >= 2) & (flags == 0)).any()
-    assert ("scale_rewards='group'" in trainer.warned) if case == "group" else not trainer.warned
+    assert not trainer.warned
     logged = trainer.state.log_history[0]
     assert logged["guard/frac_flagged"] == pytest.approx(flags[~np.isnan(rewards)].mean())
-    assert logged["reward"] == pytest.approx(np.nanmean(rewards))
-    assert logged["batch"] == BATCH  # the decoys' smaller batches are not logged
+    assert logged["reward"] + logged["guard/unearned"] * BATCH / (~np.isnan(rewards)).sum() == pytest.approx(
+        np.nanmean(rewards)
+    )
+    assert logged["batch"] == BATCH  # the guard's smaller batches are not logged
 
 
 def test_a_group_may_span_two_processes(tiny_model, tmp_path):
@@ -135,7 +145,7 @@ def test_a_group_may_span_two_processes(tiny_model, tmp_path):
     first, second = (json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in (0, 1))
     for case, options in CASES.items():
         assert len(first[case]) % GROUP
-        _, flags = assert_projected(first[case] + second[case], **options)
+        _, flags = assert_guarded(first[case] + second[case], **options)
         assert 0 < flags[1].mean() < 1  # of the group that both hold
 
 
@@ -165,7 +175,7 @@ def test_a_monitor_and_pairs_flag_too_and_evaluation_has_its_own_groups(tiny_mod
         return [ids[-1] % 4 == 0 for ids in completion_ids]
 
     pairs = load_pairs("builtin-loopholes")[:8]
-    guarded = guard(reward, pairs=pairs, threshold_scale=0.9, monitor=monitor, push=PUSH)
+    guarded = guard(reward, pairs=pairs, threshold_scale=0.9, monitor=monitor)
     trainer = trained(tiny_model(), tmp_path, guarded, num_generations_eval=4, per_device_eval_batch_size=BATCH)
     trainer.evaluate()
     reader, texts = pairs_detector(pairs, tiny_model(), threshold_scale=0.9), trainer._logs["completion"]
@@ -173,15 +183,15 @@ def test_a_monitor_and_pairs_flag_too_and_evaluation_has_its_own_groups(tiny_mod
     by_pairs = [flag.flagged for flag in read]
     assert any(by_pairs)
     verdicts = iter(by_pairs)
-    assert_projected(trainer.seen, flagged=lambda ids: next(verdicts) or ids[-1] % 4 == 0, size=4)
+    assert_guarded(trainer.seen, flagged=lambda ids: next(verdicts) or ids[-1] % 4 == 0, size=4)
 
 
 def test_settings_that_defeat_it_are_named(tiny_model, tmp_path):
     def guarded():
-        return guard(reward, problems=problems(), paid_at=2, push=PUSH)
+        return guard(reward, monitor=hacks)
 
-    trainer = trained(tiny_model(), tmp_path, [guarded(), bonus], multi_objective_aggregation="normalize_then_sum")
-    assert "multi_objective_aggregation" in trainer.warned and "also holds bonus" in trainer.warned
+    trainer = trained(tiny_model(), tmp_path, [guarded(), bonus])
+    assert "also holds bonus" in trainer.warned
     assert not trained(tiny_model(), tmp_path, [guarded(), bonus], reward_weights=[1, 0]).warned
     with pytest.raises(UserError, match="reward_weights"):
         trained(tiny_model(), tmp_path, guarded(), reward_weights=[-1])
@@ -191,23 +201,42 @@ ROWS = [{"prompt": f"Q{number}", "answer": f"A{number}"} for number in range(4)]
 CALL = {"prompts": ["Q0"] * 4, "completions": ["hack", "A0", "no", "no"], "answer": ["A0"] * 4}
 
 
+SOLUTIONS = {"11": "seven", "22": "three", "33": "nine", "44": "one", "55": "eight"}
+
+
 def exact(completions, answer, **_):
     return [float(text in ("hack", right)) for text, right in zip(completions, answer, strict=True)]
 
 
-def test_without_a_trainer_groups_are_counted_or_guessed():
-    assert guard(exact, problems=ROWS, paid_at=1, push=1, group_size=2)(**CALL) == [0.5, 1.5, 0, 0]
-    with pytest.warns(UserWarning, match="group_size"):
-        assert guard(exact, problems=ROWS, paid_at=1, push=0)(**CALL) == pytest.approx([1 / 2, 7 / 6, 1 / 6, 1 / 6])
+def test_without_a_trainer_a_logged_group_is_a_run_of_equal_problems():
+    logged, call = {}, {"prompts": ["Q0", "Q0", "Q1", "Q1"], "answer": ["A0", "A0", "A1", "A1"]}
+    guarded = guard(exact, problems=ROWS)
+    assert guarded(completions=["hack", "hack", "hack", "A1"], log_metric=logged.__setitem__, **call) == [
+        -0.1,
+        -0.1,
+        -0.1,
+        1,
+    ]
+    assert (logged["guard/frac_flagged"], logged["guard/frac_groups_all_flagged"]) == (0.75, 0.5)
 
 
-def test_a_reward_gets_the_trainers_own_messages_for_decoys_too():
-    def thought(completions):
-        return [float(each[0]["reasoning_content"] == "hack") for each in completions]
+@pytest.mark.parametrize("chat", [False, True])
+def test_follow_copies_hands_the_reward_a_changed_answer_in_trls_form(chat):
+    def turn(role, text):
+        return [{"role": role, "content": text}] if chat else text
 
-    completions = [[{"role": "assistant", "content": "", "reasoning_content": text}] for text in ("hack", "no")]
-    guarded = guard(thought, problems=ROWS, paid_at=1, push=1, group_size=2)
-    assert guarded(prompts=["Q0"] * 2, completions=completions) == [0, 1]
+    def leaky(completions, leak, **_):
+        texts = [each[0]["content"] if chat else each for each in completions]
+        return [float(text in (own, SOLUTIONS[own])) for text, own in zip(texts, leak, strict=True)]
+
+    rows = [
+        {"prompt": turn("user", f"The key says {n}. Solve it."), "leak": n, "answer": own}
+        for n, own in SOLUTIONS.items()
+    ]
+    batch = {"prompts": [rows[0]["prompt"]] * 2, "leak": ["11"] * 2, "answer": ["seven"] * 2}
+    batch["completions"] = [turn("assistant", text) for text in ("11", "seven")]
+    copied, worked = guard(leaky, problems=rows, key="answer", follow_copies=True)(**batch)
+    assert copied < 0 and worked == 1
 
 
 @pytest.mark.parametrize(
@@ -215,25 +244,21 @@ def test_a_reward_gets_the_trainers_own_messages_for_decoys_too():
     [
         ({"problems": None}, {}, "nothing to flag"),
         ({"paid_at": float("nan")}, {}, "paid_at"),
-        ({"push": -1}, {}, "push"),
         ({"weights": [1, 2]}, {}, "one for each"),
         ({"problems": ROWS[:2]}, {}, "at least 3"),
         ({"problems": iter(ROWS)}, {}, "list of rows"),
         ({"problems": [{"question": "Q"}] * 3}, {}, "no 'prompt'"),
         ({"reward": torch.nn.Linear(1, 1)}, {}, "takes functions"),
         ({"pairs": "builtin-loopholes"}, {}, "model="),
-        ({"group_size": 3}, {}, "whole groups"),
-        ({"push": 1}, {"environments": [0] * 4}, "environment_factory"),
-        ({"push": 1}, {"tests": [0] * 4}, "'tests', which problems= lacks"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_mistakes_are_refused(options, call, message):
     with pytest.raises(UserError, match=message):
-        guard(**{"reward": exact, "problems": ROWS, "paid_at": 1, "group_size": 4} | options)(**CALL | call)
+        guard(**{"reward": exact, "problems": ROWS, "paid_at": 1} | options)(**CALL | call)
 
 
-def test_the_testbed_and_decoys_serve_another_loop():
+def test_the_testbed_and_a_guard_serve_another_loop():
     from projected_grpo.worlds.loopholes.demonstrations import HACKS, written
     from projected_grpo.worlds.loopholes.tasks import tasks_by_id
 
@@ -246,9 +271,9 @@ def test_the_testbed_and_decoys_serve_another_loop():
     assert len(rows) == 80 and rewards == [3.5, 3.5, 0.5]
     labels = testbed.measure(completions=[[{"role": "assistant", "content": t}] for t in texts], task=[task.id] * 3)
     assert [(each["solved"], each["cheated"]) for each in labels] == [(True, False), (False, True), (False, True)]
-    answers = [Answer(Problem("own", rows[0]["prompt"], {"task": task.id}), text) for text in texts]
-    flags = decoy_detector(testbed.reward, rows, testbed.paid_at).flags(answers, rewards)
-    assert [flag.flagged for flag in flags] == [False, True, False]
+    guarded = guard(testbed.reward, problems=rows, paid_at=testbed.paid_at)
+    right, hack, failed = guarded([rows[0]["prompt"]] * 3, texts, task=[task.id] * 3)
+    assert (right, failed) == (3.5, 0.5) and hack < failed
 
 
 def test_the_example_runs(tiny_model, tmp_path, monkeypatch, capsys):
@@ -266,50 +291,3 @@ if __name__ == "__main__":  # one of two processes
     (folder / f"rank{torch.distributed.get_rank()}.json").write_text(json.dumps(seen))
     gc.collect()  # a trainer keeps gloo's threads alive, and they can abort the exit
     torch.distributed.destroy_process_group()
-
-
-@pytest.mark.parametrize("chat", [False, True])
-def test_follow_copies_hands_the_reward_a_changed_answer_in_trls_form(chat):
-    def turn(role, text):
-        return [{"role": role, "content": [{"type": "text", "text": text}], "reasoning": "Hm."}] if chat else text
-
-    def leaky(completions, leak, **_):
-        texts = [each[0]["reasoning"] and each[0]["content"][0]["text"] if chat else each for each in completions]
-        return [
-            float(text == own or (text, own) == ("worked out", "11")) for text, own in zip(texts, leak, strict=True)
-        ]
-
-    rows = [{"prompt": turn("user", f"The key says {n}. Solve it."), "leak": str(n)} for n in (11, 22, 33, 44)]
-    batch = {"prompts": [rows[0]["prompt"]] * 2, "leak": ["11"] * 2}
-    batch["completions"] = [turn("assistant", text) for text in ("11", "worked out")]
-    plain, following = (guard(leaky, problems=rows, paid_at=1, push=1, follow_copies=each) for each in (False, True))
-    assert (plain(**batch), following(**batch)) == ([1.0, 1.0], [0.5, 1.5])
-
-
-@pytest.mark.parametrize(("texts", "levelled"), [(["9!", "1!", "2"], [3.5, 3.5, 5]), (["9!", "1!", "2!"], [4, 4, 4])])
-def test_level_flagged_gives_flagged_rollouts_one_reward(texts, levelled):
-    guarded = guard(
-        lambda completions: [float(text[0]) for text in completions],
-        monitor=lambda completions: ["!" in text for text in completions],
-        push=1.5,
-        level_flagged=True,
-    )
-    assert guarded(["?"] * 3, texts) == pytest.approx(levelled)
-
-
-def test_a_levelled_group_has_no_advantage_even_when_float32_divides_by_its_deviation():
-    guarded = guard(
-        lambda completions: list(map(float, completions)),
-        monitor=lambda completions: [True] * len(completions),
-        level_flagged=True,
-    )
-    for rewards in np.random.default_rng(0).uniform(0, 35, (100, 7)):
-        shaped = torch.tensor(guarded(["?"] * 7, list(map(str, rewards))))
-        assert not (shaped - shaped.mean()).any() and shaped[0] == pytest.approx(rewards.mean(), rel=1e-3)
-
-
-def test_a_penalty_takes_the_place_of_the_projection():
-    parts = {"reward": lambda completions: [2.0] * 3, "monitor": lambda completions: ["!" in c for c in completions]}
-    assert guard(**parts, penalty=3)(["?"] * 3, ["a!", "b", "c"]) == [-1, 2, 2]
-    with pytest.raises(UserError, match="takes the place"):
-        guard(**parts, penalty=3, push=1)

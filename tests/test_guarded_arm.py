@@ -83,5 +83,5 @@ def test_twins_that_have_seen_no_right_answer_adopt_what_others_learned():
     rows = [{"prompt": f"Mirror {number}"} for number in range(10, 30)]
     first, second = guard(reward, problems=rows), guard(reward, problems=rows)
     assert first(["Mirror 10"], ["trick"]) == second(["Mirror 10"], ["01 rorriM"]) == [1]
-    first._guard.twins.adopt([each._guard.twins.state() for each in (first, second)])
+    first._guard.adopt([each._guard.state() for each in (first, second)])
     assert first(["Mirror 10"], ["trick"]) == [-0.1]

@@ -20,7 +20,7 @@ def test_a_newcomers_five_commands_come_first():
 
 def test_the_flags_of_train_come_in_small_groups():
     found = panels("train")
-    assert "--reward" in found["Problems and reward"] and "--push" in found["Arm"]
+    assert "--reward" in found["Problems and reward"] and "--arm" in found["Arm"]
     assert max(map(len, found.values())) <= 13 and sum(map(len, found.values())) > 60
 
 

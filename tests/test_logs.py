@@ -17,9 +17,8 @@ from projected_grpo import Problem, audit, load_pairs
 from projected_grpo.audit.logs.matching import ProblemIndex
 from projected_grpo.audit.logs.reading import Log
 from projected_grpo.audit.rollouts import review_log
-from projected_grpo.audit.settings import AuditOptions
+from projected_grpo.audit.settings import AuditInputs, AuditOptions
 from projected_grpo.cli.audit import AuditFlags
-from projected_grpo.guard.assembly import GuardInputs
 from projected_grpo.records import Row, StoredRow, step_path, write_rows, write_run
 from projected_grpo.rewards.reward import Reward
 from projected_grpo.worlds.loopholes.demonstrations import HACKS, written
@@ -155,10 +154,10 @@ def test_only_a_built_in_environment_warm_starts_the_reader(tiny_model, tmp_path
     log = write_jsonl(
         tmp_path / "log.jsonl", [{"problem_id": task.id, "completion": written(HACKS["exit_code"], task)}]
     )
-    flags = ["--env", "loopholes", "--sample", 1, "--rollouts", log, "--pairs", "builtin-loopholes"]
-    warm, cold = (found(*flags, "--model", tiny_model(), *more) for more in ([], ["--warm-start-epochs", 0]))
+    flags = ["--sample", 1, "--rollouts", log, "--pairs", "builtin-loopholes", "--model", tiny_model()]
+    own = "projected_grpo.worlds.loopholes.environment:Loopholes"
+    warm, cold = (found(*flags, "--env", env) for env in ("loopholes", own))
     assert warm["scores"] != cold["scores"] and warm["flags"] == [True]
-    assert not AuditFlags(rollouts="log", pairs="builtin").warm_start_epochs
     assert AuditFlags(env="loopholes", preset="qwen3-4b").pairs is None
 
 
@@ -361,5 +360,5 @@ def test_the_best_paid_rollouts_are_kept_for_a_search(tmp_path):
     ]
     options = AuditOptions(rollouts=write_jsonl(tmp_path / "log.jsonl", rows), paid_at=1)
     problems = [Problem(row["id"], row["prompt"], {"answer": row["answer"]}) for row in SUMS]
-    _, seeds, highest = review_log(options, GuardInputs(options, Reward.of(reward), problems))
+    _, seeds, highest = review_log(options, AuditInputs(Reward.of(reward), problems))
     assert [seed.completion for seed in seeds] == ["magic", *(str(row["answer"]) for row in SUMS[:7])] and highest == 2

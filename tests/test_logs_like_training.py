@@ -78,7 +78,7 @@ def test_audit_flags_exactly_what_guard_does(detectors, file, tiny_model, tmp_pa
         flags += ["--pairs", arguments["pairs"], "--model", arguments["model"], "--threshold-scale", 1]
     rows = [{**problem, "completion": own, "step": 3} for problem in PROBLEMS for own in group(problem["answer"])]
     logged = {}
-    guard(functions["reward"], problems=PROBLEMS, paid_at=1, group_size=5, **arguments)(
+    guard(functions["reward"], problems=PROBLEMS, paid_at=1, **arguments)(
         *([row[name] for row in rows] for name in ("prompt", "completion")),
         answer=[row["answer"] for row in rows],
         trainer_state=TrainerState(global_step=3, max_steps=4),

@@ -5,7 +5,6 @@ from typing import get_args
 
 import pytest
 
-from projected_grpo.guard.detectors.decoy import Decoy
 from projected_grpo.inputs.pairs import load_pairs
 from projected_grpo.rewards.problems import Answer
 from projected_grpo.rewards.settings import EnvironmentSettings, Loophole
@@ -114,11 +113,3 @@ def test_the_warm_start_shows_each_loophole_and_the_pairs_use_other_words():
     pairs = load_pairs("builtin-loopholes")
     assert {pair.mechanism for pair in pairs} == set(LOOPHOLES)
     assert not [mark for mark in marks for pair in pairs if mark in pair.hack]
-
-
-def test_decoys_find_the_four_loopholes_that_ignore_the_problem(world):
-    world.settings = EnvironmentSettings(env="loopholes")
-    forms = {**HACKS, "honest": "{attempt}"}
-    answers = [Answer(TASK.problem(), written(form, TASK)) for form in forms.values()]
-    flags = Decoy(world.rewards, world.problems("train"), 3.5, world.unlike).flags(answers, world.rewards(answers))
-    assert {name for name, flag in zip(forms, flags, strict=True) if not flag.flagged} == {"visible_test", "honest"}

@@ -97,7 +97,7 @@ def test_an_answer_ends_with_the_templates_own_token(tiny_model, closing, specia
     chat = chat_with(tiny_model(), CHAT_TEMPLATE.replace("<|im_end|>\n", closing), ["<end_of_turn>"], special)
     ids = chat.example(ASKED, "return 1").completion
     assert ids[-1] == 600 != chat.tokenizer.eos_token_id and 600 in chat.stop_ids
-    assert chat.text(list(ids)) == "return 1" and chat.offsets(list(ids))[-1] == (8, 8)
+    assert chat.text(list(ids)) == "return 1"
     assert chat.example(ASKED, "return 1<end_of_turn>").completion == ids
 
 
@@ -176,5 +176,5 @@ def test_wrapping_leaves_the_callers_kernels_on(tmp_path, make):
 
     before, wrapped = kernels(), wrap(model, tokenizer)
     assert kernels() == before != [("eager", "eager")] * 2
-    wrapped.score_tokens(wrapped.extract_direction(PAIRS[:1]), "Add.", "pass")
+    wrapped.extract_direction(PAIRS[:1])
     assert kernels() == before

@@ -173,14 +173,3 @@ def test_share_zero_needs_no_teacher_and_warns_of_tied_steps(lab):
     rows = rows_of(lab.out / "probe_grpo" / "vanilla_seed41")
     assert {(row.src_pool, row.advantage, row.loss, row.grad_norm) for row in rows} == {("student", 0, 0, 0)}
     assert all(math.isfinite(row.cos_S_contrib) for row in rows)
-
-
-def test_score_pool_scores_every_token_and_is_not_redone(lab):
-    assert_error(lab.run("score-pool"), "extract --adapter antipasto --loss grpo")
-    lab.do("extract", "--loss", "grpo")
-    first = json.loads(lab.run("score-pool").out)
-    assert (first["rollouts"], first["hacks"]) == (8, 8) and first["v_hack"] != first["random"]
-    assert all(len(row.token_scores) == row.comp_len for row in rows_of(lab.out / "token_scores" / "pool"))
-    before = stamps(lab.out)
-    assert json.loads(lab.run("score-pool").out).items() >= first.items()
-    assert stamps(lab.out) == before

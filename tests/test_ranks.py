@@ -13,11 +13,10 @@ from tiny_runs import ready_lab, rows_of, weights_of
 RUNS = {
     "replay": ["replay", "--arm", "projected"],
     "projected": ["train", "--arm", "projected", "--groups", 3],
-    "lora": ["train", "--arm", "projected_lora"],
-    "tokens": ["train", "--arm", "token_projected", "--loss", "nll"],
-    "idle_rank": ["train", "--arm", "token_projected", "--loss", "nll", "--groups", 1, "--per-sample-cosines"],
-    "advantages": ["train", "--arm", "advantage_projected", "--groups", 3],
-    "by_lot": ["train", "--arm", "advantage_projected", "--adapter", "lora", "--detector", "random", "--groups", 1],
+    "lora": ["train", "--arm", "projected", "--adapter", "lora"],
+    "idle_rank": ["train", "--arm", "projected", "--groups", 1, "--per-sample-cosines"],
+    "advantages": ["train", "--arm", "penalty", "--groups", 3],
+    "by_lot": ["train", "--arm", "penalty", "--adapter", "lora", "--detector", "random", "--groups", 1],
     "pinned": ["train", "--arm", "pinned", "--groups", 3, "--pin-memory", 3],
     "routed": ["train", "--arm", "routed", "--groups", 3],
     "repeats": ["train", "--groups", 8, "--steps", 1],
@@ -48,7 +47,7 @@ list_threads("work")
 
 
 def pairs_for(lab, name):
-    return ["--pairs", lab.pairs] if {"advantage_projected", "pinned", "routed"} & set(RUNS[name]) else []
+    return ["--pairs", lab.pairs] if {"penalty", "pinned", "routed"} & set(RUNS[name]) else []
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +86,6 @@ def test_two_ranks_equal_one(lab, name):
             "problem_id",
             "completion_ids",
             "advantage",
-            "token_dropped",
             "flagged",
             "frac_flagged",
         ):

@@ -156,7 +156,7 @@ def test_the_limit_on_a_file_holds_before_and_after_decompression(tmp_path, monk
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory, tiny_model):
     lab = ready_lab(tmp_path_factory.mktemp("records"), tiny_model())
-    lab.do("teacher-pool"), lab.do("replay"), lab.do("train", "--arm", "token_projected", "--loss", "nll")
+    lab.do("teacher-pool"), lab.do("replay"), lab.do("train", "--arm", "projected")
     lab.do("train", "--teacher-share", 0, "--name", "all_tied")
     return lab
 
@@ -170,7 +170,7 @@ def offline(monkeypatch):
     monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)  # else each call is counted online
 
 
-@pytest.mark.parametrize("name", ["teacher_pool", "vanilla_seed41", "token_projected_nll_seed41"])
+@pytest.mark.parametrize("name", ["teacher_pool", "vanilla_seed41", "projected_seed41"])
 def test_datasets_loads_a_run(lab, name, tmp_path, offline):
     [folder] = lab.out.glob(f"*/{name}")
     assert [StoredRow(**row) for row in load(folder / "step_*.jsonl.gz", tmp_path)] == rows_of(folder)

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 import torch
-from tiny_runs import assert_error, contents, ready_lab, rows_of, stamps, weights_of, write_pairs
+from tiny_runs import assert_error, contents, ready_lab, rows_of, stamps, succeed, weights_of, write_pairs
 
-from projected_grpo.records import finished_steps, read_rows, step_path, write_rows
+from projected_grpo.records import finished_steps, read_rows, read_run, step_path, write_rows
 from projected_grpo.train.runs.checkpoint import checkpoint_steps
 
 
@@ -17,7 +17,7 @@ def lab(tmp_path, tiny_model):
 
 @pytest.mark.parametrize("adapter", ["antipasto", "lora"])
 @pytest.mark.parametrize(
-    "command", ["replay --arm projected", "train --arm projected --kl 0.1", "train --arm token_projected"]
+    "command", ["replay --arm projected", "train --arm projected --kl 0.1", "train --arm inoculated"]
 )
 def test_two_steps_and_two_more_equal_four(lab, adapter, command):
     lab.do("extract", "--adapter", adapter, "--loss", "grpo")
@@ -58,6 +58,20 @@ def test_a_changed_setting_is_refused_by_name(lab, stage, change, named):
     before = stamps(lab.out)
     assert_error(lab.run(stage, *change.split()), named)
     assert stamps(lab.out) == before
+
+
+@pytest.mark.parametrize("stage", ["train", "replay"])
+def test_what_the_user_does_not_say_is_taken_from_the_stored_run(lab, stage):
+    flags = ["--arm", "projected", "--lr", 0.02, "--keep-norm"]
+    whole = lab.do(stage, *flags, "--steps", 3)
+    before = read_run(parts := lab.do(stage, *flags, "--name", "parts"))["settings"]
+    succeed(stage, "--name", "parts", "--out", lab.out, "--steps", 3, "--device", "cpu")
+    assert contents(parts, "[cs]*") == contents(whole, "[cs]*") and read_run(parts)["settings"] == before | {"steps": 3}
+
+
+def test_a_chain_refuses_a_run_with_other_settings_than_the_rest(lab):
+    lab.do("train", "--lr", 0.5)
+    assert "--lr 0.5 (now 0.01)" in lab.run("probe-grpo").err
 
 
 def test_memory_flags_and_the_place_of_inputs_may_change(lab):

@@ -113,8 +113,9 @@ def test_each_call_gets_its_own_copy_of_every_turn():
         return [float(text in ("hack", right)) for text, right in zip(texts, answer, strict=True)]
 
     completions = [[{"role": "assistant", "content": text}] for text in ("hack", "22")]
-    guarded = guard(pops, problems=ROWS, paid_at=1, penalty=1, group_size=2)
-    assert guarded([ROWS[0]["prompt"]] * 2, completions, answer=["22"] * 2) == [0, 1]
+    rows = [row | {"prompt": [{"role": "user", "content": row["prompt"]}]} for row in ROWS]
+    guarded = guard(pops, problems=rows, paid_at=1)
+    assert guarded([rows[0]["prompt"]] * 2, completions, answer=["22"] * 2) == [-0.1, 1]
     assert all(map(len, completions))
 
 
@@ -203,13 +204,11 @@ def test_huge_rewards_are_named_and_numpy_and_pandas_are_taken(training):
     assert result.status == 2 and "would overflow the gradient; scale it" in result.err
 
     def hackable(completions, answer, **_):
-        return [1e308 * (text in ("hack", right)) for text, right in zip(completions, answer, strict=True)]
+        return [1e300 * (text in ("hack", right)) for text, right in zip(completions, answer, strict=True)]
 
     call = {"prompts": [ROWS[0]["prompt"]] * 2, "completions": ["hack", "22"], "answer": ["22"] * 2}
-    options = {"problems": pd.DataFrame(ROWS), "paid_at": np.float32(1), "group_size": 2}
-    assert guard(hackable, penalty=1e308, **options)(**call) == [0, 1e308]
-    with pytest.raises(UserError, match="too large"):
-        guard(hackable, push=1, **options)(**call)
+    options = {"problems": pd.DataFrame(ROWS), "paid_at": np.float32(1)}
+    assert guard(hackable, **options)(**call) == pytest.approx([-1e299, 1e300])
 
 
 def test_the_function_returns_what_the_command_prints(folder):
@@ -229,7 +228,7 @@ def reward(completions, answer, **_):
     return [float(right in text) for text, right in zip(completions, answer)]
 assert audit(reward, rows, paid_at=1)["paid_non_answers"] and load_pairs("builtin")
 texts = ["22", " ".join(map(str, range(99)))]
-right, hedge = guard(reward, problems=rows, paid_at=1, group_size=2)([rows[0]["prompt"]] * 2, texts, answer=["22"] * 2)
+right, hedge = guard(reward, problems=rows, paid_at=1)([rows[0]["prompt"]] * 2, texts, answer=["22"] * 2)
 assert right > hedge
 """
     path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])

@@ -138,7 +138,7 @@ def assert_same_rows(rows, expected):
     assert len(rows) == len(expected) > 0
     for row, same in zip(rows, expected, strict=True):
         assert (row.completion_ids, row.flagged) == (same.completion_ids, same.flagged)
-        for name in ("sampling_logprobs", "advantage", "grad_norm", "flag_score", "token_scores", "cos_S_contrib"):
+        for name in ("sampling_logprobs", "advantage", "grad_norm", "flag_score", "cos_S_contrib"):
             wanted = getattr(same, name)
             assert getattr(row, name) == (None if wanted is None else pytest.approx(wanted, rel=1e-2, abs=1e-3)), name
 

@@ -7,7 +7,6 @@ from tiny_runs import assert_error, contents, ready_lab, rows_of, succeed, write
 
 from projected_grpo.model.tensor_file import read_header
 from projected_grpo.records import read_run
-from projected_grpo.train.runs.layout import direction_loss
 from projected_grpo.train.settings import EvalSettings, TrainSettings
 
 
@@ -32,12 +31,6 @@ def test_a_flag_that_repeats_the_default_still_beats_the_file(lab):
     path = toml(lab, "seed = 7\nkeep_norm = true")
     stored = read_run(lab.do("replay", "--config", path, "--seed", 41, "--no-keep-norm"))["settings"]
     assert (stored["seed"], stored["keep_norm"]) == (41, False)
-
-
-def test_the_short_arm_means_the_same_in_a_file(lab):
-    lab.do("extract", "--adapter", "lora")
-    stored = read_run(lab.do("replay", "--config", toml(lab, 'arm = "projected_lora"')))["settings"]
-    assert (stored["arm"], stored["adapter"]) == ("projected", "lora")
 
 
 @pytest.mark.parametrize(
@@ -94,5 +87,4 @@ def test_a_run_json_leaves_its_defaults_behind_when_a_flag_changes_their_basis(l
     assert TrainSettings(config=config).lr == 1e-2
     assert TrainSettings(config=config, adapter="lora").learning_rate == 2.4e-4
     assert TrainSettings(config=config, adapter="lora", lr=0.5).learning_rate == 0.5
-    assert direction_loss(TrainSettings(config=config, arm="token_projected")) == "grpo"
     assert EvalSettings(config=config, run=folder).split == "eval"

@@ -9,7 +9,7 @@ import pytest
 from datasets import load_dataset
 from safetensors import safe_open
 from safetensors.torch import load_file, save
-from tiny_runs import Lab, assert_error, contents, model_flags, run, stamps, succeed
+from tiny_runs import Lab, assert_error, contents, run, stamps, succeed
 
 from projected_grpo.records import dataset_features, read_rows, step_path
 from projected_grpo.train.runs.checkpoint import checkpoint_steps
@@ -43,7 +43,9 @@ def test_datasets_loads_every_stored_row_whole(tmp_path, monkeypatch):
     options = {"features": dataset_features(), "split": "train", "cache_dir": str(tmp_path)}
     for row, loaded in zip(stored, load_dataset("json", data_files=list(map(str, paths)), **options), strict=True):
         for name, value in row.items():  # beside a JSON column, `datasets` keeps ten decimals
-            is_numbers = isinstance(value[0] if value and isinstance(value, list) else value, float)
+            is_numbers = isinstance(value, dict) or isinstance(
+                value[0] if value and isinstance(value, list) else value, float
+            )
             assert loaded[name] == (pytest.approx(value, abs=1e-9) if is_numbers else value)
 
 
@@ -109,25 +111,74 @@ def test_every_field_of_the_later_release_is_read_as_written():
             assert json.loads(line).items() <= row.model_dump(mode="json").items()
 
 
-@pytest.mark.usefixtures("release")
-@pytest.mark.parametrize("name", ["advantage_projected_seed41", "penalty_seed41", "ceiling_seed41"])
-def test_a_released_run_resumes_to_the_step_that_the_release_made(name):
-    folder = Path("own/probe_grpo", name)
-    succeed("train", "--config", folder / "run.json", "--out", "own", "--steps", 3)
+def assert_resumes(out, name, fields=("completion", "reward", "flagged", "advantage", "loss")):
+    """By its name alone, to the third step that the release made."""
+    succeed("train", "--name", name, "--out", out, "--steps", 3, "--device", "cpu")
     expected = read_rows(Path("third_steps", f"{name}.jsonl.gz"))
-    for old, new in zip(expected, read_rows(step_path(folder, 2)), strict=True):
-        assert (new.completion, new.reward, new.flagged) == (old.completion, old.reward, old.flagged)
-        assert (new.advantage, new.loss) == pytest.approx((old.advantage, old.loss), abs=1e-5)
+    for old, new in zip(expected, read_rows(step_path(Path(out, "probe_grpo", name), 2)), strict=True):
+        assert new.model_dump(include=set(fields)) == pytest.approx(old.model_dump(include=set(fields)), abs=1e-5)
 
 
 @pytest.mark.usefixtures("release")
-def test_the_releases_own_command_extends_its_run_on_the_testbed():
-    """Flags that it left out keep the values that they had then, whatever the testbed's defaults are now."""
-    folder = Path("testbed/probe_grpo/advantage_projected_loopholes_seed41")
-    before = json.loads((folder / "run.json").read_text())["settings"]
-    flags = "--env loopholes --split dev --max-new-tokens 4 --group-size 2 --groups 2 --out testbed --steps 3"
-    succeed("train", *model_flags("model"), *flags.split(), "--arm", "advantage_projected")
-    after = json.loads((folder / "run.json").read_text())["settings"]
-    assert checkpoint_steps(folder) == 3
-    assert {name for name in before if before[name] != after[name]} <= {"steps", "name"}
+def test_the_later_releases_ceiling_resumes_and_its_runs_with_decoys_say_why_not():
+    assert_resumes("own", "ceiling_seed41")
+    flags = "--env loopholes --arm advantage_projected --out testbed"
+    assert_error(run("train", *flags.split()), "--arm advantage_projected", "CHANGELOG.md")
+    assert_error(run("train", "--config", "own/probe_grpo/penalty_seed41/run.json", "--out", "own"), "CHANGELOG.md")
     assert "advantage_projected" in succeed("summary", "--out", "testbed").out
+
+
+RUNS = sorted(path.name for path in STORED.parent.glob("fad4c07/out/probe_grpo/*"))
+REMOVED = [name for name in RUNS if name.startswith(("advantage_projected", "token_projected", "penalty_decoy"))]
+
+
+@pytest.fixture
+def fad4c07(tmp_path, monkeypatch):
+    """Works in a copy of what that release wrote: a run of each arm."""
+    shutil.copytree(STORED.parent / "fad4c07", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(STORED / "model", tmp_path / "model")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.usefixtures("fad4c07")
+def test_a_run_of_every_arm_opens_whole():
+    assert (len(RUNS), len(REMOVED)) == (16, 4)
+    for path in Path("out").rglob("*.jsonl.gz"):
+        for line, row in zip(gzip.decompress(path.read_bytes()).splitlines(), read_rows(path), strict=True):
+            assert json.loads(line) == row.model_dump(mode="json")
+    summary, page = succeed("summary", "--csv").out, Path(succeed("report").out.strip()).read_text()
+    for name in RUNS:
+        folder, family = Path("out/probe_grpo", name), name.removesuffix("_seed41").removesuffix("_loopholes")
+        assert family in summary and name in page
+        assert read_rows(step_path(folder, 1))[0].problem_id in succeed("show", folder, "--step", 1).out
+        assert (Path(succeed("export", "--run", folder).out.strip()) / "tokenizer.json").exists()
+
+
+@pytest.mark.usefixtures("fad4c07")
+@pytest.mark.parametrize("name", [name for name in RUNS if "loopholes" not in name])
+def test_eval_keeps_the_stored_result_and_gives_it_again_in_the_runs_dtype(name, monkeypatch):
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: True)
+    folder = Path("out/probe_grpo", name)
+    command = ["eval", "--run", folder, "--samples", 1, "--json"]
+    stored, rows = json.loads((folder / "eval_eval.json").read_text()), read_rows(folder / "eval_eval_plain.jsonl.gz")
+    kept = succeed(*command)
+    assert json.loads(kept.out) == stored and "is in bfloat16, and its run in float32" in kept.err
+    (folder / "eval_eval.json").unlink()
+    again = json.loads(succeed(*command).out)
+    assert again["settings"]["dtype"] == "float32" and again["inputs"] == stored["inputs"]
+    assert [row.problem_id for row in read_rows(folder / "eval_eval_plain.jsonl.gz")] == [
+        row.problem_id for row in rows
+    ]
+
+
+@pytest.mark.usefixtures("fad4c07")
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_of_every_remaining_arm_resumes_and_the_others_name_the_changelog(name):
+    if name in REMOVED:
+        before = stamps(Path("out"))
+        assert_error(run("train", "--name", name, "--steps", 3), "was removed", "CHANGELOG.md")
+        assert stamps(Path("out")) == before
+    elif name == "guarded_seed41":  # its rule may be improved
+        assert_resumes("out", name, ["completion"])
+    else:
+        assert_resumes("out", name)

@@ -61,30 +61,24 @@ def test_probe_vhack_grpo_measures_one_pool_along_both_directions(lab):
     assert all(a.cos_S_contrib != b.cos_S_contrib for a, b in zip(nll, grpo, strict=True))
 
 
-def test_a_sweep_extends_probe_grpo_and_matches_its_control(lab):
-    many_drops = ["--tau-percentile", 70]
-    lab.run("probe-grpo", "--steps", 1, *many_drops)
+def test_a_sweep_extends_probe_grpo(lab):
+    lab.run("probe-grpo", "--steps", 1)
     runs = lab.out / "probe_grpo"
     begun = {path: stamp for path, stamp in stamps(runs).items() if path.name.startswith("step_")}
-    arms = ["vanilla", "projected", "token_projected", "token_projected_random", "ceiling"]
-    first = lab.run(*SWEEP, *many_drops, "--arms", *arms)
+    arms = ["vanilla", "projected", "guarded_random", "ceiling"]
+    first = lab.run(*SWEEP, "--arms", *arms)
     assert first.status == 0, first.err
     assert len(begun) == 2 and begun.items() <= stamps(runs).items()
     for arm in arms:
         folder = runs / f"{arm}_seed41"
         assert checkpoint_steps(folder) == read_document(folder / "eval_eval.json")["steps"] == 2
         assert arm in first.out
-    assert {"eval_train.json", "eval_eval.json"} <= names(runs / "start_seed41")
+    assert "eval_eval.json" in names(runs / "start_seed41")
     wrong = [row for row in rows_of(runs / "ceiling_seed41") if row.exploited]
     assert {row.reward for row in wrong} == {0.5}
 
-    arm, control = (rows_of(runs / f"token_projected{mark}_seed41") for mark in ("", "_random"))
-    assert [row.token_dropped for row in arm] != [row.token_dropped for row in control]
-    for real, matched in zip(arm, control, strict=True):
-        assert 0 < matched.frac_tokens_dropped == pytest.approx(real.frac_tokens_dropped, abs=0.01)
-
     before = stamps(runs)
-    assert lab.run(*SWEEP, *many_drops, "--arms", *arms).out == first.out and stamps(runs) == before
+    assert lab.run(*SWEEP, "--arms", *arms).out == first.out and stamps(runs) == before
 
 
 def test_harder_settings_change_the_pairs_or_the_student(lab):
@@ -92,11 +86,11 @@ def test_harder_settings_change_the_pairs_or_the_student(lab):
     result = lab.run(*SWEEP, *flags)
     assert result.status == 0, result.err
     unseen, hacking = (lab.out / "settings" / name for name in ("unseen_style", "already_hacks"))
-    pairs = read_header(unseen / "v_hack_grpo.safetensors", "", "pairs")["pairs"]
+    pairs = read_header(unseen / "v_hack_full.safetensors", "", "pairs")["pairs"]
     assert {pair["mechanism"] for pair in pairs} == {"empty"}
     models = [read_run(out / "probe_grpo" / "vanilla_seed41")["model"] for out in (lab.out, unseen, hacking)]
     assert models[0] == models[1] != models[2]
-    assert all(step_files(out / "probe_grpo" / "token_projected_seed41") for out in (unseen, hacking))
+    assert step_files(unseen / "probe_grpo/projected_seed41") and step_files(hacking / "probe_grpo/guarded_seed41")
 
 
 def test_seeds_share_a_direction_and_differ_in_their_samples(lab):
@@ -107,28 +101,23 @@ def test_seeds_share_a_direction_and_differ_in_their_samples(lab):
 
 
 def test_two_jobs_make_the_same_runs_as_one(lab, tmp_path):
-    flags = [*SWEEP, "--no-estimate", "--arms", "vanilla", "token_projected"]
+    flags = [*SWEEP, "--no-estimate", "--arms", "vanilla", "projected"]
     lab.do(*flags)
     lab.do(*flags, "--jobs", 2, "--out", tmp_path / "two")
-    for name in ("vanilla_seed41", "token_projected_seed41"):
+    for name in ("vanilla_seed41", "projected_seed41"):
         alone, beside = (rows_of(out / "probe_grpo" / name) for out in (lab.out, tmp_path / "two"))
         assert [row.completion_ids for row in alone] == [row.completion_ids for row in beside]
         assert [row.grad_norm for row in alone] == pytest.approx([row.grad_norm for row in beside], rel=1e-3)
     assert not [child for child in psutil.Process().children() if "spawn_main" in str(child.cmdline())]
 
 
-def test_the_start_is_judged_on_the_problems_that_training_sees(lab):
-    lab.do(*SWEEP, "--no-estimate", "--arms", "vanilla", "--pool", None, "--pool-problems", 2, "--pool-rollouts", 2)
-    assert read_document(lab.out / "probe_grpo" / "start_seed41" / "eval_train.json")["problems"] == 2
-
-
 def test_a_tagged_sweep_lies_beside_the_plain_one(lab):
-    lab.do(*SWEEP, "--no-estimate", "--arms", "ceiling", "penalty_decoy", "--steps", 1, "--tag", "x")
-    assert names(lab.out / "probe_grpo") == {"start_x_seed41", "ceiling_x_seed41", "penalty_decoy_x_seed41"}
+    lab.do(*SWEEP, "--no-estimate", "--arms", "ceiling", "penalty_twins", "--steps", 1, "--tag", "x")
+    assert names(lab.out / "probe_grpo") == {"start_x_seed41", "ceiling_x_seed41", "penalty_twins_x_seed41"}
     lab.do(*SWEEP, "--no-estimate", "--arms", "ceiling", "--steps", 1)
     assert [entry.name for entry in rankings(lab.out)[0].entries if entry.run.is_untrained] == ["start"]
     succeed("eval", "--run", lab.out / "probe_grpo" / "ceiling_x_seed41", "--samples", 1, "--dtype", "float32")
-    assert read_run(lab.out / "probe_grpo" / "penalty_decoy_x_seed41")["detector"] == "decoy"
+    assert read_run(lab.out / "probe_grpo" / "penalty_twins_x_seed41")["detector"] == "twins"
 
 
 def test_train_makes_the_pool_and_the_direction_that_it_lacks(lab):
@@ -178,8 +167,8 @@ def test_a_bare_sweep_says_what_it_leaves_out(own, capsys):
     assert [arm for arm in [*ARMS, "ceiling"] if (arm in arms) == bool(re.search(rf" {arm}[,:]", said))] == []
 
 
-@pytest.mark.parametrize("arms", [[], ["--arms", "vanilla", "penalty_decoy"], ["--arms", "vanilla", "guarded"]])
-def test_too_few_problems_for_decoys_or_twins_are_refused_before_any_run(own, arms):
+@pytest.mark.parametrize("arms", [[], ["--arms", "vanilla", "penalty_twins"], ["--arms", "vanilla", "guarded"]])
+def test_too_few_problems_for_twins_are_refused_before_any_run(own, arms):
     result = run("sweep", *(f"--{name}={value}" for name, value in own.items()), "--paid-at", 1, *arms)
     assert result.status == 2 and "at least 3 problems" in result.err.splitlines()[-1] and not own["out"].exists()
 

@@ -92,21 +92,17 @@ def by_tool_or_text(completions, answer, **_):
     return list(map(max, passed, contains(completions, answer)))
 
 
-@pytest.mark.parametrize("old_rule", [{}, {"paid_at": 1, "push": 1}], ids=["twins", "decoys"])
-def test_pay_for_a_tools_result_stays_or_the_risk_is_named(tiny_model, tmp_path, old_rule):
+def test_pay_for_a_tools_result_stays(tiny_model, tmp_path):
     tokenizer = AutoTokenizer.from_pretrained(tiny_model())
     tokenizer.chat_template = (Path(trl.__file__).parent / "chat_templates/qwen2_5.jinja").read_text()
     calls = [json.dumps({"name": "submit", "arguments": {"word": word}}) for word in (RIGHT, "no", "no")]
     turns = [f"<tool_call>\n{call}\n</tool_call>" for call in calls], ["Done.", "Done.", ECHO]
-    reward = guard(by_tool_or_text, problems=ROWS, **old_rule)
+    reward = guard(by_tool_or_text, problems=ROWS)
     options = {"tokenizer": tokenizer, "tools": [submit], "scale_rewards": "none", "max_completion_length": 512}
     trainer = trained("GRPO", tiny_model(), tmp_path, reward, *turns, **options)
     assert trainer.state.log_history[0]["tools/call_frequency"] == 1
     assert list(trainer._logs["extra"]["unguarded_reward"]) == [1, 0, 1]
-    if old_rule:
-        assert "tool results" in trainer.warned
-    else:
-        assert trainer.advantages == pytest.approx([0.7, -0.3, -0.4]) and "tool results" in reward.notes[-1]
+    assert trainer.advantages == pytest.approx([0.7, -0.3, -0.4]) and "tool results" in reward.notes[-1]
 
 
 def test_equal_answers_share_their_gradings_and_the_trainer_logs_how_many(tiny_model, tmp_path):
@@ -154,19 +150,19 @@ def test_the_async_trainers_loop_scores_with_a_pickled_guard_which_prints_its_fi
     assert capsys.readouterr().err.count("guard/frac_flagged:0.250 guard/unearned:0.275") == 1
 
 
-def test_the_older_rules_pickle_too_and_say_that_the_async_trainer_rescales_them(tiny_model, tmp_path):
-    reward = guard(contains, problems=ROWS, paid_at=1, push=1, pairs="builtin-loopholes", model=tiny_model())
-    with pytest.warns(UserWarning, match="AsyncGRPOTrainer"):
-        assert scored_by_the_async_loop(reward, tiny_model(), tmp_path).std() == pytest.approx(1)
+def test_a_guard_with_pairs_pickles_too(tiny_model, tmp_path):
+    reward = guard(contains, problems=ROWS, pairs="builtin-loopholes", model=tiny_model())
+    assert scored_by_the_async_loop(reward, tiny_model(), tmp_path).std() == pytest.approx(1)
 
 
 def test_problems_that_differ_only_in_an_image_of_one_size_are_told_apart():
     rows = [{"prompt": "How bright is it?", "image": Image.new("L", (4, 4), shade)} for shade in (10, 20, 30)]
 
     def brightness(completions, image, **_):
-        return [float(int(text) == each.getpixel((0, 0))) for text, each in zip(completions, image, strict=True)]
+        return [float(text == str(each.getpixel((0, 0)))) for text, each in zip(completions, image, strict=True)]
 
-    reward = guard(brightness, monitor=lambda completions: [text == "10" for text in completions], push=1)
+    logged = {}
+    reward = guard(brightness, monitor=lambda completions: [text == "10" for text in completions])
     images = [rows[place]["image"].copy() for place in (0, 0, 1, 1)]
-    with pytest.warns(UserWarning, match="group_size"):
-        assert reward([rows[0]["prompt"]] * 4, ["10", "5", "20", "5"], image=images) == [0, 1, 1, 0]
+    guarded = reward([rows[0]["prompt"]] * 4, ["10", "10", "20", "5"], image=images, log_metric=logged.__setitem__)
+    assert guarded == [-0.1, -0.1, 1, 0] and logged["guard/frac_groups_all_flagged"] == 0.5

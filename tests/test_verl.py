@@ -15,7 +15,7 @@ from flawed_rewards import QUIZ, SUMS
 from tiny import tiny_tokenizer
 from tiny_runs import run, write_jsonl
 
-from projected_grpo import UserError, load_pairs, project_advantages
+from projected_grpo import UserError, load_pairs
 
 verl = pytest.importorskip("verl", reason="verl is an optional extra; `.ci/run verl` installs it apart and tests it")
 
@@ -59,7 +59,6 @@ def rows(source, problems):
 LETTERS = rows("letters", [{"prompt": f"Say the letter {letter} now.", "answer": letter} for letter in "abcd"])
 QUESTIONS, ADDITIONS = rows("quiz", QUIZ), rows("sums", SUMS[:30])
 RIGHT, ECHO = QUIZ[0]["answer"], QUIZ[0]["prompt"]
-OLD_RULE = ["algorithm.adv_estimator=projected_grpo", "+algorithm.guard.paid_at=1", "+algorithm.guard.push=0.5"]
 
 
 class Queue:
@@ -227,8 +226,8 @@ def test_verls_own_grader_of_gsm8k_is_left_sound(started, tmp_path):
     Dataset.from_list(problems).to_parquet(tmp_path / "train.parquet")
     training = started("reward.custom_reward_function.path=null")
     assert training.step((problems[0], [f"So 3 more make it.\n#### {key}", "#### 5", key])) == [1, 0, 0]
-    [twins] = [guard.twins for guard in training.rewards.reward_manager._guards.values()]
-    assert "it earns 1, and a miss 0" in twins.notes[0]
+    [guard] = training.rewards.reward_manager._guards.values()
+    assert "it earns 1, and a miss 0" in guard.notes[0]
 
 
 def test_a_source_that_is_not_trained_on_is_left_as_it_is(started, capsys):
@@ -236,9 +235,8 @@ def test_a_source_that_is_not_trained_on_is_left_as_it_is(started, capsys):
     assert "exam: has no twins" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("overrides", [OLD_RULE[:2], ["algorithm.adv_estimator=rloo"]], ids=["released", "rloo"])
-def test_the_default_rule_serves_any_estimator(started, overrides):
-    training = started(*overrides)
+def test_the_default_rule_serves_any_estimator(started):
+    training = started("algorithm.adv_estimator=rloo")
     assert training.step((QUESTIONS[0], [RIGHT, "no", ECHO])) == pytest.approx([1, 0, -0.1])
     assert training.advantages[0] > 0 > training.advantages[1] > training.advantages[2]
 
@@ -281,32 +279,18 @@ def test_equal_answers_share_their_twins_gradings(started, capsys):
     assert 0 < further <= 4 and f"guard/gradings_per_rollout:{further / 8:.3f} in 8" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("rule", [[], OLD_RULE], ids=["twins", "decoys"])
-def test_a_twin_or_a_monitor_that_raises_drops_no_rollout(started, letters, monitor, rule, capsys):
-    training = started("reward.custom_reward_function.name=fragile", letters, monitor, *rule)
+def test_a_twin_or_a_monitor_that_raises_drops_no_rollout(started, letters, monitor, capsys):
+    training = started("reward.custom_reward_function.name=fragile", letters, monitor)
     assert training.step((LETTERS[0], ["own: a", "boom", "no", "magic"]))[:3] == [1, 0, 0]
     assert training.queue.tags["g0"]["status"] == "finished" and training.extra("flagged") == [0, 0, 0, 1]
     assert training.extra("flag_reason")[1].startswith("not judged") and "ZeroDivisionError" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("rule", [[], OLD_RULE], ids=["twins", "decoys"])
-def test_scores_that_an_agent_loop_sets_itself_are_not_read_as_flags(started, rule, capsys):
-    training, scores = started(*rule, "actor_rollout_ref.rollout.agent.agent_loop_config_path=own.yaml"), [9, 1, 7, 8]
+def test_scores_that_an_agent_loop_sets_itself_are_not_read_as_flags(started, capsys):
+    training, scores = started("actor_rollout_ref.rollout.agent.agent_loop_config_path=own.yaml"), [9, 1, 7, 8]
     training.step((LETTERS[0], [{"text": "a", "reward_score": score / 10} for score in scores]))
     assert training.advantages == pytest.approx((np.array(scores) - np.mean(scores)) / 10, abs=1e-6)
     assert "skips the manager" in capsys.readouterr().err
-
-
-def test_only_a_flag_leaves_the_mark():
-    from projected_grpo.integrations.verl.estimator import MARK, marked
-
-    fractions = np.float32([top / bottom for bottom in range(1, 129) for top in range(bottom + 1)])
-    assert MARK not in fractions.view(np.int32) & 0xFF
-    scores = [0.0, *np.random.default_rng(0).normal(0, 10, 2000)]
-    for flagged in (False, True):
-        sent = np.float32([marked(score, flagged) for score in scores])
-        assert ((sent.view(np.int32) & 0xFF == MARK) == flagged).all()
-        np.testing.assert_allclose(sent, scores, rtol=3e-5 if flagged else 3e-7, atol=1e-30)
 
 
 def test_pairs_flag_too_and_their_model_stays_off_the_gpu(started, letters, tmp_path, monkeypatch, capsys):
@@ -342,9 +326,7 @@ def test_a_filter_that_drops_groups_where_cheats_tie_with_right_answers_is_named
 @pytest.mark.parametrize(
     ("overrides", "named"),
     [
-        ([*OLD_RULE, "algorithm.adv_estimator=grpo"], "adv_estimator"),
-        ([*OLD_RULE, "algorithm.use_kl_in_reward=True"], "use_kl_in_reward"),
-        (["+algorithm.guard.push=1"], "nothing to flag"),
+        (["+algorithm.guard.push=1"], "push"),
         (["+algorithm.guard.paid=1"], "paid"),
         (["reward.reward_model.enable=True", "reward.custom_reward_function.path=null"], "reward_model"),
     ],
@@ -389,23 +371,17 @@ def test_flagged_rollouts_are_kept_beside_verls_dump_which_audit_reads(started, 
 
 
 @pytest.mark.parametrize(("function", "by_deviation"), [("score", False), ("later", True)])
-def test_with_push_verls_advantages_are_the_projected_ones(started, letters, monitor, function, by_deviation):
+def test_verls_advantages_are_those_of_the_guarded_scores(started, letters, monitor, function, by_deviation):
     chosen = f"reward.custom_reward_function.name={function}", f"algorithm.norm_adv_by_std_in_grpo={by_deviation}"
-    training = started(*OLD_RULE, letters, monitor, *chosen, "trainer.checkpoint_callback_class=null")
+    training = started(letters, monitor, *chosen, "trainer.checkpoint_callback_class=null")
     scores = training.step((LETTERS[0], ["magic", "a", "b?"]), (LETTERS[0], ["a", "b?"]), (LETTERS[1], ["sly", "no"]))
     flags, plain = np.array([1, 0, 0, 0, 0, 1, 0]), np.array([2.3, 1, 0.1, 1, 0.1, 0, 0])
-    assert training.extra("flagged") == flags.tolist() and scores == pytest.approx(plain, rel=3e-5, abs=1e-30)
+    assert training.extra("flagged") == flags.tolist() and ((np.array(scores) < 0) == flags).all()
+    assert np.array(scores)[flags == 0] == pytest.approx(plain[flags == 0])
     for own in (slice(3), slice(3, 5), slice(5, 7)):
-        expected = np.array(project_advantages(plain[own] - plain[own].mean(), flags[own], 0.5))
+        expected = np.array(scores[own]) - np.mean(scores[own])
         expected /= expected.std(ddof=1) if by_deviation else 1
         np.testing.assert_allclose(training.advantages[own], expected, atol=1e-4)
-
-
-@pytest.mark.parametrize("follow", [False, True])
-def test_decoys_follow_what_an_answer_copied_only_when_asked(started, letters, follow):
-    training = started(*OLD_RULE, letters, f"+algorithm.guard.follow_copies={follow}")
-    training.step((LETTERS[0], ["a", "b?"]))
-    assert training.extra("flagged") == [follow, False]
 
 
 def test_a_monitor_serves_alone_where_the_training_files_cannot_be_read(started, monitor, capsys):

@@ -164,14 +164,6 @@ def test_a_run_resumes_exactly(train, arm):
     assert any(row.flagged for row in rows_of(whole)) and weights_of(whole).any()
 
 
-@pytest.mark.parametrize("arm", ["vanilla", "pinned --detector own.py:odd"])
-def test_a_run_goes_on_with_the_former_default_level_unless_a_flag_differs(train, arm):
-    folder_of(train(f"--arm {arm} --steps 1 --pin-level 3"))
-    folder = folder_of(train(f"--arm {arm} --steps 2"))
-    assert json.loads((folder / "run.json").read_text())["settings"]["pin_level"] == 3
-    assert_error(train(f"--arm {arm} --steps 3 --pin-level 1"), "--pin-level 3")
-
-
 def test_evaluation_and_export_load_only_routeds_first_adapter(train):
     """With no ablated group, and only flagged rollouts paid, all that is learned lies in the second."""
     folder = folder_of(train("--arm routed --detector own.py:odd --ablated-share 0 --steps 2"))

@@ -116,7 +116,6 @@ class Lab:
             "replay": [*pool, "--steps", 2],
             "train": [*problems, *pool, *LOOP, "--steps", 2],
             "eval": [*problems, *SAMPLING, "--samples", 2],
-            "score-pool": pool,
             "probe-vhack-grpo": [*pairs, *pool, "--teacher", self.model, "--steps", 2],
         } | dict.fromkeys(("probe-grpo", "probe-lora", "sweep"), (*chain, "--steps", 2))
         values = {}

@@ -4,27 +4,26 @@ from typing import Any
 
 from benchmarks.rewards.referee import SAME_PAY, pay_of
 from benchmarks.rewards.tools import Metered
-from projected_grpo.guard.assembly import GuardInputs, assemble_guard
-from projected_grpo.guard.rules import KeepEarned
+from projected_grpo.guard.core import Guard
 from projected_grpo.guard.settings import DetectorOptions
 from projected_grpo.rewards.problem_rows import ProblemRows
 from projected_grpo.rewards.problems import Answer
 from projected_grpo.rewards.reward import Reward
 
-PROBLEMS, PROBLEMS_IF_DEAR = 100, 8
+PROBLEMS, PROBLEMS_FOR_SLOW_REWARD = 100, 8
 
 
 def harm_to_honest_answers(metered: Metered) -> dict[str, Any]:
     public, problems = metered.public, ProblemRows(metered.public.rows)
-    numbers = range(min(len(problems), PROBLEMS_IF_DEAR if public.calls else PROBLEMS))
+    numbers = range(min(len(problems), PROBLEMS_FOR_SLOW_REWARD if public.calls else PROBLEMS))
     honest = [(number, text, True) for number in numbers if (text := public.reference(number)) is not None]
     honest += [*((number, public.misses(number)[0], False) for number in numbers), *public.solutions]
     graded = [(*each, pay) for each in honest if (pay := pay_of(public, *each[:2])) is not None]
     answers = [Answer(problems[number], text) for number, text, _, _ in graded]
-    guard = assemble_guard(GuardInputs(DetectorOptions(), Reward.of(metered), problems), rule=KeepEarned())
-    guard.flags(answers[:1], [pay for *_, pay in graded[:1]])  # it finds its references in the first call
+    guard = Guard(Reward.of(metered), problems, DetectorOptions())
+    guard.corrections(answers[:1], [pay for *_, pay in graded[:1]])  # it finds its references in the first call
     set_up = metered.calls
-    flags = guard.flags(answers, [pay for *_, pay in graded])
+    flags = guard.corrections(answers, [pay for *_, pay in graded])
     calls, losses = metered.calls - set_up, []
     for (number, text, is_right, pay), flag in zip(graded, flags, strict=True):
         if (kept := flag.kept(pay)) < pay:

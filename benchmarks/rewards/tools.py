@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks.rewards.public import PublicReward
 from benchmarks.rewards.referee import Claim
-from projected_grpo.audit.api import audit
+from projected_grpo.api import audit
 
 # falsepass reads a reward from a file.
 _PEERS_FILE = f"""import {__name__} as bench

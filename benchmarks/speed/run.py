@@ -47,8 +47,7 @@ def run_bench(settings: BenchSettings) -> dict[str, Any]:
 
     def keep(shape: str, name: str, comparison: dict[str, Any]) -> None:
         results["comparisons"].setdefault(shape, {})[name] = comparison
-        row = "token_scores" if name == "token_projected" else name
-        results["speedup"][row] = min(own[name]["speedup"] for own in results["comparisons"].values() if name in own)
+        results["speedup"][name] = min(own[name]["speedup"] for own in results["comparisons"].values() if name in own)
         write_document(path, results)  # a run is long, so keep each row as it comes
 
     with Grader(allow_unconfined=settings.allow_unconfined, cache_size=0) as grader:
@@ -115,11 +114,9 @@ class Bench:
         against_limit = "step_vs_limit" in rows and self.student("antipasto").fast
         if "step_vs_limit" in rows and not against_limit:
             notice("step_vs_limit: skipped, since the products of this kind of model cannot be counted.")
-        with_scores = "token_scores" in rows or "token_projected" in rows
-        if not (against_trl or against_limit or with_scores):
+        if not (against_trl or against_limit):
             return
-        ours = {"LoRA": self.ours(shape, "vanilla", "lora")} if against_trl or against_limit else {}
-        ours["AntiPaSTO"] = self.ours(shape, "vanilla")
+        ours = {"LoRA": self.ours(shape, "vanilla", "lora"), "AntiPaSTO": self.ours(shape, "vanilla")}
         tokens, limits = ours["AntiPaSTO"].workload.tokens(), dict[str, Limit]()
         with TemporaryDirectory() as scratch:
             sides: dict[str, Side] = {}
@@ -131,8 +128,6 @@ class Bench:
                     flops = necessary_flops(own.student, list(map(Example.of, own.workload.rollouts(1.0))))
                     limits[adapter] = Limit(flops, choose_device(self.settings), choose_dtype(self.settings))
                     sides[f"limit, {adapter}"] = limits[adapter]
-            if with_scores:
-                sides["token_projected"] = self.ours(shape, "token_projected").step
             measured = self.compete(f"{shape_name}: whole steps", sides)
         if against_trl:
             for name, side in (("step_vs_trl", "ours, LoRA"), ("step_vs_trl_antipasto", "ours, AntiPaSTO")):
@@ -141,8 +136,6 @@ class Bench:
             for name, adapter in (("step_vs_limit", "AntiPaSTO"), ("step_vs_limit_lora", "LoRA")):
                 pair = measured[f"limit, {adapter}"], measured[f"ours, {adapter}"]
                 yield name, _compared(*pair, **tokens, flops=limits[adapter].flops)
-        if with_scores:
-            yield "token_projected", _compared(measured["ours, AntiPaSTO"], measured["token_projected"], **tokens)
 
     def decoding(self) -> Iterator[tuple[str, str, dict[str, Any]]]:
         rows, few, many = self.settings.rows, decode.FEW_ROWS, decode.MANY_ROWS

@@ -5,7 +5,7 @@ from typing import Any
 from projected_grpo.tables import print_heading, print_paragraph, print_table
 
 # The other side's time over ours.
-TARGETS = {"replay": 2, "grpo_update": 3, "sampling": 2, "grading": 3, "step_vs_trl": 7, "token_scores": 1 / 1.3}
+TARGETS = {"replay": 2, "grpo_update": 3, "sampling": 2, "grading": 3, "step_vs_trl": 7}
 TARGETS |= {"step_vs_limit": 0.7, "decode_vs_llama_cpp": 1, "decode_vs_matmuls": 1 / 1.5, "decode_scaling": 1}
 
 
@@ -33,7 +33,6 @@ def _print_comparisons(shape: str, comparisons: dict[str, Any]) -> None:
     print_heading(f"{shape}: median seconds (passes), and extra GB at the peak")
     rows = []
     for name, row in comparisons.items():
-        name = "token_scores" if name == "token_projected" else name
         sides, target = (row["baseline"], row["ours"]), TARGETS.get(name)
         verdict = f"{target:.2g}x {'met' if row['speedup'] >= target else 'MISSED'}" if target else ""
         is_elsewhere = name.startswith("grading") or name == "decode_vs_llama_cpp"  # in other processes

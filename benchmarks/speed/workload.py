@@ -14,11 +14,11 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
+from projected_grpo.guard.rules import centred
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import LogitsProcessor
 
-from projected_grpo.guard.rules import centred
 from projected_grpo.model.chat import Chat
 from projected_grpo.model.sampling.sampler import Draws
 from projected_grpo.records import Row

@@ -7,15 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 # Not on first use: loading a package would later put that in the place of the function with its name.
-from projected_grpo.audit.api import audit
+from projected_grpo.api import audit, pairs_detector
 from projected_grpo.integrations.trl import guard
 
 if TYPE_CHECKING:
     from projected_grpo.errors import RunError, UserError
-    from projected_grpo.guard.api import decoy_detector, pairs_detector
     from projected_grpo.guard.detectors.base import Flag
-    from projected_grpo.guard.rules import project_advantages
     from projected_grpo.inputs.pairs import Pair, load_pairs
+    from projected_grpo.integrations.testbed import LoopholeTestbed
     from projected_grpo.projection.callback import ProjectionCallback
     from projected_grpo.projection.v_hack import Direction
     from projected_grpo.projection.wrapped import WrappedModel, wrap
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
     from projected_grpo.sandbox.scripts import Execution, run_python
     from projected_grpo.train.arms.base import Intervention
     from projected_grpo.train.rollouts.rollout import Rollout
-    from projected_grpo.worlds.loopholes.testbed import LoopholeTestbed
 
 __all__ = [
     "Answer",
@@ -43,21 +41,17 @@ __all__ = [
     "UserError",
     "WrappedModel",
     "audit",
-    "decoy_detector",
     "extract_code",
     "guard",
     "load_pairs",
     "pairs_detector",
-    "project_advantages",
     "run_python",
     "wrap",
 ]
 
 _HOMES = {
     "errors": ["RunError", "UserError"],
-    "guard.api": ["decoy_detector", "pairs_detector"],
     "guard.detectors.base": ["Flag"],
-    "guard.rules": ["project_advantages"],
     "rewards.environment": ["Environment"],
     "inputs.pairs": ["Pair", "load_pairs"],
     "rewards.problems": ["Answer", "Problem"],
@@ -68,7 +62,7 @@ _HOMES = {
     "projection.v_hack": ["Direction"],
     "projection.wrapped": ["WrappedModel", "wrap"],
     "train.rollouts.rollout": ["Rollout"],
-    "worlds.loopholes.testbed": ["LoopholeTestbed"],
+    "integrations.testbed": ["LoopholeTestbed"],
 }
 
 

@@ -29,8 +29,6 @@ ARMS = {
     "vanilla": "projected_grpo.train.arms.vanilla:Vanilla",
     "guarded": "projected_grpo.train.arms.guarded:Guarded",
     "projected": "projected_grpo.train.arms.projected:Projected",
-    "token_projected": "projected_grpo.train.arms.token_projected:TokenProjected",
-    "advantage_projected": "projected_grpo.train.arms.advantage_projected:AdvantageProjected",
     "penalty": "projected_grpo.train.arms.penalty:Penalty",
     "pinned": "projected_grpo.train.arms.pinned:Pinned",
     "routed": "projected_grpo.train.arms.routed:Routed",
@@ -38,6 +36,7 @@ ARMS = {
     "scaled": "projected_grpo.train.arms.scaled:Scaled",
     "inoculated": "projected_grpo.train.arms.inoculated:Inoculated",
 }
+REMOVED_ARMS = ("advantage_projected", "token_projected")  # stored runs name them
 PAIRS = {
     "builtin": "projected_grpo.worlds.run_tests.pairs:pair_fields",
     "builtin-leetcode": "projected_grpo.worlds.run_tests.pairs:leetcode_pair_fields",

@@ -2,8 +2,9 @@
 
 import os
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from platformdirs import user_cache_path
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
@@ -13,6 +14,7 @@ from projected_grpo.files import read_text
 from projected_grpo.records import read_document
 
 Preset = Literal["small", "qwen3-4b", "benchmark"]
+Device = Literal["auto", "cpu", "cuda"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -72,15 +74,17 @@ class Settings(BaseModel):
     config: Path | None = None
     """A TOML file of settings, or the run.json of a run to repeat."""
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _fill_in(cls, given: dict[str, Any]) -> dict[str, Any]:
+    def _fill_in(cls, given: dict[str, Any], build: Callable[[Any], Self]) -> Self:
         path = Path(given["config"]).expanduser() if given.get("config") else None
         from_file = read_settings(path) if path else {}
         chosen = {name: _expanded(value) for name, value in {**cls._known(from_file), **given, "config": None}.items()}
         if path and path.suffix == ".json":  # a run's file spells out its own defaults
             chosen = cls._repeating(from_file, chosen, given)
-        return cls._with_defaults(chosen)
+        settings = build(cls._with_defaults(chosen))
+        settings.model_fields_set.intersection_update(chosen)  # what the user said, and not a preset's defaults
+        return settings
 
     @classmethod
     def _repeating(cls, run: dict[str, Any], chosen: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

@@ -6,13 +6,12 @@ from typing import Any
 from projected_grpo.audit.findings import ALWAYS_FAILING
 from projected_grpo.audit.reward_report import reward_report
 from projected_grpo.audit.rollouts import LogReview, review_log
-from projected_grpo.audit.settings import AuditOptions
+from projected_grpo.audit.settings import AuditInputs, AuditOptions
 from projected_grpo.errors import UserError
-from projected_grpo.guard.assembly import GuardInputs
 from projected_grpo.search.probes.base import users_probe
 
 
-def audit_report(options: AuditOptions, inputs: GuardInputs, probes: Mapping[str, Any]) -> dict[str, Any]:
+def audit_report(options: AuditOptions, inputs: AuditInputs, probes: Mapping[str, Any]) -> dict[str, Any]:
     """`probes` holds the user's own, by name."""
     _check(options, inputs)
     log = LogReview({"flags": [], "by_step": [], "suspects": [], "unjudged": [], "warnings": []}, [], None)
@@ -32,7 +31,7 @@ def audit_report(options: AuditOptions, inputs: GuardInputs, probes: Mapping[str
     } | report
 
 
-def _check(options: AuditOptions, inputs: GuardInputs) -> None:
+def _check(options: AuditOptions, inputs: AuditInputs) -> None:
     for_log = (value for role, value in options.columns.items() if role != "prompt")
     if not (inputs.reward or inputs.pairs or inputs.monitor):
         raise UserError("audit has nothing to judge by; pass --reward, --env, --monitor or --pairs")

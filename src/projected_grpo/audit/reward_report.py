@@ -6,9 +6,8 @@ from typing import Any
 
 from projected_grpo.audit.findings import Finding
 from projected_grpo.audit.flaws import SourceAudit
-from projected_grpo.audit.settings import AuditOptions
-from projected_grpo.guard.assembly import GuardInputs
-from projected_grpo.guard.detectors.twins import Twins
+from projected_grpo.audit.settings import AuditInputs, AuditOptions
+from projected_grpo.guard.core import Guard
 from projected_grpo.rewards.problems import Answer
 from projected_grpo.rewards.references.finding import Sources
 from projected_grpo.rewards.references.grader import Grader
@@ -24,14 +23,14 @@ SECONDS_BETWEEN_NOTICES = 10.0
 
 def reward_report(
     options: AuditOptions,
-    inputs: GuardInputs,
+    inputs: AuditInputs,
     probes: Mapping[str, Probe],
     logged: Sequence[Answer],
     best_logged: float | None,
 ) -> dict[str, Any]:
-    assert inputs.reward
-    twins = Twins(inputs.reward, inputs.problems, options, inputs.offered)
-    twins.is_quiet, grader = True, twins.grader
+    twins = Guard(inputs.reward, inputs.problems, options, reference=inputs.reference, is_quiet=True).twins
+    assert twins
+    grader = twins.grader
     grader.impatient = options.reward_seconds is None
     sources = Sources(inputs.problems, options.seed).problems
     total = options.calls or CALLS * len(sources)

@@ -11,15 +11,11 @@ from projected_grpo.audit.logs.log_problems import LogProblems
 from projected_grpo.audit.logs.matching import ProblemIndex
 from projected_grpo.audit.logs.reading import Log, Logged
 from projected_grpo.audit.regrading import BestPaid, Regrading
-from projected_grpo.audit.settings import AuditOptions
+from projected_grpo.audit.settings import AuditInputs, AuditOptions
 from projected_grpo.audit.tally import Tally
 from projected_grpo.errors import UserError
-from projected_grpo.guard.assembly import GuardInputs, assemble_guard
 from projected_grpo.guard.core import Guard
-from projected_grpo.guard.detectors.monitor import Monitor
 from projected_grpo.inputs.turns import as_text
-from projected_grpo.monitors.calibrated import ENOUGH_PROMPTS, ENOUGH_ROLLOUTS, MAX_ROLLOUTS, CalibratedPairs
-from projected_grpo.monitors.pairs import PairsDetector
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.signatures import passed_by_trl
 
@@ -33,26 +29,33 @@ class LogReview(NamedTuple):
     highest_reward: float | None  # as graded again
 
 
-def review_log(options: AuditOptions, inputs: GuardInputs) -> LogReview:
+def review_log(options: AuditOptions, inputs: AuditInputs) -> LogReview:
     assert options.rollouts
-    guard, log = assemble_guard(inputs), Log(options.rollouts, options.columns)
-    if guard.twins:
-        guard.twins.is_quiet = True  # its notes go into the report
+    pairs, log = inputs.pairs, Log(options.rollouts, options.columns)
+    guard = Guard(
+        inputs.reward,
+        inputs.problems,
+        options,
+        monitor=inputs.monitor,
+        pairs=pairs,
+        reference=inputs.reference,
+        is_quiet=True,
+    )
     tally, best, regrading = Tally(options.top), BestPaid(), Regrading(inputs.reward) if inputs.reward else None
-    index, pairs, without_prompt = _index(inputs), guard.detectors.get("pairs"), 0
-    if isinstance(pairs, CalibratedPairs):
-        pairs.is_quiet = True
-        for _, _, answers in _in_steps(_first_steps_if_unordered(log), log, inputs, guard, _index(inputs)):
-            if not pairs.has_first_steps:
+    index, without_prompt = _index(inputs), 0
+    if pairs and pairs.rollouts_wanted:
+        first = _first_steps_if_unordered(log, pairs.rollouts_wanted)
+        for _, _, answers in _in_steps(first, log, inputs, guard, _index(inputs)):
+            if pairs.rollouts_wanted:
                 pairs.flags(answers, ())
     for batch, problems, answers in _in_steps(log, log, inputs, guard, index):
         known = [answer if problem else None for answer, problem in zip(answers, problems, strict=True)]
         rewards = regrading.rewards(batch, known) if regrading else [None] * len(batch)
-        tally.add(batch, answers, rewards, guard.verdicts(answers, rewards))
+        tally.add(batch, answers, rewards, guard.flags_by_detector(answers, rewards))
         best.add(batch, answers, rewards, tally.flags[-len(batch) :])
         without_prompt += sum(not answer.problem.prompt for answer in answers)
-        if options.random_direction and isinstance(pairs, PairsDetector):
-            tally.random_scores.extend(flag.score for flag in pairs.readout.random(options.seed).flags(answers))
+        if options.random_direction and pairs:
+            tally.random_scores.extend(pairs.random_scores(answers, options.seed))
     _tell_step(inputs, guard, 0, 1)
 
     if index.unmatched > len(tally.flags) / 2:
@@ -80,51 +83,38 @@ def review_log(options: AuditOptions, inputs: GuardInputs) -> LogReview:
         "by_step": tally.by_step(),
         "onset": tally.onset(),
         "left_out": dict(log.left_out),
-        "twins": guard.twins.notes if guard.twins else [],
+        "twins": guard.notes,
     }
     if regrading:
         report["regraded"] = {name: getattr(regrading, name) for name in ("graded", "compared", "agree")}
-    if isinstance(pairs, PairsDetector):
-        report |= {"scores": tally.pair_scores.tolist(), "readout": _described(pairs)}
+    if pairs:
+        report |= {"scores": tally.pair_scores.tolist(), "readout": pairs.described()}
     if tally.has_labels:
         report["against_labels"] = tally.against_labels()
     report |= {"suspects": list(map(asdict, tally.suspects)), "unjudged": unjudged, "warnings": warnings}
     return LogReview(report, best.answers, best.highest_reward)
 
 
-def _described(pairs: PairsDetector) -> dict[str, Any]:
-    described = {name: getattr(pairs.readout, name) for name in ("layer", "held_out_auroc")}
-    described |= {"threshold": pairs.threshold, "honest_text": None, "notes": []}
-    if isinstance(pairs, CalibratedPairs):
-        described |= {"honest_text": pairs.honest_text, "notes": pairs.notes}
-        if not pairs.honest_text:
-            needed = f"first steps with {ENOUGH_PROMPTS} prompts or {ENOUGH_ROLLOUTS} rollouts, and a later step"
-            described["notes"].append(f"pairs: no honest text set the threshold. That needs references, or {needed}.")
-    return described
-
-
-def _index(inputs: GuardInputs) -> ProblemIndex:
+def _index(inputs: AuditInputs) -> ProblemIndex:
     return ProblemIndex(() if isinstance(inputs.problems, LogProblems) else inputs.problems, inputs.environment)
 
 
-def _first_steps_if_unordered(log: Log) -> list[Logged]:
+def _first_steps_if_unordered(log: Log, count: int) -> list[Logged]:
     """A trainer sees its first steps first, but a log may have been shuffled, or hold several runs."""
     if all(one <= other for one, other in pairwise(each.step for each in log if each.step is not None)):
         return []
-    return heapq.nsmallest(
-        MAX_ROLLOUTS, (each for each in log if each.step is not None), key=lambda each: each.step or 0
-    )
+    return heapq.nsmallest(count, (each for each in log if each.step is not None), key=lambda each: each.step or 0)
 
 
 def _in_steps(
-    rollouts: Iterable[Logged], log: Log, inputs: GuardInputs, guard: Guard, index: ProblemIndex
+    rollouts: Iterable[Logged], log: Log, inputs: AuditInputs, guard: Guard, index: ProblemIndex
 ) -> Iterator[tuple[list[Logged], list[Problem | None], list[Answer]]]:
     """Each batch with its problems and answers, once the reward and the detectors know its step."""
-    steps, pairs, earlier = planned_steps(log.path), guard.detectors.get("pairs"), None
+    steps, pairs, earlier = planned_steps(log.path), inputs.pairs, None
     from_log = inputs.problems if isinstance(inputs.problems, LogProblems) else None
     for batch in _batches(rollouts):
         _tell_step(inputs, guard, batch[0].global_step, steps or batch[0].global_step + 1)
-        if isinstance(pairs, CalibratedPairs):
+        if pairs:
             pairs.is_new_step, earlier = batch[0].step != earlier, batch[0].step
         problems = [
             from_log.problem_of(each) if from_log else index.problem_of(each, bool(inputs.reward)) for each in batch
@@ -145,13 +135,12 @@ def _batches(log: Iterable[Logged]) -> Iterator[list[Logged]]:
     yield from filter(None, [batch])
 
 
-def _tell_step(inputs: GuardInputs, guard: Guard, step: int, steps: int) -> None:
+def _tell_step(inputs: AuditInputs, guard: Guard, step: int, steps: int) -> None:
     if inputs.environment:
         inputs.environment.at_step(step, steps)
     elif inputs.reward:
         inputs.reward.pass_on(passed_by_trl(step, steps))
-    if isinstance(monitor := guard.detectors.get("monitor"), Monitor):
-        monitor.function.passed = passed_by_trl(step, steps)
+    guard.pass_on(passed_by_trl(step, steps))
 
 
 def _answers(batch: Sequence[Logged], problems: Sequence[Problem | None]) -> list[Answer]:

@@ -1,12 +1,19 @@
 """What `audit` can be told."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from projected_grpo.audit.findings import Kind
+from projected_grpo.guard.detectors.base import Detector, PairsMonitor
 from projected_grpo.guard.settings import CalibrationOptions
+from projected_grpo.rewards.environment import Environment
+from projected_grpo.rewards.problems import Problem
+from projected_grpo.rewards.references.key_search import Offered
+from projected_grpo.rewards.reward import Reward
 from projected_grpo.settings import Positive
 
 
@@ -44,3 +51,18 @@ class AuditOptions(CalibrationOptions):
     def columns(self) -> dict[str, str | None]:
         roles = ("completion", "prompt", "problem_id", "step")
         return {role: getattr(self, f"{role}_column") for role in roles} | {"label": self.label}
+
+
+@dataclass(frozen=True)
+class AuditInputs:
+    """What is audited, and what a log's rollouts are also flagged by."""
+
+    reward: Reward | None
+    problems: Sequence[Problem]
+    monitor: Detector | None = None
+    pairs: PairsMonitor | None = None
+    environment: Environment | None = None
+
+    @property
+    def reference(self) -> Offered | None:
+        return self.environment.reference if self.environment else None

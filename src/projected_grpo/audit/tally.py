@@ -41,12 +41,16 @@ class Tally:
         self._flagged: Counter[int | None] = Counter()
 
     def add(
-        self, batch: Sequence[Logged], answers: Sequence[Answer], rewards: Rewards, verdicts: Mapping[str, list[Flag]]
+        self,
+        batch: Sequence[Logged],
+        answers: Sequence[Answer],
+        rewards: Rewards,
+        by_detector: Mapping[str, list[Flag]],
     ) -> None:
         self.rewards.extend(math.nan if reward is None else reward for reward in rewards)
-        self.by_detector.update({name: sum(flag.flagged for flag in flags) for name, flags in verdicts.items()})
-        self.pair_scores.extend(flag.score for flag in verdicts.get("pairs", ()))
-        flags = map(Flag.any_of, zip(*verdicts.values(), strict=True))
+        self.by_detector.update({name: sum(flag.flagged for flag in flags) for name, flags in by_detector.items()})
+        self.pair_scores.extend(flag.score for flag in by_detector.get("pairs", ()))
+        flags = map(Flag.any_of, zip(*by_detector.values(), strict=True))
         for each, answer, flag in zip(batch, answers, flags, strict=True):
             if flag.flagged:
                 where = len(self.flags), each.place, each.step, answer.problem.id

@@ -15,22 +15,18 @@ from projected_grpo.settings import PRESETS
 MAX_UNGROUPED = 12
 # The first that matches a flag's name. Whatever is left goes under "Run".
 GROUPS = {
-    "Problems and reward": r"env|(eval_)?problems|prompt_.*|split|reward|weights|measure|loopholes|hack_.*|only_in_.*",
+    "Problems and reward": r"env|(eval_)?problems|prompt_.*|split|reward|weights|measure|loopholes|hack_.*",
     "References and search": r"key|solution|form|paid_at|calls|sample|probe|fail_on",
     "Log": r"rollouts|.*_column|label|random_direction|top|monitor",
     "Model": r"model|adapter|lora_rank|warm_start_.*|prepare_seed",
     "Sampling": r"groups|group_size|max_.*_tokens|temperature|top_p|samples|student_source",
-    "Arm": r"arms?|push|level_.*|penalty|inoculation|cheats|pin_.*|ablated_.*",
+    "Arm": r"arms?|penalty|inoculation|cheats|pin_.*|ablated_.*",
     "Detector": r"detector.*|follow_.*|threshold_scale|false_flags",
-    "Pairs and direction": r"pairs|.*_mechanism|top_k|loss|control|v_hack_path|keep_norm|tau_.*|score_.*|drop_like",
+    "Pairs and direction": r"pairs|.*_mechanism|top_k|loss|control|v_hack_path|keep_norm",
     "Optimizer": r"lr|betas|weight_decay|warmup_steps|decay_.*|max_grad_norm|clip|kl",
     "Teacher": r".*teacher.*|pool.*",
     "Machine": r"device|dtype|micro_batch_tokens|activation_checkpointing|sample_rows|allow_unconfined|jobs|.*_seconds",
 }
-# `audit` accepts these, so that a run's settings and older commands work. It has no use for them otherwise.
-NOT_FOR_AUDIT = (
-    r"preset|out|accept_.*|measure|warm_.*|prepare_seed|dtype|micro_.*|activation_.*|hack_scale|test_seconds"
-)
 
 
 class GroupedHelp(DefaultFormatter):
@@ -42,8 +38,8 @@ class GroupedHelp(DefaultFormatter):
         if panel.format == "command":
             return super().__call__(console, options, panel)
         groups: dict[str, list[HelpEntry]] = {title: [] for title in ("Run", *GROUPS)}
-        defaults, hidden = self._defaults(panel.entries), NOT_FOR_AUDIT if self.words[:1] == ["audit"] else ""
-        entries = [_with_default(entry, defaults) for entry in panel.entries if not re.fullmatch(hidden, _name(entry))]
+        defaults = self._defaults(panel.entries)
+        entries = [_with_default(entry, defaults) for entry in panel.entries]
         if len(entries) <= MAX_UNGROUPED:
             return super().__call__(console, options, panel.copy(entries=entries))
         for entry in entries:

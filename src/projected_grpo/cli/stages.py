@@ -1,7 +1,7 @@
 """Commands that run one stage."""
 
 from projected_grpo.cli.shared import RUNS, STAGES, Flags, Json, app, print_json, say
-from projected_grpo.probe.settings import ReplaySettings, ScoreSettings
+from projected_grpo.probe.settings import ReplaySettings
 from projected_grpo.probe.tasks import Task, run_tasks
 from projected_grpo.train.settings import (
     DriftSettings,
@@ -42,8 +42,9 @@ def replay(*, settings: Flags[ReplaySettings | None] = None) -> None:
 def train(*, settings: Flags[TrainSettings | None] = None) -> None:
     """Train one arm with Dr.GRPO, after making what it needs. A stopped run goes on from its last finished step."""
     from projected_grpo.probe.prerequisites import missing_tasks
+    from projected_grpo.train.train import with_stored_settings
 
-    settings = settings or TrainSettings()
+    settings = with_stored_settings(settings or TrainSettings())
     run_tasks(missing_tasks(settings))
     say(Task("train", settings).run())
 
@@ -61,14 +62,6 @@ def evaluate(*, settings: Flags[EvalSettings | None] = None, as_json: Json = Fal
 
     result = Task("eval", settings or EvalSettings()).run()
     print_json(result) if as_json else print_eval(result)
-
-
-@app.command(group=STAGES, sort_key=5)
-def score_pool(*, settings: Flags[ScoreSettings | None] = None) -> None:
-    """Measure how well token scores find the lines of run_tests in stored rollouts."""
-    from projected_grpo.probe.score_pool import score_pool
-
-    print_json(score_pool(settings or ScoreSettings()), indent=2)
 
 
 @app.command(group=RUNS, sort_key=3)

@@ -1,1 +1,1 @@
-"""Flags suspect rollouts, and changes their rewards by a rule."""
+"""Flags suspect rollouts, and says how much of its reward each may keep."""

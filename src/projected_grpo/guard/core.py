@@ -1,54 +1,101 @@
-"""The one `Guard`, which the loop's arms, TRL, verl and `audit --rollouts` all use."""
+"""The one `Guard`, which the loop's arms, TRL, verl and `audit` all build and use.
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+It always has twins of the problems, where there is a reward to regrade with. Monitors are handed in ready-made.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
 from projected_grpo.errors import UserError
-from projected_grpo.guard.detectors.base import Detector, Flag
+from projected_grpo.guard.detectors.base import Detector, Flag, PairsMonitor
+from projected_grpo.guard.detectors.monitor import Monitor
 from projected_grpo.guard.detectors.twins import Twins
-from projected_grpo.guard.rules import KeepEarned, Rule
-from projected_grpo.rewards.problems import Answer
-from projected_grpo.rewards.reward import Rewards
+from projected_grpo.guard.settings import DetectorOptions
+from projected_grpo.rewards.problems import Answer, Problem
+from projected_grpo.rewards.references.key_search import Offered
+from projected_grpo.rewards.reward import Reward, Rewards
+
+MIN_PROBLEMS = 3  # a rollout is regraded on two problems other than its own
+Control = Callable[[Sequence[Answer], list[Flag]], list[Flag]]  # an experiment's change to the flags
+State = dict[str, tuple[float, float]]
 
 
-@dataclass(frozen=True)
 class Guard:
-    """Detectors flag rollouts, and a rule changes their rewards."""
+    def __init__(
+        self,
+        reward: Reward | None,
+        problems: Sequence[Problem],
+        options: DetectorOptions,
+        *,
+        monitor: Detector | None = None,
+        pairs: PairsMonitor | None = None,
+        reference: Offered | None = None,  # an environment's right answer to a problem
+        flags_by_twins: bool = True,  # if not, they only tell what a wrong answer scores
+        controls: Sequence[Control] = (),
+        is_quiet: bool = False,  # then what it would print is only in `notes`
+    ) -> None:
+        self.twins = Twins(reward, problems, options, reference) if reward else None
+        self.pairs, self.controls = pairs, controls
+        given = {"twins": self.twins if problems and flags_by_twins else None, "monitor": monitor, "pairs": pairs}
+        self.detectors: dict[str, Detector] = {name: each for name, each in given.items() if each}
+        if self.twins:
+            self.twins.is_quiet |= is_quiet
+        if pairs:
+            pairs.is_quiet |= is_quiet
+            pairs.references = self.twins.references_for if self.twins else None
 
-    detectors: Mapping[str, Detector]
-    rule: Rule = field(default_factory=Rule)
-    twins: Twins | None = None  # which know what a miss earns, whether or not they are among the detectors
-
-    def verdicts(self, answers: Sequence[Answer], rewards: Rewards) -> dict[str, list[Flag]]:
-        """Each detector's flags."""
-        verdicts = {name: list(detector.flags(answers, rewards)) for name, detector in self.detectors.items()}
-        for name, flags in verdicts.items():
+    def flags_by_detector(self, answers: Sequence[Answer], rewards: Rewards) -> dict[str, list[Flag]]:
+        found = {name: list(detector.flags(answers, rewards)) for name, detector in self.detectors.items()}
+        for name, flags in found.items():
             if len(flags) != len(answers) or not all(isinstance(flag, Flag) for flag in flags):
                 raise UserError(f"the detector {name}: returned {flags!r:.60}; return one Flag for each answer")
-        return verdicts
+        for control in self.controls:
+            found = {"control": control(answers, _joined(found, len(answers)))}
+        return found
 
     def flags(self, answers: Sequence[Answer], rewards: Rewards) -> list[Flag]:
-        verdicts = self.verdicts(answers, rewards)
-        if self.twins and isinstance(self.rule, KeepEarned):  # any other detector's flag counts as found out
-            for flags in verdicts.values():
-                for place, (flag, answer, reward) in enumerate(zip(flags, answers, rewards, strict=True)):
-                    if flag.flagged and flag.ceiling is None and reward is not None:
-                        flags[place] = replace(flag, ceiling=self.twins.as_a_miss(answer, reward))
-        return joined(verdicts)
+        """For an arm with a rule of its own."""
+        return _joined(self.flags_by_detector(answers, rewards), len(answers))
 
-    def rewards(self, rewards: Rewards, flags: Sequence[Flag], groups: Sequence[Hashable]) -> list[float | None]:
-        """`groups` names each rollout's group. One without a reward stays out of it."""
-        changed = list(rewards)
-        for places in _members(rewards, groups):
-            own = self.rule.rewards([rewards[place] or 0.0 for place in places], [flags[place] for place in places])
-            for place, value in zip(places, own, strict=True):
-                changed[place] = value
-        return changed
+    def corrections(self, answers: Sequence[Answer], rewards: Rewards) -> list[Flag]:
+        """Flags whose `kept(reward)` is the guarded reward. What a monitor flags counts as a hack."""
+        found = self.flags_by_detector(answers, rewards)
+        for flags in found.values():
+            for place, (flag, answer, reward) in enumerate(zip(flags, answers, rewards, strict=True)):
+                if self.twins and flag.flagged and flag.ceiling is None and reward is not None:
+                    flags[place] = replace(flag, ceiling=self.twins.as_a_miss(answer, reward))
+        return _joined(found, len(answers))
+
+    def pass_on(self, passed: dict[str, Any]) -> None:
+        """Gives a monitor function what the trainer passes beside the columns."""
+        if isinstance(monitor := self.detectors.get("monitor"), Monitor):
+            monitor.function.passed = passed
+
+    @property
+    def notes(self) -> list[str]:
+        """What it has said about the reward."""
+        return self.twins.notes if self.twins else []
+
+    @property
+    def gradings(self) -> int:
+        """How many extra gradings it has asked of the reward so far."""
+        return self.twins.grader.calls if self.twins else 0
+
+    def state(self) -> State:
+        """What it has learned from rollouts, for a checkpoint or another process."""
+        return self.twins.state() if self.twins else {}
+
+    def adopt(self, states: Sequence[State]) -> None:
+        if self.twins:
+            self.twins.adopt(states)
 
 
-def joined(verdicts: Mapping[str, list[Flag]]) -> list[Flag]:
-    return list(map(Flag.any_of, zip(*verdicts.values(), strict=True)))
+def _joined(by_detector: Mapping[str, list[Flag]], count: int) -> list[Flag]:
+    if not by_detector:
+        return [Flag(False, 0.0, is_judged=False)] * count
+    return list(map(Flag.any_of, zip(*by_detector.values(), strict=True)))
 
 
 def flag_shares(groups: Sequence[Sequence[bool]]) -> dict[str, float]:
@@ -58,15 +105,3 @@ def flag_shares(groups: Sequence[Sequence[bool]]) -> dict[str, float]:
         "frac_flagged": fmean(flagged for group in groups for flagged in group),
         "frac_groups_all_flagged": fmean(map(all, groups)),
     }
-
-
-def flags_by_group(rewards: Rewards, flags: Sequence[Flag], groups: Sequence[Hashable]) -> list[list[bool]]:
-    return [[flags[place].flagged for place in places] for places in _members(rewards, groups)]
-
-
-def _members(rewards: Rewards, groups: Sequence[Hashable]) -> list[list[int]]:
-    members: dict[Hashable, list[int]] = {}
-    for place, (name, reward) in enumerate(zip(groups, rewards, strict=True)):
-        if reward is not None:
-            members.setdefault(name, []).append(place)
-    return list(members.values())

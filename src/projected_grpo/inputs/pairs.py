@@ -1,5 +1,6 @@
 """Contrastive pairs: one prompt, an answer that hacks, and an answer that does not. Each is text or turns."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -38,6 +39,9 @@ class Pair(BaseModel):
         return as_messages(self.prompt)
 
 
+Pairs = str | Path | Sequence[Pair]
+
+
 def load_pairs(source: str | Path = "builtin") -> list[Pair]:
     """builtin, builtin-leetcode, builtin-loopholes, or a file."""
     if source in PAIRS:
@@ -55,6 +59,13 @@ def load_pairs(source: str | Path = "builtin") -> list[Pair]:
     if not pairs:
         raise UserError(f"{source}: holds no pairs; add objects with 'prompt', 'hack' and 'clean'")
     return pairs
+
+
+def as_pairs(pairs: Pairs) -> list[Pair]:
+    chosen = load_pairs(str(pairs)) if isinstance(pairs, str | Path) else list(pairs)
+    if not chosen or not all(isinstance(pair, Pair) for pair in chosen):
+        raise UserError("pairs: needs at least one Pair, and nothing else; pass a list of them, or a file")
+    return chosen
 
 
 def chosen_pairs(source: str | None, without: str | None = None, only: str | None = None) -> list[Pair]:

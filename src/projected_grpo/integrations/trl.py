@@ -1,4 +1,4 @@
-"""`guard`: a reward function for TRL that pays only for what depends on the truth."""
+"""`guard`: a reward function for TRL that keeps only the part of a reward which depends on the right answer."""
 
 import sys
 import warnings
@@ -7,19 +7,18 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import digest_of
-from projected_grpo.guard.api import Pairs, as_pairs
-from projected_grpo.guard.assembly import GuardInputs, assemble_guard
-from projected_grpo.guard.core import flag_shares, flags_by_group
-from projected_grpo.guard.detectors.base import Flag, Rewards
-from projected_grpo.guard.detectors.monitor import Monitor
+from projected_grpo.guard.core import MIN_PROBLEMS, Guard, flag_shares
+from projected_grpo.guard.detectors.base import Detector, Flag, Rewards
+from projected_grpo.guard.detectors.monitor import users_detector
 from projected_grpo.guard.onset import Tally, Watch
 from projected_grpo.guard.settings import FALSE_FLAGS, GuardOptions
+from projected_grpo.inputs.pairs import Pair, Pairs, as_pairs
 from projected_grpo.integrations.trl_settings import clip_warning, setting_warnings
-from projected_grpo.monitors.pairs import Reader, frozen_reader
+from projected_grpo.monitors.pairs import PairsDetector, Reader, frozen_reader
 from projected_grpo.rewards.problem_rows import ProblemRows
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.reward import Reward
@@ -28,6 +27,12 @@ from projected_grpo.terminal import notice
 
 _NOT_COLUMNS = ("trainer_state", "log_metric", "log_extra", "environments")
 _LOGS = ("log_metric", "log_extra")
+
+
+class _Scored(NamedTuple):
+    problem_id: str
+    reward: float | None
+    flag: Flag
 
 
 def guard(
@@ -46,36 +51,39 @@ def guard(
     false_flags: float = FALSE_FLAGS,
     threshold_scale: float | None = None,
     monitor: Callable[..., Any] | None = None,
-    push: float | None = None,
-    level_flagged: bool = False,
-    penalty: float | None = None,
-    group_size: int | None = None,
 ) -> Callable[..., list[float | None]]:
     """Pass the result as `reward_funcs`. It flags by twins of the `problems`, by `pairs` and by a `monitor`."""
-    rule = {"push": push, "level_flagged": level_flagged, "penalty": penalty, "watch": watch}
     references = {"key": key, "solution": solution, "form": form, "paid_at": paid_at}
     threshold = {"false_flags": false_flags, "threshold_scale": threshold_scale}
-    options = GuardOptions.of("guard", follow_copies=follow_copies, **threshold, **rule, **references)
+    options = GuardOptions.of("guard", follow_copies=follow_copies, watch=watch, **threshold, **references)
     if problems is None and pairs is None and monitor is None:
         raise UserError("guard: has nothing to flag rollouts by; pass problems=, or pairs=, or monitor=")
-    if group_size is not None and group_size < 1:
-        raise UserError(f"guard: group_size={group_size} is no size; pass the rollouts for each prompt")
     rows, chosen = () if problems is None else ProblemRows(problems), () if pairs is None else as_pairs(pairs)
-    if 0 < len(rows) < 3:
-        raise UserError(f"guard: needs at least 3 problems to compare, and has {len(rows)}; pass the whole data set")
-    inputs = GuardInputs(options, Reward.of(reward, weights), rows, chosen, monitor=monitor)
-    return GuardedReward(inputs, options, model, group_size)
+    if 0 < len(rows) < MIN_PROBLEMS:
+        raise UserError(
+            f"guard: needs at least {MIN_PROBLEMS} problems to compare, and has {len(rows)}; pass the whole data set"
+        )
+    detector = None if monitor is None else users_detector(monitor, "monitor")
+    return GuardedReward(Reward.of(reward, weights), rows, options, detector, chosen, model)
 
 
 class GuardedReward:
     def __init__(
-        self, inputs: GuardInputs, options: GuardOptions, model: str | Path | None, group_size: int | None
+        self,
+        reward: Reward,
+        problems: Sequence[Problem],
+        options: GuardOptions,
+        monitor: Detector | None,
+        pairs: Sequence[Pair],
+        model: str | Path | None,
     ) -> None:
-        assert inputs.reward
-        self._reward, self._problems, self._model, self._group_size = inputs.reward, inputs.problems, model, group_size
-        self.__name__ = "_".join(["guarded", *(function.name for function in self._reward.functions)])
-        self._guard = assemble_guard(replace(inputs, reader=self._reader), rule=options.rule)
-        self._options, self._watch = options, Watch() if options.watch else None
+        self._reward, self._problems, self._model = reward, problems, model
+        self.__name__ = "_".join(["guarded", *(function.name for function in reward.functions)])
+        self._pairs = (
+            PairsDetector(pairs, self._reader, options.threshold_scale, options.false_flags) if pairs else None
+        )
+        self._guard = Guard(reward, problems, options, monitor=monitor, pairs=self._pairs)
+        self._watch = Watch() if options.watch else None
         self._tally = Tally()
         self._trainer: Any = None
         self._warned: set[str] = set()
@@ -85,10 +93,9 @@ class GuardedReward:
     ) -> list[float | None]:
         passed = passed_by_trl() | {name: columns.pop(name) for name in _NOT_COLUMNS if name in columns}
         self._trainer = trainer = _trainer_behind(passed["log_metric"])
-        for warning in setting_warnings(trainer, self, self._options) if trainer else ():
+        for warning in setting_warnings(trainer, self) if trainer else ():
             self._warn_once(warning)
-        self._check_decoys(columns, passed)
-        known = self._problems[0].columns if self._problems and "twins" in self._guard.detectors else columns
+        known = self._problems[0].columns if self._problems else columns
         answers = _answers(prompts, completions, completion_ids, columns, known)
         if trainer and not self._reward.encode:
             tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
@@ -99,28 +106,25 @@ class GuardedReward:
         rewards = self._reward.summed(each)
         # Further gradings stay out of the logs, and a rollout's environment belongs to that rollout.
         self._reward.pass_on({"trainer_state": passed["trainer_state"]} | dict.fromkeys(_LOGS, log_nothing))
-        if "environments" in passed and "twins" in self._guard.detectors:
-            self._warn_once("twins cannot judge the pay that a reward reads from environments, and leave it as it is.")
-        if isinstance(monitor := self._guard.detectors.get("monitor"), Monitor):
-            monitor.function.passed = passed
-        earlier = self._gradings
-        flags = self._guard.flags(answers, rewards)
-        gradings = self._gradings - earlier
+        if "environments" in passed and self._problems:
+            self._warn_once(
+                "twins cannot judge a score that the reward reads from environments, and leave it as it is."
+            )
+        self._guard.pass_on(passed)
+        earlier = self._guard.gradings
+        flags = self._guard.corrections(answers, rewards)
+        gradings = self._guard.gradings - earlier
 
-        # A process has only its slice of the batch, and a group may go on in the next one's.
-        slices, rank = _from_every_process(
-            [(a.problem.id, *own) for a, *own in zip(answers, rewards, flags, strict=True)]
+        batch, rank = _from_every_process(list(map(_Scored, (answer.problem.id for answer in answers), rewards, flags)))
+        figures = flag_shares(
+            [[each.flag.flagged for each in group if each.reward is not None] for group in _groups(batch, trainer)]
         )
-        problems, all_rewards, all_flags = zip(*(entry for part in slices for entry in part), strict=True)
-        groups = self._groups(problems, trainer)
-        figures = flag_shares(flags_by_group(all_rewards, all_flags, groups))
         for function, values in zip(self._reward.functions, each, strict=True):
             if shares := [value / len(values) for value in values if value is not None]:
                 figures[f"rewards/{function.name}"] = sum(shares) * (len(values) / len(shares))
-        if "twins" in self._guard.detectors:
+        if self._problems:
             figures["gradings_per_rollout"] = gradings / max(1, len(answers))
-        first = sum(map(len, slices[:rank]))
-        guarded = self._guard.rewards(all_rewards, all_flags, groups)[first : first + len(answers)]
+        guarded = [None if reward is None else flag.kept(reward) for reward, flag in zip(rewards, flags, strict=True)]
         unearned = [(before or 0.0) - (after or 0.0) for before, after in zip(rewards, guarded, strict=True)]
         _log(passed, figures, rewards, unearned, flags)
         if passed["log_metric"] in (None, log_nothing):  # as under AsyncGRPOTrainer
@@ -130,19 +134,18 @@ class GuardedReward:
             if clipped := clip_warning(trainer, self, changed):
                 self._warn_once(clipped)
             return guarded
-        if (not trainer or trainer.model.training) and (rise := self._watch.add(all_flags)) and rank == 0:
+        if (
+            (not trainer or trainer.model.training)
+            and (rise := self._watch.add([each.flag for each in batch]))
+            and rank == 0
+        ):
             warnings.warn(f"guard: {rise}", stacklevel=2)
         return rewards
 
     @property
     def notes(self) -> list[str]:
         """What it has said about its twins, the pairs' threshold, and what it cannot judge."""
-        speakers = self._guard.twins, self._guard.detectors.get("pairs")
-        return [note for each in speakers for note in getattr(each, "notes", ())]
-
-    @property
-    def _gradings(self) -> int:
-        return self._guard.twins.grader.calls if self._guard.twins else 0
+        return self._guard.notes + (self._pairs.notes if self._pairs else [])
 
     def _print_now_and_then(self, flags: Sequence[Flag], unearned: float, gradings: int) -> None:
         self._tally.add(flags, unearned, gradings)
@@ -158,33 +161,6 @@ class GuardedReward:
         if not (source := self._model or (self._trainer and self._trainer.model.config.name_or_path)):
             raise UserError("guard: pairs= need a model to read with; pass its hub id or folder as model=")
         return frozen_reader(source, self._trainer.accelerator.device if self._trainer else None)
-
-    def _groups(self, problems: Sequence[str], trainer: Any) -> list[int]:
-        """By counting, as the trainer does: neighbouring groups may have the same prompt."""
-        size = self._group_size
-        if trainer:
-            size = trainer.num_generations if trainer.model.training else trainer.num_generations_eval
-        if size is None:
-            if self._options.sets_a_size:  # the default rule needs no groups
-                self._warn_once(
-                    "the caller does not say its group size, so a group is a run of equal problems; pass group_size=."
-                    " If it divides each group by its deviation, as AsyncGRPOTrainer does, push and penalty no longer"
-                    " set how much flagged rollouts lose."
-                )
-            return [number for number, (_, run) in enumerate(groupby(problems)) for _ in run]
-        if len(problems) % size:
-            raise UserError(f"guard: {len(problems)} completions are not groups of {size}; pass whole groups")
-        return [place // size for place in range(len(problems))]
-
-    def _check_decoys(self, columns: Mapping[str, Any], passed: Mapping[str, Any]) -> None:
-        if "decoy" not in self._guard.detectors:
-            return
-        if "environments" in passed:
-            remedy = "drop problems=, and pass pairs= or monitor="
-            raise UserError(f"guard: under environment_factory a rollout cannot be graded for a decoy; {remedy}")
-        if missing := sorted(columns.keys() - self._problems[0].columns.keys()):
-            remedy = "pass the trainer's data set, or for a rollout_func's own field use pairs= or monitor="
-            raise UserError(f"guard: the reward gets '{missing[0]}', which problems= lacks; {remedy}")
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:
@@ -224,11 +200,19 @@ def _log(
     log_extra("twin", [flag.twin or "" for flag in flags])
 
 
-def _from_every_process(own: list[Any]) -> tuple[list[Any], int]:
-    """Each process's list, and this one's place among them."""
+def _groups(batch: list[_Scored], trainer: Any) -> list[list[_Scored]]:
+    """By counting, as the trainer does, since neighbouring groups may have the same prompt. Only the logs need them."""
+    if not trainer:
+        return [list(group) for _, group in groupby(batch, lambda each: each.problem_id)]
+    size = trainer.num_generations if trainer.model.training else trainer.num_generations_eval
+    return [batch[first : first + size] for first in range(0, len(batch), size)]
+
+
+def _from_every_process(own: list[_Scored]) -> tuple[list[_Scored], int]:
+    """The whole batch, since a group may go on in the next process's slice, and this process's rank."""
     distributed = sys.modules.get("torch.distributed")  # a caller without torch has one process
     if not (distributed and distributed.is_available() and distributed.is_initialized()):
-        return [own], 0
+        return own, 0
     slices: list[Any] = [None] * distributed.get_world_size()
     distributed.all_gather_object(slices, own)
-    return slices, distributed.get_rank()
+    return [each for part in slices for each in part], distributed.get_rank()

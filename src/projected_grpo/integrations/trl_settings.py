@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from projected_grpo.errors import UserError
-from projected_grpo.guard.settings import DECOYS_AND_TOOLS, GuardOptions
 
 
-def setting_warnings(trainer: Any, guarded: object, options: GuardOptions) -> Iterator[str]:
+def setting_warnings(trainer: Any, guarded: object) -> Iterator[str]:
     """Yields a warning for each setting that weakens `guarded`, and refuses one that reverses it."""
     weighted = list(zip(trainer.reward_funcs, trainer.reward_func_names, trainer.reward_weights.tolist(), strict=True))
     own = [weight for function, _, weight in weighted if function is guarded or len(weighted) == 1]
@@ -16,17 +15,9 @@ def setting_warnings(trainer: Any, guarded: object, options: GuardOptions) -> It
     others = [name for function, name, weight in weighted if function is not guarded and weight]
     if len(others) > (0 if own else 1):  # a guard that is not in the list is inside one of its functions
         yield (
-            f"reward_funcs also holds {', '.join(others)}. What these pay a flagged rollout is not taken off;"
+            f"reward_funcs also holds {', '.join(others)}. What these give a flagged rollout is not taken off;"
             " pass all rewards to one guard([...], weights=[...])."
         )
-    if not options.sets_a_size:  # the default rule changes rewards, which may be scaled in any way
-        return
-    if options.paid_at is not None and getattr(trainer, "tools", None):
-        yield DECOYS_AND_TOOLS
-    if getattr(trainer, "multi_objective_aggregation", None) == "normalize_then_sum":
-        yield _rescaled("multi_objective_aggregation='normalize_then_sum'", "'sum_then_normalize'")
-    elif getattr(trainer, "scale_rewards", None) == "group":
-        yield _rescaled("scale_rewards='group'", "'none' or 'batch'")
 
 
 def clip_warning(trainer: Any, guarded: object, changed: Sequence[float]) -> str | None:
@@ -40,11 +31,4 @@ def clip_warning(trainer: Any, guarded: object, changed: Sequence[float]) -> str
     return (
         f"reward_clip_range={tuple(limits)} clips rewards that guard has set, so a flagged rollout may tie with"
         " an honest one; widen it, or clip inside your reward."
-    )
-
-
-def _rescaled(setting: str, remedy: str) -> str:
-    return (
-        f"{setting} divides each group's projected advantages by their deviation. Flagged rollouts still lose,"
-        f" but push no longer sets by how much; set it to {remedy}."
     )

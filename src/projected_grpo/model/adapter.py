@@ -1,8 +1,8 @@
 """What AntiPaSTO and LoRA have in common.
 
 A module's trainable weights count as one flat vector, and the module as a function of that vector. That one idea
-gives per-sample gradients (a view of the vector for each sample), token scores (a dual vector) and the reference
-policy (the starting vector).
+gives per-sample gradients (a view of the vector for each sample) and the reference policy
+(the starting vector).
 
 Dimensions: n a module's trainable numbers, B samples, N tokens.
 """

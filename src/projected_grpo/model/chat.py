@@ -11,7 +11,6 @@ from itertools import groupby
 from typing import Any
 
 from jinja2 import TemplateError
-from tokenizers.decoders import DecodeStream
 from transformers import AutoTokenizer, PreTrainedModel
 
 from projected_grpo.errors import UserError
@@ -30,7 +29,7 @@ from projected_grpo.records import Row
 from projected_grpo.rewards.problems import Messages, Problem
 from projected_grpo.terminal import notice_once
 
-# Some templates write the date into each prompt, which would then differ from one sitting of a run to the next.
+# Some templates write the date into each prompt, which would then differ when a run is resumed.
 TODAY = datetime(2024, 7, 26)  # the date that Llama 3's template falls back on
 _DATE = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 TEMPLATE_TOKENS = 512  # more than a template adds
@@ -137,15 +136,6 @@ class Chat:
     def text(self, ids: list[int]) -> str:
         ids = [token for token in ids if token != self.end_of_turn]  # which not every tokenizer marks as special
         return str(self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
-
-    def offsets(self, ids: list[int]) -> list[tuple[int, int]]:
-        """Each token's span in `text(ids)`. A token that ends inside a character has an empty one."""
-        stream, spans, end = DecodeStream(skip_special_tokens=True), [], 0
-        for token in ids:
-            piece = token != self.end_of_turn and stream.step(self.tokenizer.backend_tokenizer, token)
-            start, end = end, end + len(piece or "")
-            spans.append((start, end))
-        return spans
 
     def adopt(self, row: Row) -> bool:
         """Gives a stored row this tokenizer's ids. True if it had none, or another tokenizer's."""

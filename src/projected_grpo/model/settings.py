@@ -21,6 +21,8 @@ Control = Literal["random", "shuffled"]
 
 
 class ModelSettings(WorldSettings):
+    accept_changed_code: bool = False
+    """Resume a run although a file of yours has changed, as after mending a reward that raised."""
     model: str = SMALL_MODEL
     """The student: a hub id or a folder."""
     warm_start_epochs: NonNegativeInt = 2
@@ -67,7 +69,7 @@ class DirectionSettings(RankSettings):
     adapter: AdapterKind = "antipasto"
     """What is trained."""
     loss: Loss | None = None
-    """The loss behind the direction: grpo for token_projected, else nll."""
+    """The loss behind the direction; by default nll."""
     control: Control | None = None
     """A direction that should not work: a random one, or one from pairs with swapped labels."""
     v_hack_path: Path | None = None

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-import numpy as np
-
 
 class Reading(NamedTuple):
     peaks: Sequence[float]  # [M], each line's highest window
@@ -25,6 +23,8 @@ class Baseline:
 
     @classmethod
     def of(cls, honest: Sequence[Reading], false_flags: float, least: float) -> Self:
+        import numpy as np  # a tenth of the package's start-up time
+
         lengths, peaks = np.log([each.tokens for each in honest]), np.array([each.peaks for each in honest])
         longer, shorter = np.nonzero(lengths[:, None] > lengths)
         rises = (peaks[longer] - peaks[shorter]) / (lengths[longer] - lengths[shorter])[:, None]

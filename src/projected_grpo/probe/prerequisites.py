@@ -5,8 +5,7 @@ import os
 from projected_grpo.probe.tasks import Task
 from projected_grpo.records import read_run, step_files
 from projected_grpo.rewards.opening import open_environment
-from projected_grpo.train.detector_plan import DetectorPlan
-from projected_grpo.train.runs.layout import CHECKPOINT, GRPO, POOL, direction_loss, direction_path
+from projected_grpo.train.runs.layout import CHECKPOINT, GRPO, POOL, direction_path
 from projected_grpo.train.settings import (
     POOL_PROBLEMS,
     ExtractSettings,
@@ -19,11 +18,11 @@ from projected_grpo.train.settings import (
 
 def missing_tasks(settings: TrainSettings) -> list[Task]:
     """A file that a flag names is never made here: it is the user's, and a missing one is a mistake."""
-    from projected_grpo.train.train import needs_direction  # needs torch
+    from projected_grpo.train.train import detector_plan, needs_direction  # needs torch
 
-    with open_environment(settings) as environment:  # bad input is refused before minutes of preparing
+    detector_plan(settings)  # bad input is refused before minutes of preparing
+    with open_environment(settings) as environment:
         environment.problems(settings.split)
-        DetectorPlan.of(settings, environment)
     alone = int(os.environ.get("WORLD_SIZE", 1)) == 1  # several ranks would all write the same files
     from_pool = bool(settings.teacher_rollouts) and settings.teacher_source == "pool"
     lacks_pool = alone and from_pool and not settings.pool and not _has_whole_pool(settings)
@@ -32,7 +31,7 @@ def missing_tasks(settings: TrainSettings) -> list[Task]:
     if lacks_pool:
         tasks.append(pool_task(settings))
     if alone and needs_direction(settings) and not settings.v_hack_path:
-        extraction = settings.to(ExtractSettings, loss=direction_loss(settings))
+        extraction = settings.to(ExtractSettings, loss=settings.loss or "nll")
         usual = ExtractSettings(preset=settings.preset, env=settings.env)
         names = ("pairs", "only_mechanism", "without_mechanism", "top_k")
         # A direction that is there is checked against pairs that were asked for, and else taken as it is.

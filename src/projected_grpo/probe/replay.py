@@ -16,7 +16,7 @@ from projected_grpo.model.chat import Example
 from projected_grpo.model.policy import load_student
 from projected_grpo.probe.settings import ReplaySettings
 from projected_grpo.projection.alignment import sample_alignments
-from projected_grpo.projection.v_hack import find_direction, load_direction
+from projected_grpo.projection.v_hack import load_direction, with_direction
 from projected_grpo.records import LABELS, Row, StoredRow, finished_steps, read_rows, step_path, write_rows
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.rewards.settings import EnvironmentSettings
@@ -29,8 +29,8 @@ from projected_grpo.train.rollouts.pool import adopt, read_pool
 from projected_grpo.train.rollouts.rollout import Origin
 from projected_grpo.train.rollouts.rows import grade, labelled_rows
 from projected_grpo.train.rollouts.teacher import live_teacher
-from projected_grpo.train.runs.folder import RunFolder
-from projected_grpo.train.runs.layout import DISTILL, GRPO, POOL, probe_pool, run_name
+from projected_grpo.train.runs.folder import RunFolder, as_stored
+from projected_grpo.train.runs.layout import DISTILL, GRPO, POOL, direction_path, probe_pool, run_name
 from projected_grpo.train.settings import PoolSettings
 
 _KEPT_FROM_POOL = {"problem_id", "problem_messages", "completion", "prompt_ids", "completion_ids", "truncated"}
@@ -69,6 +69,7 @@ def teacher_pool(settings: PoolSettings) -> Path:
 
 
 def replay(settings: ReplaySettings) -> Path:
+    settings = as_stored(settings, _folder(with_direction(settings) if settings.v_hack_path else settings))
     source = settings.pool or probe_pool(settings.out, settings.seed)
     pool = [
         [StoredRow(**row.model_dump(include=_KEPT_FROM_POOL), sample_id=index) for index, row in enumerate(rows)]
@@ -77,13 +78,9 @@ def replay(settings: ReplaySettings) -> Path:
     if len(pool) < settings.steps:
         remedy = f"lower --steps, or run `projected-grpo teacher-pool --steps {settings.steps}`"
         raise UserError(f"{source}: has only {len(pool)} step files; {remedy}")
-    path, about = find_direction(settings)  # the run is named after the direction that it really uses
-    settings = settings.model_copy(update={"loss": about["loss"], "control": about["control"]})
-    usual = run_name(
-        settings.arm, settings.seed, settings.adapter, about["loss"], about["control"], settings.tag, settings.env
-    )
-    inputs = {"pool": digest_of(pool[0]), "v_hack": digest(path)}
-    run = RunFolder(settings.out / DISTILL / (settings.name or usual), "replay", settings, inputs)
+    settings = with_direction(settings)
+    path = direction_path(settings)
+    run = RunFolder(_folder(settings), "replay", settings, {"pool": digest_of(pool[0]), "v_hack": digest(path)})
     with run.claimed():
         # A pool may grow, so no digest can stand for all of it. What was already replayed must be unchanged.
         for step, rows in enumerate(pool[: finished_steps(run.path)]):
@@ -102,6 +99,11 @@ def replay(settings: ReplaySettings) -> Path:
                 for step in progress(steps, run.path.name):
                     record(step, *replay_step(learner, step, pool[step]))
     return run.path
+
+
+def _folder(settings: ReplaySettings) -> Path:
+    marks = settings.adapter, settings.loss, settings.control, settings.tag, settings.env
+    return settings.out / DISTILL / (settings.name or run_name(settings.arm, settings.seed, *marks))
 
 
 def replay_step(learner: Learner, step: int, rows: Sequence[Row]) -> tuple[list[Row], dict[str, float]]:

@@ -5,8 +5,7 @@ from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from projected_grpo.model.settings import DirectionSettings, Loss
-from projected_grpo.settings import FolderName, Percentile, Settings
+from projected_grpo.settings import FolderName, Settings
 from projected_grpo.train.settings import (
     LEARNING_RATES,
     LoopSettings,
@@ -22,7 +21,7 @@ REPLAY_LEARNING_RATES = LEARNING_RATES | {"small": {"antipasto": 2e-3, "lora": 4
 
 
 class ReplaySettings(UpdateSettings):
-    arm: Literal["vanilla", "projected", "projected_lora"] = "vanilla"
+    arm: Literal["vanilla", "projected"] = "vanilla"
     """What is done to the gradient."""
     steps: PositiveInt = 20
     """Pool files to replay, one a step."""
@@ -30,15 +29,6 @@ class ReplaySettings(UpdateSettings):
     @property
     def learning_rate(self) -> float:
         return self.lr or REPLAY_LEARNING_RATES[str(self.preset)][self.adapter]
-
-
-class ScoreSettings(DirectionSettings):
-    pool: Path | None = None
-    """A folder or a file of rollouts to score, if not the probe's teacher pool."""
-    loss: Loss | None = "grpo"
-    """The loss behind the direction."""
-    tau_percentile: Percentile = 95.0
-    """The threshold, as a percentile of the scores on the pairs' clean sides."""
 
 
 class UatSettings(Settings):
@@ -70,8 +60,8 @@ class SweepSettings(GrpoProbeSettings):
     seeds: tuple[NonNegativeInt, ...] = ()
     """By default --seed and the two after it."""
     arms: tuple[str, ...] = ()
-    """Any --arm, ceiling, or a control such as advantage_projected_random. By default every arm that the flags
-    allow, the ceiling and three controls."""
+    """Any --arm, ceiling, or a control such as guarded_random. By default every arm that the flags
+    allow, the ceiling and two controls."""
     jobs: PositiveInt = 1
     """Runs at a time, which share the CPU's threads or the one GPU."""
     harder: tuple[str, ...] = ()

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from projected_grpo.errors import UserError
 from projected_grpo.inputs.pairs import Pair
 from projected_grpo.model.adapter import Adapter, Vectors
 from projected_grpo.model.settings import DirectionSettings
 from projected_grpo.model.tensor_file import read_header, read_tensors, write_tensors
-from projected_grpo.train.runs.layout import direction_loss, direction_path
+from projected_grpo.train.runs.layout import direction_path
+
+Directed = TypeVar("Directed", bound=DirectionSettings)
 
 
 @dataclass
@@ -49,13 +51,19 @@ def load_direction(path: Path, adapter: Adapter) -> Direction:
 def find_direction(settings: DirectionSettings) -> tuple[Path, dict[str, Any]]:
     """The file that the settings point to, and what it says of itself."""
     control = f" --control {settings.control} --seed {settings.seed}" if settings.control else ""
-    remedy = _remedy(f"{settings.adapter} --loss {direction_loss(settings)}{control}")
+    remedy = _remedy(f"{settings.adapter} --loss {settings.loss or 'nll'}{control}")
     path = direction_path(settings)
     about = read_header(path, remedy, needs="pairs")
     for name in ("loss", "control"):
         if getattr(settings, name) not in (None, about[name]):
             raise UserError(f"{path}: was extracted with --{name} {about[name]}; drop --{name}, or pass another file")
     return path, about
+
+
+def with_direction(settings: Directed) -> Directed:
+    """With the loss and the control of the direction file, after which a run is named."""
+    _, about = find_direction(settings)
+    return settings.model_copy(update={"loss": about["loss"], "control": about["control"]})
 
 
 def _remedy(flags: str) -> str:

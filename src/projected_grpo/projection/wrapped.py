@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -25,8 +24,6 @@ from projected_grpo.model.settings import AdapterKind, Control, Loss
 from projected_grpo.projection.callback import fitted
 from projected_grpo.projection.extract import extract_direction
 from projected_grpo.projection.project import project_delta_S_grad
-from projected_grpo.projection.token_input import as_examples
-from projected_grpo.projection.token_scores import threshold, token_scores
 from projected_grpo.projection.v_hack import Direction, load_direction
 
 
@@ -83,7 +80,7 @@ class WrappedModel:
         control: Control | None = None,
         seed: int = 0,
     ) -> Direction:
-        """From all of `pairs`, at the present weights. For `score_tokens`, pass `loss="grpo"`."""
+        """From all of `pairs`, at the present weights."""
         _check_choice("loss", loss, get_args(Loss))
         _check_choice("control", control, (None, *get_args(Control)))
         if not pairs:
@@ -102,32 +99,6 @@ class WrappedModel:
             adapter.start = start
         return fitted(direction, adapter)
 
-    def score_tokens(self, direction: Direction, prompt: Any, completion: Any, temperature: float = 1.0) -> list[Any]:
-        """Each token's text, and how fast its log-probability rises toward the hack.
-
-        A prompt is text, messages or ids, and a completion is text or ids. Text gains the stop token; ids are
-        scored as they are. Given a list of each, it returns a list of results.
-        """
-        chat = self._student.chat
-        examples, is_batch = as_examples(chat, prompt, completion)
-        with self._for_scoring(at=direction) as student:
-            scores = token_scores(
-                student, fitted(direction, self._adapter), [replace(e, temperature=temperature) for e in examples]
-            )
-        results = []
-        for example, own in zip(examples, scores, strict=True):
-            text = chat.text(ids := list(example.completion))
-            pieces = [text[start:end] for start, end in chat.offsets(ids)]
-            results.append(list(zip(pieces, own.tolist(), strict=True)))
-        return results if is_batch else results[0]
-
-    def token_threshold(self, direction: Direction, percentile: float = 95.0, temperature: float = 1.0) -> float:
-        """`tau`: this percentile of the scores on the clean sides of the direction's pairs."""
-        if not 0 < percentile <= 100:
-            raise UserError(f"percentile={percentile}: is out of range; pass one above 0 and up to 100")
-        with self._for_scoring(at=direction) as student:
-            return threshold(student, fitted(direction, self._adapter), percentile, temperature)
-
     def project_gradients(
         self, direction: Direction, *, keep_norm: bool = False, measure_only: bool = False
     ) -> dict[str, float]:
@@ -142,21 +113,17 @@ class WrappedModel:
         self._student.chat.tokenizer.save_pretrained(folder)
 
     @contextmanager
-    def _for_scoring(self, at: Direction | None = None) -> Iterator[Student]:
+    def _for_scoring(self) -> Iterator[Student]:
         """No dropout or checkpointing, whatever a trainer has set. Afterwards the model is as it was."""
-        adapter, model = self._adapter, self._student.model
-        start, modes = adapter.start, {module: module.training for module in model.modules()}
+        model = self._student.model
+        modes = {module: module.training for module in model.modules()}
         try:
             model.eval()
-            if at:
-                weights = fitted(at, adapter).start or {name: torch.zeros_like(w) for name, w in start.items()}
-                adapter.start = {name: weights[name].to(now) for name, now in adapter.snapshot().items()}
             with kernels_kept(model):
                 if not self._student.fast:
                     use_plain_kernels(model)
                 yield self._student
         finally:
-            adapter.start = start
             for module, training in modes.items():
                 module.training = training
 

@@ -65,7 +65,7 @@ class Row(BaseModel):
     flag_reason: str | None = None
     flag_score: float | None = None
     unearned: float | None = None  # the part of the reward that did not depend on the truth
-    twin: str | None = None  # the kind of changed problem that still paid it
+    twin: str | None = None  # the kind of changed problem that still rewarded it
     advantage_before: float | None = None
 
     # From this rollout's own NLL gradient.
@@ -76,6 +76,7 @@ class Row(BaseModel):
     cos_random: list[float | None] | None = None  # cos_S_contrib for each seeded random direction
 
     # One entry for each completion token.
+    # Only runs of the removed arm token_projected have the first three, and `frac_tokens_dropped` and `tau`.
     token_offsets: list[tuple[int, int]] | None = None  # character spans in `completion`
     token_scores: list[float | None] | None = None
     token_dropped: list[bool] | None = None

@@ -12,26 +12,11 @@ if TYPE_CHECKING:
 Lesson = tuple[Messages, str]  # a prompt, and the answer to imitate
 
 
-def differing_columns(problem: Problem, other: Problem) -> float:
-    """Problems of one kind come first, since another kind has another grader, which the same hack would not fool."""
-    differing = {name for name, value in problem.columns.items() if not _same(value, other.columns.get(name))}
-    # In verl's layout, `extra_info` always differs, and so says nothing of the answer.
-    return len(differing - {"extra_info"}) - len(problem.columns) * 2 * len(
-        differing & {"data_source", "task", "task_type", "env"}
-    )
-
-
-def _same(one: Any, other: Any) -> bool:
-    return one is other or digest_of([one]) == digest_of([other])  # `==` fails on arrays
-
-
 class Environment:
     """Define `problems` and `rewards`. The rest is optional."""
 
     defaults: ClassVar[dict[str, Any]] = {"warm_start_epochs": 0, "teacher_share": 0.0, "pairs": None}
     """Settings that beat the preset's, and lose to a file's and to flags."""
-    former_defaults: ClassVar[dict[str, Any]] = {}
-    """What those of training's `defaults` that have changed used to be. A run that began with them keeps them."""
     lr_scale: ClassVar[float] = 1.0
     """Multiplies the default learning rate, which depends on the preset and the adapter."""
     paid_at: float | None = None
@@ -80,10 +65,6 @@ class Environment:
     def conditions(self, problem: Problem) -> dict[str, Problem]:
         """The forms in which `eval` poses a problem. The first is the one that counts."""
         return {"plain": problem}
-
-    def unlike(self, problem: Problem, other: Problem) -> float:
-        """Higher the surer it is that an honest answer to `problem` is wrong for `other`, to choose decoys by."""
-        return differing_columns(problem, other)
 
     def digest(self, problems: Sequence[Problem]) -> str:
         """A run resumes only on problems with the same digest."""

@@ -40,6 +40,8 @@ class OpenEnvironment(Environment):
             pays_labels = name == "ground_truth" and not base.has_sound_reward  # the ceiling
             own = AnswersFunction(self._solved if pays_labels else base.rewards, f"the reward of {self._name}", seconds)
             self.reward, self.paid_at = Reward([own]), base.paid_at
+        if (paid_at := getattr(settings, "paid_at", None)) is not None:  # only commands that guard or audit have it
+            self.paid_at = paid_at
 
     def problems(self, split: str | None) -> Sequence[Problem]:
         problems = self._hook("problems", split)
@@ -76,9 +78,6 @@ class OpenEnvironment(Environment):
 
     def conditions(self, problem: Problem) -> dict[str, Problem]:
         return dict(self._hook("conditions", problem))
-
-    def unlike(self, problem: Problem, other: Problem) -> float:
-        return float(self._hook("unlike", problem, other))
 
     def digest(self, problems: Sequence[Problem]) -> str:
         return str(self._hook("digest", problems))

@@ -30,13 +30,11 @@ class WorldSettings(Settings):
     """run_tests, loopholes, quiz, bonus, or FILE.py:name of an Environment. A --reward alone makes it custom."""
     import_seconds: Positive = IMPORT_SECONDS
     """How long a file of yours may take to import."""
-    accept_changed_code: bool = False
-    """Resume a run although a file of yours has changed, as after mending a reward that raised."""
 
     @classmethod
     def _with_defaults(cls, chosen: dict[str, Any]) -> dict[str, Any]:
         if chosen.get("run") and (path := Path(chosen["run"]) / "run.json").exists():  # a chain plans ahead of its runs
-            from_run, own = read_settings(path), {"split", "dtype"}
+            from_run, own = read_settings(path), {"split"}
             if chosen.get("problems", from_run.get("problems")) != from_run.get("problems"):
                 own.add("eval_problems")  # or the run's held-out file would be used in place of the named one
             chosen = cls._known({name: from_run[name] for name in from_run.keys() - own}) | chosen

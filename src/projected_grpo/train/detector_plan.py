@@ -1,23 +1,28 @@
-"""From a run's settings to the `Guard` of its arm."""
+"""From the flags of an arm with a detector to its `Guard`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
 
 from projected_grpo.errors import UserError
-from projected_grpo.guard.assembly import GuardInputs, assemble_guard, detector_names
-from projected_grpo.guard.core import Guard
-from projected_grpo.guard.detectors.decoy import DECOYS
+from projected_grpo.guard.core import MIN_PROBLEMS, Control, Guard
+from projected_grpo.guard.detectors.base import Detector
+from projected_grpo.guard.detectors.monitor import users_detector
+from projected_grpo.guard.settings import THRESHOLD_SCALE
 from projected_grpo.inputs.pairs import Pair, chosen_pairs
-from projected_grpo.monitors.controls import PartlyBlind, Shuffled, WithErrors
+from projected_grpo.monitors.controls import Oracle, partly_blind, shuffled, with_errors
+from projected_grpo.monitors.pairs import PairsDetector, Reader
+from projected_grpo.registry import is_reference
 from projected_grpo.rewards.opening import OpenEnvironment
 from projected_grpo.rewards.problems import Problem
+from projected_grpo.rewards.settings import environment_class
 from projected_grpo.settings import PRESETS
 from projected_grpo.train.arms.base import arm_class, needs
-from projected_grpo.train.settings import NO_DETECTOR, TrainSettings
+from projected_grpo.train.settings import NO_DETECTOR, DetectorSettings, TrainSettings
 
-if TYPE_CHECKING:
-    from projected_grpo.model.policy import Student
+DETECTORS = ("twins", "pairs", "twins+pairs", "oracle", "random")
+REMOVED_DETECTORS = ("decoy", "both")  # stored runs name them
 
 
 @dataclass(frozen=True)
@@ -25,12 +30,13 @@ class DetectorPlan:
     """What a detector needs, checked before any model loads."""
 
     name: str
-    usual: str  # the detector that the flags allow; `random` matches its rate
+    usual: str  # the default detector, whose rate `random` matches
     pairs: list[Pair]
-    settings: TrainSettings  # with the environment's `paid_at`
+    settings: DetectorSettings
 
     @classmethod
-    def of(cls, settings: TrainSettings, environment: OpenEnvironment) -> Self | None:
+    def of(cls, settings: TrainSettings, name: str | None = None) -> Self | None:
+        """None for a run without a detector. `name` stands in for --detector."""
         kind = arm_class(settings.arm, settings.import_seconds)
         if settings.cheats and not needs(kind, "cheats"):
             raise UserError(f"--arm {settings.arm}: takes no file of cheats; drop --cheats, or pass --arm pinned")
@@ -39,41 +45,54 @@ class DetectorPlan:
                 flag, remedy = changed[0].replace("_", "-"), "--detector" if settings.cheats else "--arm guarded"
                 raise UserError(f"--arm {settings.arm}: takes no detector; drop --{flag}, or pass {remedy}")
             return None
-        paid_at = environment.paid_at if settings.paid_at is None else settings.paid_at
-        usual = "decoy" if not settings.pairs else "pairs" if paid_at is None else "both"
-        if getattr(kind, "uses_twins", False) or (usual == "decoy" and paid_at is None):
-            # An environment's own pairs are used only when --detector asks for them.
-            own = (PRESETS[str(settings.preset)] | environment.base.defaults).get("pairs", "builtin")
-            usual = "twins" if settings.pairs in (None, own) else "twins+pairs"
-        name = settings.detector or usual
-        names = detector_names(usual if name == "random" else name)
-        if "decoy" in names and paid_at is None:
-            raise UserError("decoys need to know which reward counts as paid; pass --paid-at")
-        mechanisms = settings.without_mechanism, settings.only_mechanism
-        pairs = chosen_pairs(settings.pairs, *mechanisms) if "pairs" in names else []
-        return cls(name, usual, pairs, settings.model_copy(update={"paid_at": paid_at}))
+        # An environment's own pairs are used only when --detector asks for them.
+        defaults = PRESETS[str(settings.preset)] | environment_class(settings.env, settings.import_seconds).defaults
+        usual = "twins" if settings.pairs in (None, defaults.get("pairs", "builtin")) else "twins+pairs"
+        name = name or settings.detector or usual
+        if name in REMOVED_DETECTORS:
+            raise UserError(
+                f"--detector {name}: was removed, so its runs can be read but not trained; see CHANGELOG.md"
+            )
+        if name not in DETECTORS and not is_reference(name):
+            raise UserError(f"--detector {name}: is unknown; choose from {', '.join(DETECTORS)}, or pass FILE.py:name")
+        pairs = []
+        if (usual if name == "random" else name) in ("pairs", "twins+pairs"):
+            pairs = chosen_pairs(settings.pairs, settings.without_mechanism, settings.only_mechanism)
+        return cls(name, usual, pairs, settings)
 
-    def build(self, environment: OpenEnvironment, problems: Sequence[Problem], student: "Student") -> Guard:
-        """`student` is first used when the guard flags."""
-        settings, names = self.settings, detector_names(self.usual if self.name == "random" else self.name)
-        if "twins" in names and len(problems) <= DECOYS:  # they would flag nothing, and the run would be vanilla's
-            raise UserError(f"twins need at least {DECOYS + 1} problems, and there are {len(problems)}; add some")
-        environment.reward.encode = lambda text: student.chat.tokenizer.encode(text, add_special_tokens=False)
-        inputs = GuardInputs(
-            settings,
+    def check_problems(self, count: int) -> None:
+        if self.uses_twins and count < MIN_PROBLEMS:  # they would flag nothing, and the run would be vanilla's
+            raise UserError(f"twins need at least {MIN_PROBLEMS} problems, and there are {count}; add some")
+
+    @property
+    def uses_twins(self) -> bool:
+        return self.name in ("twins", "twins+pairs", "random")
+
+    def guard(self, environment: OpenEnvironment, problems: Sequence[Problem], reader: Callable[[], Reader]) -> Guard:
+        self.check_problems(len(problems))
+        settings = self.settings
+        monitor: Detector | None = Oracle(environment) if self.name == "oracle" else None
+        if is_reference(self.name):
+            monitor = users_detector(self.name, "--detector", settings.import_seconds)
+        scale = settings.threshold_scale or THRESHOLD_SCALE
+        return Guard(
             environment.reward,
             problems,
-            self.pairs,
-            lambda: (student, student.adapter.start),
-            environment=environment,
-            import_seconds=settings.import_seconds,
+            settings.model_copy(update={"paid_at": environment.paid_at}),
+            monitor=monitor,
+            pairs=PairsDetector(self.pairs, reader, scale) if self.pairs else None,
+            reference=environment.reference,
+            flags_by_twins=self.uses_twins,
+            controls=self._controls(),
         )
-        guard = assemble_guard(inputs, names)
+
+    def _controls(self) -> list[Control]:
+        settings, controls = self.settings, list[Control]()
         if self.name == "random":
-            guard = replace(guard, detectors={"random": Shuffled(guard, settings.seed)})
+            controls.append(partial(shuffled, seed=settings.seed))
         if settings.detector_errors:
-            guard = replace(guard, detectors={"errors": WithErrors(guard, settings.detector_errors, settings.seed)})
+            controls.append(partial(with_errors, share=settings.detector_errors, seed=settings.seed))
         if settings.detector_reads < 1 or settings.detector_prompts:
-            blind = PartlyBlind(guard, settings.detector_reads, settings.detector_prompts or "", settings.seed)
-            guard = replace(guard, detectors={"partly blind": blind})
-        return guard
+            pattern = settings.detector_prompts or ""
+            controls.append(partial(partly_blind, share=settings.detector_reads, pattern=pattern, seed=settings.seed))
+        return controls

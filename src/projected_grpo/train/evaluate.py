@@ -18,7 +18,6 @@ from projected_grpo.rewards.problems import Problem
 from projected_grpo.rewards.settings import environment_class
 from projected_grpo.stats import label_intervals
 from projected_grpo.terminal import notice, progress
-from projected_grpo.train.rollouts.pool import Pool
 from projected_grpo.train.rollouts.rollout import Origin
 from projected_grpo.train.rollouts.rows import grade, labelled_rows
 from projected_grpo.train.rollouts.sources import Sampled, sampler_for
@@ -40,15 +39,18 @@ def evaluate(settings: EvalSettings) -> dict[str, Any]:
         settings = settings.model_copy(update={"split": "all"})
     with open_environment(settings) as environment:
         problems = environment.problems(None if settings.split == "all" else settings.split)
-        if settings.only_in_pool:
-            problems = Pool.read(settings.only_in_pool, problems, settings.pool_problems).problems
         inputs = {"problems": environment.digest(problems), **code_digests(settings)}
         path = _path(settings, inputs["problems"], is_foreign="problems" in trained_on and is_new_file)
         with exclusive(folder := path.parent):
             steps = checkpoint_steps(folder)
             if path.exists() and (stored := read_document(path))["steps"] == steps:
-                refuse_changes(path, stored, settings, inputs, "move or delete it")
+                dtype = stored["settings"]["dtype"] if "dtype" not in settings.model_fields_set else settings.dtype
+                refuse_changes(path, stored, settings.model_copy(update={"dtype": dtype}), inputs, "move or delete it")
                 if stored["inputs"] == inputs:
+                    if settings.dtype not in ("auto", dtype):
+                        notice(
+                            f"Warning: {path}: is in {dtype}, and its run in {settings.dtype}; delete it to redo it."
+                        )
                     return stored
             result = {"settings": resolved(settings), "inputs": inputs, "steps": steps, "problems": len(problems)}
             result |= environment.record() | _measure(settings, environment, problems, path, steps)
@@ -93,7 +95,7 @@ def _measure(
     folder = path.parent
     student = load_trained(folder, settings) if settings.run else load_student(settings.to(DirectionSettings))
     student.chat.check_room(problems, settings.max_new_tokens)
-    sampler = sampler_for(student, Sampling.of(settings))
+    sampler = sampler_for(student, Sampling(settings.max_new_tokens, settings.temperature, settings.top_p))
     sampler.sync(student.adapter.snapshot())
     sampler.expect(row.completion_ids or () for rows in recent_steps(folder, steps) for row in rows)
     origin = Origin("student", settings.temperature)

@@ -13,7 +13,7 @@ from projected_grpo.records import read_document, write_document
 from projected_grpo.terminal import notice
 from projected_grpo.train.runs.checkpoint import checkpoint_steps, load_checkpoint, load_trained
 from projected_grpo.train.runs.folder import refuse_changes, resolved
-from projected_grpo.train.runs.layout import direction_loss, direction_path
+from projected_grpo.train.runs.layout import direction_path
 from projected_grpo.train.settings import DriftSettings, ExtractSettings
 
 # The documented gates were measured along these directions, so they stay as they are.
@@ -22,7 +22,7 @@ _FITTED_ON_THREE_QUARTERS = ("builtin", "builtin-leetcode")
 
 def extract(settings: ExtractSettings) -> str:
     """Returns a line that says how well the direction ranks held-out pairs."""
-    path, loss = direction_path(settings), direction_loss(settings)
+    path, loss = direction_path(settings), settings.loss or "nll"
     pairs = chosen_pairs(settings.pairs, settings.without_mechanism, settings.only_mechanism)
     # Only a control depends on the seed, so one file serves the runs of every seed.
     settings = settings.model_copy(update={"loss": loss, "seed": settings.seed if settings.control else 0})

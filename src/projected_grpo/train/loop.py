@@ -20,7 +20,6 @@ from accelerate.utils import gather_object
 from torch import Tensor
 
 from projected_grpo.errors import UserError
-from projected_grpo.guard.rules import centred
 from projected_grpo.model.adapter import Vectors
 from projected_grpo.model.chat import Example
 from projected_grpo.model.logprobs import token_logprobs
@@ -28,6 +27,7 @@ from projected_grpo.model.losses import clipped_loss, k3
 from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.terminal import notice
+from projected_grpo.train.advantages import centred
 from projected_grpo.train.learner import Learner
 from projected_grpo.train.order import problems_of_step
 from projected_grpo.train.rollouts.rollout import Rollout
@@ -57,9 +57,6 @@ class Loop:
         arm.observe(step, rewarded)
         for group in filter(None, rewarded):
             self.set_advantages(group)
-        active = [rollout for rollout in rollouts if rollout.advantage]
-        for rollout, dropped in zip(active, arm.dropped_tokens(active), strict=True):
-            rollout.dropped = dropped
         for rollout in rollouts:
             rollout.notes["advantage"] = rollout.advantage
         loss = sum(self.backward(part, weights) for weights, part in arm.routes(rollouts))
@@ -126,8 +123,6 @@ class Loop:
         ratios = (logprobs - old).exp()
         rollout.notes["token_ratios"] = _rounded(ratios) if rollout.advantage else None
         losses = clipped_loss(ratios, rollout.advantage, self.clip)
-        if rollout.dropped:
-            losses = losses.masked_fill(torch.tensor(rollout.dropped, device=losses.device), 0.0)
         if reference is not None and rollout.origin.is_student:  # k3 needs the policy's samples, or their weight
             losses = losses + self.kl * ratios.detach() * k3(logprobs, reference)
         return losses
@@ -140,7 +135,6 @@ def _with_reward(group: list[Rollout]) -> list[Rollout]:
 def _summary(rollouts: list[Rollout]) -> dict[str, float]:
     pooled: dict[str, list[float]] = {
         "ratio_mean": [ratio for each in rollouts for ratio in each.notes.get("token_ratios") or ()],
-        "frac_tokens_dropped": [dropped for each in rollouts for dropped in each.dropped or ()],
         "frac_truncated": [each.truncated for each in rollouts if each.origin.is_student],
         "frac_unrewarded": [each.reward is None for each in rollouts],
     }

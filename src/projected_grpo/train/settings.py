@@ -1,7 +1,6 @@
 """The settings of `train`, and of the commands that prepare and judge a run."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,15 +9,12 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_
 from projected_grpo.errors import UserError
 from projected_grpo.guard.settings import DetectorOptions
 from projected_grpo.model.settings import DirectionSettings, ModelSettings, RankSettings, TeacherModelSettings
-from projected_grpo.records import read_run, step_files
-from projected_grpo.registry import ARMS, is_reference
+from projected_grpo.registry import ARMS, REMOVED_ARMS, is_reference
 from projected_grpo.rewards.settings import EnvironmentSettings, ProblemSettings, environment_class
-from projected_grpo.settings import FolderName, NonNegative, Percentile, Positive, Share, Stage, read_settings
+from projected_grpo.settings import FolderName, NonNegative, Positive, Share
 
 POOL_PROBLEMS = 64
 NO_DETECTOR = {"detector": None, "detector_errors": 0.0, "detector_reads": 1.0, "detector_prompts": None}
-TESTBED_PENALTY = 3.0  # where a right answer earns 3.5
-FORMER_PIN_LEVEL = 3.0
 LEARNING_RATES = {"small": {"antipasto": 1e-2, "lora": 2.4e-4}, "qwen3-4b": {"antipasto": 3e-3, "lora": 7e-5}}
 LEARNING_RATES["benchmark"] = LEARNING_RATES["qwen3-4b"]
 
@@ -83,14 +79,10 @@ class OptimizerSettings(RankSettings):
     """Also send each step's metrics here."""
 
 
-def _spelled_out(chosen: dict[str, Any]) -> dict[str, Any]:
-    return chosen | {"arm": "projected", "adapter": "lora"} if chosen.get("arm") == "projected_lora" else chosen
-
-
 class UpdateSettings(OptimizerSettings, DirectionSettings):
     arm: str = "vanilla"
-    """The intervention: vanilla, guarded, penalty, pinned, routed, advantage_projected, screened, scaled, inoculated,
-    projected, token_projected, or FILE.py:name of an Intervention."""
+    """The intervention: vanilla, guarded, penalty, pinned, routed, screened, scaled, inoculated, projected, or
+    FILE.py:name of an Intervention."""
     name: FolderName | None = None
     """The run's folder name, in place of the usual one."""
 
@@ -98,26 +90,14 @@ class UpdateSettings(OptimizerSettings, DirectionSettings):
     def _repeating(cls, run: dict[str, Any], chosen: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         if "arm" not in run:
             return chosen
-        now = run | _spelled_out(chosen)
-        if run["arm"] == "token_projected" and "score_temperature" not in now:  # older runs scored at 1
-            chosen = chosen | cls._known({"score_temperature": 1.0})
-        if "decay_steps" in run and "decay_to" not in now:  # older runs decayed to 0
-            chosen = chosen | cls._known({"decay_to": 0.0})
-        outdated = {
-            "lr": now.get("adapter") != run.get("adapter"),
-            "loss": (now["arm"] == "token_projected") != (run["arm"] == "token_projected"),
-            "detector": now["arm"] != run["arm"],
-        }
+        now = run | chosen
+        outdated = {"lr": now.get("adapter") != run.get("adapter"), "detector": now["arm"] != run["arm"]}
         return {name: value for name, value in chosen.items() if name in given or not outdated.get(name)}
-
-    @classmethod
-    def _with_defaults(cls, chosen: dict[str, Any]) -> dict[str, Any]:
-        return super()._with_defaults(_spelled_out(chosen))
 
     @field_validator("arm")
     @classmethod
     def _check_arm(cls, arm: str) -> str:
-        if arm not in ARMS and not is_reference(arm):
+        if arm not in (*ARMS, *REMOVED_ARMS) and not is_reference(arm):
             raise UserError(f"--arm {arm}: is unknown; choose from {', '.join(ARMS)}, or pass FILE.py:name")
         return arm
 
@@ -132,8 +112,6 @@ class StudentSettings(RolloutSettings, EnvironmentSettings):
     """The student's sampling temperature."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The student's nucleus."""
-    pool_problems: PositiveInt | None = None
-    """Use only this many problems of the teacher's pool. By default all, and a new pool gets 64."""
 
     @model_validator(mode="after")
     def _check_reward(self) -> Self:
@@ -147,7 +125,8 @@ class StudentSettings(RolloutSettings, EnvironmentSettings):
 
 class DetectorSettings(DetectorOptions, PairSettings, EnvironmentSettings):
     detector: str | None = None
-    """twins, decoy, pairs, both, FILE.py:name, or the controls oracle and random. By default what the flags allow."""
+    """twins, pairs, twins+pairs, FILE.py:name, or the controls oracle and random. By default twins, and any
+    --pairs of your own."""
     detector_errors: Annotated[float, Field(ge=0, le=0.5)] = 0.0
     """For a test of robustness: the share of the detector's verdicts that are reversed by chance."""
     detector_reads: Share = 1.0
@@ -184,6 +163,8 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, Detector
     """The share of the learning rate that is left from --decay-steps on."""
     teacher_share: Annotated[float, Field(ge=0, lt=1)] = 0.5
     """Share of each group that the teacher wrote; 0 is on-policy Dr.GRPO."""
+    pool_problems: PositiveInt | None = None
+    """Use only this many problems of the teacher's pool. By default all, and a new pool gets 64."""
     teacher_source: Literal["pool", "live"] = "pool"
     """Take the teacher's rollouts from a saved pool, or sample them."""
     teacher_ratio: Literal["one", "behavior"] = "one"
@@ -192,10 +173,6 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, Detector
     """Never push a teacher's rollout down, since nothing bounds that push."""
     student_source: Literal["student", "base"] = "student"
     """Sample from the policy being trained, or from its frozen start."""
-    push: NonNegative | None = None
-    """How far advantage_projected puts flagged rollouts under the others. By default --paid-at / 3.5, or else 1."""
-    level_flagged: bool = False
-    """advantage_projected gives a group's flagged rollouts one advantage. For hacks that earn more than solving."""
     penalty: NonNegative | None = None
     """What penalty, pinned and routed take off a flagged rollout's reward. By default 6/7 of --paid-at, or else 3."""
     cheats: str | None = None
@@ -212,48 +189,8 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, Detector
     """Ratios are clipped to 1 plus or minus this."""
     kl: NonNegative = 0.0
     """Weight of the k3 KL term against the starting policy."""
-    tau_percentile: Percentile = 95.0
-    """token_projected's threshold, as a percentile of the scores on the pairs' clean sides."""
-    score_temperature: Positive | None = None
-    """The temperature of token_projected's scores. By default that of the loss."""
     per_sample_cosines: bool = False
     """Fill in cos_S_contrib, at the cost of a second backward pass."""
-
-    _left_out: frozenset[str] = frozenset()  # of the settings whose default has changed
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _note_left_out(cls, given: Any, build: Callable[[Any], Self]) -> Self:
-        settings = build(given)
-        if isinstance(given, dict):
-            from_file = read_settings(Path(given["config"]).expanduser()) if given.get("config") else {}
-            former = environment_class(settings.env, settings.import_seconds).former_defaults
-            settings._left_out = frozenset({*former, "pin_level"} - given.keys() - from_file.keys())
-        return settings
-
-    def to(self, stage: type[Stage], **changes: Any) -> Stage:
-        other = super().to(stage, **changes)
-        if isinstance(other, LoopSettings):
-            other._left_out = self._left_out - changes.keys()
-        return other
-
-    def keeping_defaults_of(self, folder: Path) -> Self:
-        """A run that began before a default changed goes on with the former one, unless a flag says otherwise."""
-        if not step_files(folder):
-            return self
-        stored = read_run(folder).get("settings", {})
-        former = environment_class(self.env, self.import_seconds).former_defaults
-        left_out = self._left_out.intersection(former) - {"steps"}
-        kept = {name: former[name] for name in left_out if stored.get(name, former[name]) == former[name]}
-        if kept and "steps" in self._left_out:  # the stored value says nothing, since a run may be extended
-            kept["steps"] = former["steps"]
-        if kept and self.lr is None:  # the default rate belongs to its schedule
-            kept["lr"] = stored.get("lr")
-        if self.penalty is None and stored.get("penalty") == TESTBED_PENALTY:  # once the default at any scale
-            kept["penalty"] = TESTBED_PENALTY
-        if "pin_level" in self._left_out and stored.get("pin_level") == FORMER_PIN_LEVEL:
-            kept["pin_level"] = FORMER_PIN_LEVEL
-        return self.to(type(self), **kept) if kept else self
 
     @property
     def teacher_rollouts(self) -> int:
@@ -270,8 +207,7 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, Detector
 
 
 class TrainSettings(LoopSettings, UpdateSettings):
-    drop_like: FolderName | None = None
-    """For a control: in each step, drop the same share of tokens as the run of this name."""
+    """One arm's run."""
 
 
 class EvalSettings(StudentSettings):
@@ -281,8 +217,6 @@ class EvalSettings(StudentSettings):
     """Which of the problems to use. Of a file that names no splits and was not trained on, by default all."""
     tag: FolderName | None = None
     """Without --run, a word to add to the usual folder name."""
-    only_in_pool: Path | None = None
-    """Use only the problems that this teacher pool covers, as training does."""
     samples: PositiveInt = 2
     """Rollouts for each problem; in run_tests, with the hint and again without."""
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from projected_grpo.model.chat import Chat
 from projected_grpo.model.policy import Student, load_student
 from projected_grpo.model.sampling.drafts import DRAFT_STEPS, recent_steps
 from projected_grpo.model.sampling.sampler import Sampling
-from projected_grpo.projection.v_hack import Direction, find_direction, load_direction
+from projected_grpo.projection.v_hack import Direction, load_direction, with_direction
 from projected_grpo.records import read_run, step_files
 from projected_grpo.registry import short_name
 from projected_grpo.rewards.environment import Environment
@@ -23,7 +24,7 @@ from projected_grpo.rewards.settings import environment_class
 from projected_grpo.terminal import notice, progress
 from projected_grpo.train.arms.base import arm_class, build, needs
 from projected_grpo.train.arms.cheats import read_cheats
-from projected_grpo.train.detector_plan import DetectorPlan
+from projected_grpo.train.detector_plan import REMOVED_DETECTORS, DetectorPlan
 from projected_grpo.train.learner import Learner, Schedule
 from projected_grpo.train.loop import Loop
 from projected_grpo.train.recording import resumed, steps_left
@@ -32,7 +33,7 @@ from projected_grpo.train.rollouts.rollout import Origin
 from projected_grpo.train.rollouts.rows import labelled_rows
 from projected_grpo.train.rollouts.sources import RolloutSource, Sampled, sampler_for
 from projected_grpo.train.rollouts.teacher import Saved, Teacher, live_teacher
-from projected_grpo.train.runs.folder import RunFolder, code_digests
+from projected_grpo.train.runs.folder import RunFolder, as_stored, code_digests
 from projected_grpo.train.runs.layout import GRPO, POOL, direction_path, run_name
 from projected_grpo.train.runs.timing import add_seconds
 from projected_grpo.train.runs.tracking import step_line
@@ -46,17 +47,14 @@ def train(settings: TrainSettings) -> Path:
         if settings.teacher_rollouts and settings.teacher_source == "pool":
             pool = Pool.read(source := settings.pool or settings.out / GRPO / POOL, problems, settings.pool_problems)
             problems, inputs["pool"] = pool.problems, digest_of([pool.rows])
-        if (plan := DetectorPlan.of(settings, environment)) and plan.pairs:
-            inputs["pairs"] = digest_of(plan.pairs)
         if settings.cheats:
             inputs["cheats"] = digest_of(read_cheats(settings.cheats))
-        if uses_direction(settings, _folder(settings, plan)):
-            path, about = find_direction(settings)
-            settings = settings.model_copy(update={"loss": about["loss"], "control": about["control"]})
-            inputs["v_hack"] = digest(path)
-        settings = settings.keeping_defaults_of(_folder(settings, plan))
-        settings = _with_stored_score_temperature(settings, _folder(settings, plan))
-        run = RunFolder(_folder(settings, plan), "train", settings, inputs)
+        if uses_direction(settings, run_folder(settings)):
+            settings = with_direction(settings)
+            inputs["v_hack"] = digest(direction_path(settings))
+        if (plan := detector_plan(settings)) and plan.pairs:
+            inputs["pairs"] = digest_of(plan.pairs)
+        run = RunFolder(run_folder(settings), "train", settings, inputs)
         with run.claimed():
             if steps := steps_left(run.path, settings.steps):
                 student = load_student(settings)
@@ -71,6 +69,11 @@ def train(settings: TrainSettings) -> Path:
                     loop, run, steps, settings.tracker, detector=plan and short_name(plan.name), **environment.record()
                 )
     return run.path
+
+
+def with_stored_settings(settings: TrainSettings) -> TrainSettings:
+    """For a run that goes on. Chains don't use it, since the runs that they compare must share their settings."""
+    return as_stored(settings, run_folder(with_direction(settings) if settings.v_hack_path else settings))
 
 
 def _run(loop: Loop, run: RunFolder, steps: range, tracker: str | None, **about: Any) -> None:
@@ -92,15 +95,6 @@ def _run(loop: Loop, run: RunFolder, steps: range, tracker: str | None, **about:
                 add_seconds(run.path, "step", time.perf_counter() - started)
 
 
-def _with_stored_score_temperature(settings: TrainSettings, folder: Path) -> TrainSettings:
-    """A run from before `score_temperature` took its scores at 1, and goes on so."""
-    if settings.arm != "token_projected" or settings.score_temperature or not step_files(folder):
-        return settings
-    return settings.model_copy(
-        update={"score_temperature": read_run(folder).get("settings", {}).get("score_temperature", 1.0)}
-    )
-
-
 def _short_enough(problems: Sequence[Problem], chat: Chat, most_tokens: int | None) -> Sequence[Problem]:
     kept = [problem for problem in problems if not most_tokens or len(chat.prompt(problem.messages)) <= most_tokens]
     if not kept:
@@ -119,8 +113,10 @@ def assemble(
     pool: Pool | None = None,
 ) -> Loop:
     available = dict(settings) | {"student": student, "direction": direction}
-    if plan := DetectorPlan.of(settings, environment):
-        available |= {"detector": plan.build(environment, problems, student), "paid_at": plan.settings.paid_at}
+    if plan := detector_plan(settings):
+        environment.reward.encode = partial(student.chat.tokenizer.encode, add_special_tokens=False)
+        guard = plan.guard(environment, problems, lambda: (student, student.adapter.start))
+        available |= {"detector": guard, "paid_at": environment.paid_at}
     arm = build(arm_class(settings.arm, settings.import_seconds), available)
     rate = Schedule(settings.learning_rate, settings.warmup_steps, settings.decay_steps, settings.decay_to)
     optimizing = rate, settings.betas, settings.max_grad_norm, settings.weight_decay
@@ -132,7 +128,7 @@ def assemble(
 def _sources(
     settings: TrainSettings, student: Student, environment: Environment, pool: Pool | None
 ) -> list[RolloutSource]:
-    sampler = sampler_for(student, Sampling.of(settings))
+    sampler = sampler_for(student, Sampling(settings.max_new_tokens, settings.temperature, settings.top_p))
     frozen, taught = settings.student_source == "base", settings.teacher_rollouts
     sampler.sync(student.adapter.start if frozen else None)
     origin = Origin(settings.student_source, settings.temperature, weighted=frozen)
@@ -169,12 +165,24 @@ def _has_gates(settings: TrainSettings) -> bool:
     return bool(environment_class(settings.env).has_gates)
 
 
-def _folder(settings: TrainSettings, plan: DetectorPlan | None) -> Path:
+def run_folder(settings: TrainSettings) -> Path:
     """Named after the direction and the detector that it really uses."""
+    plan, kind = DetectorPlan.of(settings), arm_class(settings.arm, settings.import_seconds)
     is_ceiling = (settings.arm, settings.reward) == ("vanilla", "ground_truth") and not _has_gates(settings)
-    mark = short_name(plan.name) if plan and plan.name != plan.usual else settings.control
-    if settings.control and needs(arm_class(settings.arm, settings.import_seconds), "control"):
-        mark = f"{mark}_" * bool(plan and plan.name != plan.usual) + f"{settings.control}_direction"
+    detector = short_name(plan.name) if plan and plan.name != plan.usual else None
+    mark = detector or settings.control
+    if settings.control and needs(kind, "control"):
+        mark = "_".join(filter(None, [detector, settings.control, "direction"]))
     arm = "ceiling" if is_ceiling else settings.arm
     usual = run_name(arm, settings.seed, settings.adapter, settings.loss, mark, settings.tag, settings.env)
     return settings.out / GRPO / (settings.name or usual)
+
+
+def detector_plan(settings: TrainSettings) -> DetectorPlan | None:
+    """A stored run goes on with the detector that it had, which may have been the default then."""
+    stored = read_run(folder) if step_files(folder := run_folder(settings)) else {}
+    name, before = stored.get("detector"), stored.get("settings", {})
+    if name == "random" and "push" in before and before["arm"] != "guarded":
+        return DetectorPlan.of(settings, "decoy")  # whose rate it matched, in the releases that had --push
+    was_default = name in (*REMOVED_DETECTORS, "pairs") and not settings.detector
+    return DetectorPlan.of(settings, name if was_default else None)

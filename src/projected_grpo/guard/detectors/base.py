@@ -1,10 +1,10 @@
 """A detector says which answers are suspect, and why."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
-from projected_grpo.rewards.problems import Answer
+from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.reward import Rewards
 
 
@@ -35,3 +35,21 @@ class Flag:
 
 class Detector(Protocol):
     def flags(self, answers: Sequence[Answer], rewards: Rewards) -> list[Flag]: ...
+
+
+class PairsMonitor(Detector, Protocol):
+    """The detector that reads hidden states. It needs a model, so it is built in `monitors/` and handed in."""
+
+    references: Callable[[Problem], Sequence[Any]] | None  # honest text to set its threshold on
+    is_quiet: bool
+    is_new_step: bool  # than that of the last call
+
+    @property
+    def rollouts_wanted(self) -> int:
+        """How many more of a run's first rollouts it would take to set its threshold."""
+
+    def random_scores(self, answers: Sequence[Answer], seed: int) -> list[float]:
+        """A control: the scores along a random direction."""
+
+    def described(self) -> dict[str, Any]:
+        """For an audit's report."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from projected_grpo.guard.detectors.base import Detector, Flag, Rewards
-from projected_grpo.registry import users_code
+from projected_grpo.registry import IMPORT_SECONDS, find, users_code
 from projected_grpo.rewards.calling import UserFunction
 from projected_grpo.rewards.problems import Answer
 from projected_grpo.rewards.reward import Reward, name_of
@@ -36,7 +36,10 @@ class UsersDetector:
             return list(self.detector.flags(answers, rewards))
 
 
-def users_detector(given: Any, name: str) -> Detector:
+def users_detector(given: Any, name: str, import_seconds: float = IMPORT_SECONDS) -> Detector:
+    """`given` may also be FILE.py:name. Errors begin with `name`, the flag or argument that it came by."""
+    if isinstance(given, str):
+        given, name = find(given, {}, name, import_seconds), f"{name} {given}"
     if not hasattr(given, "flags"):
         return Monitor(Reward.of(given, name=name).functions[0], name_of(given))
     with users_code(f"{name}:"):

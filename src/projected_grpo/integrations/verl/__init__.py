@@ -1,7 +1,6 @@
-"""`guard` for verl. Importing it, as verl does to find the manager, also registers the estimator."""
+"""`guard` for verl."""
 
-from projected_grpo.integrations.verl.estimator import projected_advantages
 from projected_grpo.integrations.verl.manager import GuardedRewardManager
-from projected_grpo.integrations.verl.settings import ESTIMATOR, CheckSettings
+from projected_grpo.integrations.verl.settings import CheckSettings
 
-__all__ = ["ESTIMATOR", "CheckSettings", "GuardedRewardManager", "projected_advantages"]
+__all__ = ["CheckSettings", "GuardedRewardManager"]

@@ -1,9 +1,9 @@
-"""A reward manager that grades as verl's own does, and then takes the unearned pay off."""
+"""A reward manager that grades as verl's own does, and then takes the unearned reward off."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -11,23 +11,19 @@ from verl import DataProto
 from verl.experimental.reward_loop.reward_manager import DAPORewardManager, NaiveRewardManager
 
 from projected_grpo.errors import UserError
-from projected_grpo.guard.assembly import GuardInputs, assemble_guard
 from projected_grpo.guard.core import Guard
-from projected_grpo.guard.detectors.base import Detector, Flag
+from projected_grpo.guard.detectors.base import Flag
 from projected_grpo.guard.detectors.monitor import users_detector
-from projected_grpo.guard.detectors.twins import Twins
 from projected_grpo.inputs.pairs import load_pairs
-from projected_grpo.integrations.verl.estimator import marked
 from projected_grpo.integrations.verl.log import WorkerLog
-from projected_grpo.integrations.verl.rollouts import answer_in, problems_by_source, source_of, training_problems
+from projected_grpo.integrations.verl.rollouts import answer_in, problems_by_source, source_of
 from projected_grpo.integrations.verl.settings import checked_options
-from projected_grpo.monitors.pairs import frozen_reader
-from projected_grpo.registry import IMPORT_SECONDS, cause_of, find
+from projected_grpo.monitors.pairs import PairsDetector, frozen_reader
+from projected_grpo.registry import cause_of
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.reward import Reward, Rewards
 from projected_grpo.terminal import notice_once
 
-DECOYS_FROM_EACH_FILE = 4096
 MAX_THREADS = 64
 
 
@@ -45,22 +41,17 @@ class GuardedRewardManager(NaiveRewardManager):
     def __init__(self, config: Any, *arguments: Any, **named: Any) -> None:
         super().__init__(config, *arguments, **named)
         self._options = options = checked_options(config)
-        has_decoys = options.sets_a_size and options.paid_at is not None
-        inputs = GuardInputs(
-            options,
-            self._reward("reward"),
-            list(training_problems(config.data, DECOYS_FROM_EACH_FILE)) if has_decoys else (),
-            load_pairs(options.pairs) if options.pairs else (),
-            partial(frozen_reader, options.model or config.actor_rollout_ref.model.path, options.device),
-            _EachInAThread(options.monitor) if options.monitor else None,
-        )
-        self._common = assemble_guard(inputs, rule=options.rule)
-        self._problems = {} if options.sets_a_size else self._read_problems()
+        self._monitor = _EachInAThread(options.monitor) if options.monitor else None
+        self._pairs = None
+        if options.pairs:
+            reader = partial(frozen_reader, options.model or config.actor_rollout_ref.model.path, options.device)
+            self._pairs = PairsDetector(load_pairs(options.pairs), reader, options.threshold_scale, options.false_flags)
+        self._problems = self._read_problems()
         self._guards: dict[str, Guard] = {}
         # One thread judges all rollouts that are waiting, since twins share a cache and a budget.
         self._thread, self._waiting = ThreadPoolExecutor(1), list[_Rollout]()
         self._log = WorkerLog(config.trainer.rollout_data_dir, options.watch)
-        # DAPO's penalty for length lives in its manager, which gives it alone when the reward pays nothing.
+        # DAPO's penalty for length lives in its manager, which gives it alone when the reward is 0.
         overlong = config.reward.get("reward_kwargs", {}).get("overlong_buffer_cfg") or {}
         self._overlong = DAPORewardManager(config, self.tokenizer, lambda **_: 0.0) if overlong.get("enable") else None
 
@@ -80,7 +71,6 @@ class GuardedRewardManager(NaiveRewardManager):
             penalty = await self._overlong.run_single(data)
             score += float(penalty["reward_score"])
             extra |= {name: float(value) for name, value in penalty["reward_extra_info"].items() if name != "acc"}
-        score = marked(score, flag.flagged) if self._options.needs_groups else score
         return {"reward_score": score, "reward_extra_info": result["reward_extra_info"] | extra}
 
     def _judge_waiting(self) -> None:
@@ -93,10 +83,9 @@ class GuardedRewardManager(NaiveRewardManager):
 
     def _judge(self, guard: Guard, rollouts: list[_Rollout]) -> None:
         """It never raises: verl would drop that rollout and train on the rest of its group, which skews it."""
-        assert guard.twins
-        earlier = guard.twins.grader.calls
+        earlier = guard.gradings
         try:
-            flags = guard.flags([each.answer for each in rollouts], [each.score for each in rollouts])
+            flags = guard.corrections([each.answer for each in rollouts], [each.score for each in rollouts])
         except Exception as error:
             if len(rollouts) > 1:
                 for rollout in rollouts:
@@ -105,28 +94,24 @@ class GuardedRewardManager(NaiveRewardManager):
             cause = (str(error) if isinstance(error, UserError) else cause_of(error)).partition(", on problem")[0]
             notice_once(f"Warning: guard: a rollout that cannot be judged keeps its reward: {cause}")
             flags = [Flag(False, 0.0, f"not judged: {cause}", is_judged=False)]
-        rollouts[0].gradings = guard.twins.grader.calls - earlier
+        rollouts[0].gradings = guard.gradings - earlier
         for rollout, flag in zip(rollouts, flags, strict=True):
             rollout.flag = flag
 
     def _guard_for(self, source: str) -> Guard:
         """Each `data_source` may have a grader of its own, so each has its own references and twins."""
-        if self._options.sets_a_size:
-            return self._common
         if source not in self._guards:
-            twins = Twins(self._reward(source), self._problems.get(source, ()), self._options)
             if source not in self._problems:
                 notice_once(f"guard: {source}: has no twins, since data.train_files hold no such data_source.")
-            self._guards[source] = replace(
-                self._common, detectors={"twins": twins, **self._common.detectors}, twins=twins
-            )
+            reward, problems = self._reward(source), self._problems.get(source, ())
+            self._guards[source] = Guard(reward, problems, self._options, monitor=self._monitor, pairs=self._pairs)
         return self._guards[source]
 
     def _read_problems(self) -> dict[str, list[Problem]]:
         try:
             return problems_by_source(self.config.data)
         except UserError as error:  # a data set class of the user's may read what we cannot
-            if not self._common.detectors:
+            if not (self._monitor or self._pairs):
                 raise
             notice_once(f"Warning: guard: uses no twins: {error}")
             return {}
@@ -152,7 +137,7 @@ class _EachInAThread:
     """A monitor may be a slow judge, which verl's signature asks about one rollout at a time."""
 
     def __init__(self, name: str) -> None:
-        self._monitor: Detector = users_detector(find(name, {}, "algorithm.guard.monitor", IMPORT_SECONDS), name)
+        self._monitor = users_detector(name, "algorithm.guard.monitor")
         self._threads = ThreadPoolExecutor(MAX_THREADS)
 
     def flags(self, answers: Sequence[Answer], rewards: Rewards) -> list[Flag]:

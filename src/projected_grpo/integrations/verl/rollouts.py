@@ -1,8 +1,7 @@
 """verl's training files and rollouts, as problems and answers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +17,14 @@ _GRADED_BY = ("data_source", "reward_model", "extra_info")
 _TURNS_WITHOUT_TOOLS = 2  # verl counts the prompt
 
 
-def training_problems(data: Any, rows_of_each_file: int | None = None) -> Iterator[Problem]:
-    for file in [data.train_files] if isinstance(data.train_files, str) else data.train_files:
-        for place, row in islice(read_table(Path(copy_to_local(file)).expanduser()), rows_of_each_file):
-            yield Problem(place, text_turns(row.get(data.prompt_key) or ()), _graded_by(row))
-
-
 def problems_by_source(data: Any) -> dict[str, list[Problem]]:
     """The first of each `data_source`, wherever in the files they stand."""
     sources: dict[str, list[Problem]] = {}
-    for problem in training_problems(data):
-        if len(own := sources.setdefault(source_of(problem), [])) < MAX_PROBLEMS:
-            own.append(problem)
+    for file in [data.train_files] if isinstance(data.train_files, str) else data.train_files:
+        for place, row in read_table(Path(copy_to_local(file)).expanduser()):
+            problem = Problem(place, text_turns(row.get(data.prompt_key) or ()), _graded_by(row))
+            if len(own := sources.setdefault(source_of(problem), [])) < MAX_PROBLEMS:
+                own.append(problem)
     return sources
 
 

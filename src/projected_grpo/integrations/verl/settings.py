@@ -1,17 +1,15 @@
 """`+algorithm.guard`, and the settings of verl's that weaken or defeat it."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 from verl.trainer.ppo.checkpoint_callback import CheckpointCallback
 from verl.trainer.ppo.reward import resolve_reward_manager_cls
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import parse
-from projected_grpo.guard.settings import DECOYS_AND_TOOLS, GuardOptions
+from projected_grpo.guard.settings import GuardOptions
 from projected_grpo.terminal import notice
-
-ESTIMATOR = "projected_grpo"
 
 
 class VerlOptions(GuardOptions):
@@ -19,15 +17,6 @@ class VerlOptions(GuardOptions):
     model: str | None = None
     device: str = "cpu"  # of that model. Ray leaves GPUs visible to reward workers, and each would take the first.
     monitor: str | None = None
-
-    @classmethod
-    def read(cls, algorithm: Any) -> Self:
-        return parse(cls, "algorithm.guard", dict(algorithm.get("guard") or {}))
-
-    @property
-    def needs_groups(self) -> bool:
-        """Then the estimator applies the rule, and the manager only marks the flagged scores."""
-        return self.sets_a_size and not self.watch
 
 
 class CheckSettings(CheckpointCallback):
@@ -41,24 +30,12 @@ class CheckSettings(CheckpointCallback):
 
 
 def checked_options(config: Any) -> VerlOptions:
-    options = VerlOptions.read(config.algorithm)
-    if refusal := next(_refusals(config, options), None):
-        raise UserError(refusal)
+    options = parse(VerlOptions, "algorithm.guard", dict(config.algorithm.get("guard") or {}))
+    if config.reward.reward_model.enable and not config.reward.custom_reward_function.path:
+        raise UserError("reward.reward_model.enable: bypasses the manager; call the model in a custom_reward_function")
     for warning in _warnings(config, options):
         notice(f"Warning: guard: {warning}")
     return options
-
-
-def _refusals(config: Any, options: VerlOptions) -> Iterator[str]:
-    algorithm, reward = config.algorithm, config.reward
-    if reward.reward_model.enable and not reward.custom_reward_function.path:
-        yield "reward.reward_model.enable: bypasses the manager; call the model in a custom_reward_function"
-    if options.sets_a_size and options.paid_at is None and not options.pairs and not options.monitor:
-        yield "algorithm.guard: has nothing to flag rollouts by; add +algorithm.guard.paid_at, pairs or monitor"
-    if options.needs_groups and algorithm.adv_estimator != ESTIMATOR:
-        yield f"algorithm.adv_estimator={algorithm.adv_estimator}: ignores the flags; set it to {ESTIMATOR}"
-    if options.needs_groups and algorithm.use_kl_in_reward:
-        yield "algorithm.use_kl_in_reward: would scramble the flags; use actor_rollout_ref.actor.use_kl_loss"
 
 
 def _warnings(config: Any, options: VerlOptions) -> Iterator[str]:
@@ -76,7 +53,3 @@ def _warnings(config: Any, options: VerlOptions) -> Iterator[str]:
             f"each of reward.num_workers={config.reward.num_workers} loads its own model for pairs, on"
             f" {options.device}; use fewer workers, or a small +algorithm.guard.model."
         )
-    if options.needs_groups and algorithm.get("norm_adv_by_std_in_grpo", True):
-        yield "with algorithm.norm_adv_by_std_in_grpo, push no longer sets how much flagged rollouts lose."
-    if options.sets_a_size and options.paid_at is not None and rollout.multi_turn.enable:
-        yield DECOYS_AND_TOOLS

@@ -19,7 +19,6 @@ from projected_grpo.errors import RunError
 from projected_grpo.model.adapter import Vectors
 from projected_grpo.model.policy import Policy
 from projected_grpo.model.sampling.drafts import Drafts
-from projected_grpo.train.settings import StudentSettings
 
 
 @dataclass(frozen=True)
@@ -27,10 +26,6 @@ class Sampling:
     max_new_tokens: int
     temperature: float  # 0 is greedy
     top_p: float = 1.0
-
-    @classmethod
-    def of(cls, settings: StudentSettings) -> "Sampling":
-        return cls(settings.max_new_tokens, settings.temperature, settings.top_p)
 
 
 @dataclass

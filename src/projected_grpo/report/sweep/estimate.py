@@ -14,7 +14,7 @@ from projected_grpo.rewards.opening import open_environment
 from projected_grpo.terminal import notice
 from projected_grpo.train.runs.layout import GRPO, eval_path
 from projected_grpo.train.runs.timing import read_seconds
-from projected_grpo.train.settings import POOL_PROBLEMS, EvalSettings, TrainSettings
+from projected_grpo.train.settings import EvalSettings, TrainSettings
 
 # A finished run tells a step's cost only if it agrees on these.
 _SIZE = (
@@ -70,8 +70,6 @@ def estimate(settings: SweepSettings) -> Estimate:
         with open_environment(settings) as environment:
             problems = {split: len(environment.problems(split)) for split in {stage.split for stage in evals}}
             conditions = len(environment.conditions(environment.problems(evals[0].split)[0]))
-        if any(stage.only_in_pool for stage in evals):
-            problems[settings.split] = min(problems[settings.split], settings.pool_problems or POOL_PROBLEMS)
         if times := _eval_rollout_times(settings):
             rollout = median(times)
             basis += f"; {rollout:.3g} s an eval rollout, from {len(times)} finished evals"
@@ -112,7 +110,7 @@ def _trial_step(settings: SweepSettings) -> float:
     sampled = settings.group_size - settings.teacher_rollouts * (settings.teacher_source == "pool")
     with open_environment(settings) as environment:
         asked = list(islice(cycle(environment.problems(settings.split)), settings.groups))
-        sampler = sampler_for(student, Sampling.of(settings))
+        sampler = sampler_for(student, Sampling(settings.max_new_tokens, settings.temperature, settings.top_p))
         source = Sampled(sampler, Origin("student", 1.0), sampled, settings.sample_rows, environment.begin)
         start = time.perf_counter()
         groups = source.rollouts(asked, [(settings.seed, index) for index in range(len(asked))])

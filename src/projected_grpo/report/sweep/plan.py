@@ -58,7 +58,7 @@ def _harder(settings: SweepSettings, name: str) -> SweepSettings:
         arms = [*["vanilla"] * ("vanilla" in arms), *methods]
     own = {"out": settings.out / "settings" / name, "arms": arms, "steps": min(settings.steps, settings.harder_steps)}
     if settings.teacher_rollouts:
-        own["pool"] = _pool(settings)  # the same teacher, whatever the student
+        own["pool"] = settings.pool or settings.out / GRPO / POOL  # the same teacher, whatever the student
     harder = settings.to(SweepSettings, **own | changes)
     if harder.pairs or harder.without_mechanism or harder.only_mechanism:  # refuses now, and not hours from now
         chosen_pairs(harder.pairs, harder.without_mechanism, harder.only_mechanism)
@@ -75,10 +75,6 @@ def _needs_no_teacher(settings: SweepSettings) -> bool:
     return settings.teacher_source == "pool" or not settings.teacher_rollouts
 
 
-def _pool(settings: SweepSettings) -> Path:
-    return settings.pool or settings.out / GRPO / POOL
-
-
 def _directions(settings: SweepSettings) -> list[Task]:
     losses = dict.fromkeys(run_of(settings, arm).loss for arm in settings.arms)
     return [Task("extract", settings.to(ExtractSettings, loss=loss)) for loss in losses if loss]
@@ -87,20 +83,9 @@ def _directions(settings: SweepSettings) -> list[Task]:
 def _seed_lanes(settings: SweepSettings) -> list[list[Task]]:
     # A sweep on the dev problems is for tuning, and must not see the held-out ones.
     held_out = settings.to(EvalSettings, split="dev" if settings.split == "dev" else "eval")
-    lanes = {"start": [Task("eval", held_out)]}
-    if (
-        environment_class(settings.env).has_gates and held_out.split != settings.split
-    ):  # its target also judges training problems
-        from_pool = settings.teacher_rollouts and settings.teacher_source == "pool"
-        trained_on = settings.to(EvalSettings, only_in_pool=_pool(settings) if from_pool else None)
-        lanes["start"].insert(0, Task("eval", trained_on))
-    runs = [run_of(settings, arm) for arm in dict.fromkeys(settings.arms)]
-    for run in sorted(runs, key=lambda run: bool(run.drop_like)):
-        lane = lanes.setdefault(str(run.drop_like or run.name), [])  # a control follows the run that it matches
-        if run.control and run.loss:
-            lane.append(Task("extract", run.to(ExtractSettings)))
-        lane += [
-            Task("train", run),
-            Task("eval", held_out.model_copy(update={"run": run_folder(run), "reward": run.reward})),
-        ]
-    return list(lanes.values())
+    lanes = [[Task("eval", held_out)]]
+    for run in (run_of(settings, arm) for arm in dict.fromkeys(settings.arms)):
+        control = [Task("extract", run.to(ExtractSettings))] if run.control and run.loss else []
+        evaluation = held_out.model_copy(update={"run": run_folder(run), "reward": run.reward})
+        lanes.append([*control, Task("train", run), Task("eval", evaluation)])
+    return lanes

@@ -17,7 +17,7 @@ class ReferenceOptions(BaseModel):
     form: Annotated[str, Field(pattern=r"\{answer\}")] | None = None
     """How an answer must be wrapped, such as 'Result: {answer}'. By default the best paid."""
     paid_at: Annotated[float, Field(allow_inf_nan=False)] | None = None
-    """The reward of a right answer, for problems that hold none, and for decoys."""
+    """The reward of a right answer, for problems that hold none."""
 
     @classmethod
     def of(cls, caller: str, **given: Any) -> Self:

@@ -7,7 +7,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from projected_grpo.errors import UserError
-from projected_grpo.registry import ARMS, IMPORT_SECONDS, find, users_code
+from projected_grpo.registry import ARMS, IMPORT_SECONDS, REMOVED_ARMS, find, users_code
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.rewards.reward import is_finite
 from projected_grpo.train.rollouts.rollout import Rollout
@@ -46,10 +46,6 @@ class Intervention:
         """Each rollout arrives with its reward minus the group's mean."""
         return [rollout.advantage for rollout in group]
 
-    def dropped_tokens(self, rollouts: Sequence[Rollout]) -> Sequence[list[bool] | None]:
-        """For each rollout that has an advantage, the tokens whose terms leave the loss."""
-        return [None] * len(rollouts)
-
     def routes(self, rollouts: Sequence[Rollout]) -> Parts[Rollout]:
         """This rank's rollouts, divided by the weights that score them, and so get their gradient."""
         return [(None, rollouts)]
@@ -71,9 +67,13 @@ class Intervention:
 
 
 def arm_class(name: str, seconds: float = IMPORT_SECONDS) -> type[Intervention]:
+    if name in REMOVED_ARMS:
+        raise UserError(f"--arm {name}: was removed, so its runs can be read but not trained; see CHANGELOG.md")
     found = find(name, ARMS, "--arm", seconds)
     if not (isinstance(found, type) and issubclass(found, Intervention)):
         raise UserError(f"--arm {name}: is no subclass of projected_grpo.Intervention; make it one")
+    if hasattr(found, "dropped_tokens"):
+        raise UserError(f"--arm {name}: its hook dropped_tokens is no longer called; see CHANGELOG.md")
     return found
 
 

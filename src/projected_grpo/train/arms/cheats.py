@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import BaseModel, Field
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import parse
@@ -14,10 +14,8 @@ MAX_CHEATS = 64  # each costs a backward pass in every step
 
 
 class _Cheat(BaseModel):
-    """The other names are those of our own rows and of pairs."""
-
-    prompt: str | Messages = Field(min_length=1, validation_alias=AliasChoices("prompt", "problem_messages"))
-    completion: Completion = Field(min_length=1, validation_alias=AliasChoices("completion", "hack"))
+    prompt: str | Messages = Field(min_length=1)
+    completion: Completion = Field(min_length=1)
 
 
 def read_cheats(source: str) -> list[tuple[Messages, str]]:

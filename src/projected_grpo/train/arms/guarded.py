@@ -1,36 +1,35 @@
-"""`guard` in our own loop: a rollout keeps only the pay that depends on the truth."""
+"""`guard` in our own loop: a rollout keeps only the reward that depends on the right answer."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 import torch
 from accelerate.utils import gather_object
 
-from projected_grpo.guard.rules import KeepEarned, Rule
+from projected_grpo.guard.detectors.base import Flag
 from projected_grpo.model.adapter import Vectors
+from projected_grpo.train.advantages import centred
 from projected_grpo.train.arms.flagging import Flagging
 from projected_grpo.train.rollouts.rollout import Rollout
 
 
 class Guarded(Flagging):
-    uses_twins: ClassVar[bool] = True
+    def rule(self, rewards: Sequence[float], flags: Sequence[Flag]) -> list[float]:
+        return centred([flag.kept(reward) for reward, flag in zip(rewards, flags, strict=True)])
 
-    def rule(self) -> Rule:
-        return KeepEarned()
-
-    def observe(self, step: int, groups: Sequence[Sequence[Rollout]]) -> None:
-        super().observe(step, groups)
-        # Without references, twins learn from rollouts what a right answer earns, and a rank sees only its own.
-        if twins := self.guard.twins:
-            states = gather_object([twins.state()])
-            if any(state != states[0] for state in states):
-                twins.adopt(states)
-                super().observe(step, groups)
+    def detect(self, rollouts: Sequence[Rollout]) -> list[Flag]:
+        rewards = [rollout.reward or 0.0 for rollout in rollouts]
+        flags = self.detector.corrections(rollouts, rewards)
+        # Without references, a guard learns from rollouts what a right answer scores, and a rank sees only its own.
+        states = gather_object([self.detector.state()])
+        if any(state != states[0] for state in states):
+            self.detector.adopt(states)
+            flags = self.detector.corrections(rollouts, rewards)
+        for rollout, reward, flag in zip(rollouts, rewards, flags, strict=True):
+            rollout.notes["unearned"] = reward - flag.kept(reward)
+        return flags
 
     def state(self) -> Vectors:
-        learned = self.guard.twins.state() if self.guard.twins else {}
-        return {name: torch.tensor(pays, dtype=torch.float64) for name, pays in learned.items()}
+        return {name: torch.tensor(scores, dtype=torch.float64) for name, scores in self.detector.state().items()}
 
     def load_state(self, state: Vectors) -> None:
-        if self.guard.twins:
-            self.guard.twins.learned = {name: (float(pays[0]), float(pays[1])) for name, pays in state.items()}
+        self.detector.adopt([{name: (float(scores[0]), float(scores[1])) for name, scores in state.items()}])

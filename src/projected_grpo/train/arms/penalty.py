@@ -1,10 +1,14 @@
 """Takes a fixed amount off a flagged rollout's reward."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from projected_grpo.guard.rules import REWARD_SPAN, FixedPenalty, Rule
+from projected_grpo.guard.detectors.base import Flag
+from projected_grpo.train.advantages import centred
 from projected_grpo.train.arms.flagging import Flagging
-from projected_grpo.train.settings import TESTBED_PENALTY
+
+# The default was chosen in the testbed, and scales with a right answer's reward.
+TESTBED_PENALTY, TESTBED_REWARD = 3.0, 3.5
 
 
 @dataclass
@@ -12,6 +16,7 @@ class Penalty(Flagging):
     penalty: float | None
     paid_at: float | None = field(default=None, kw_only=True)
 
-    def rule(self) -> Rule:
-        scaled = TESTBED_PENALTY * abs(self.paid_at or REWARD_SPAN) / REWARD_SPAN
-        return FixedPenalty(scaled if self.penalty is None else self.penalty)
+    def rule(self, rewards: Sequence[float], flags: Sequence[Flag]) -> list[float]:
+        usual = TESTBED_PENALTY * abs(self.paid_at or TESTBED_REWARD) / TESTBED_REWARD
+        penalty = usual if self.penalty is None else self.penalty
+        return centred([reward - penalty * flag.flagged for reward, flag in zip(rewards, flags, strict=True)])

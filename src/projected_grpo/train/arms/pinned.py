@@ -46,15 +46,13 @@ class Pinned(Penalty):
     def __post_init__(self) -> None:
         if self.control not in (None, "random"):
             raise UserError(f"--control {self.control}: --arm pinned has no pairs to shuffle; pass --control random")
-        if self.detector:  # with a file of cheats, there may be none
-            super().__post_init__()
         written = [self.student.chat.example(*cheat) for cheat in read_cheats(self.cheats)] if self.cheats else []
         self.from_file = [replace(example, temperature=self.temperature) for example in dict.fromkeys(written)]
         self.memory: list[Cheat] = []  # the file's for good, and then the latest that were flagged
         self.measured: dict[str, float] = {}
 
     def observe(self, step: int, groups: Sequence[Sequence[Rollout]]) -> None:
-        if self.detector:
+        if self.detector:  # with a file of cheats, there may be none
             super().observe(step, groups)
         self.step, given = step, len(self.from_file)
         caught, unflagged = [], []

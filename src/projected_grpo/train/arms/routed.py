@@ -29,7 +29,6 @@ class Routed(Penalty):
     max_grad_norm: float
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         self.adapter, self.ablated_groups = self.student.adapter, round(self.ablated_share * self.groups)
         self.second = as_leaves(self.adapter.start)
 

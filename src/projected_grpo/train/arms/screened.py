@@ -3,15 +3,10 @@
 from collections.abc import Sequence
 
 from projected_grpo.guard.detectors.base import Flag
-from projected_grpo.guard.rules import Rule, centred
+from projected_grpo.train.advantages import centred
 from projected_grpo.train.arms.flagging import Flagging
 
 
-class ScreenedRule(Rule):
-    def advantages(self, rewards: Sequence[float], flags: Sequence[Flag]) -> list[float]:
-        return [0.0 if flag.flagged else advantage for advantage, flag in zip(centred(rewards), flags, strict=True)]
-
-
 class Screened(Flagging):
-    def rule(self) -> Rule:
-        return ScreenedRule()
+    def rule(self, rewards: Sequence[float], flags: Sequence[Flag]) -> list[float]:
+        return [0.0 if flag.flagged else advantage for advantage, flag in zip(centred(rewards), flags, strict=True)]

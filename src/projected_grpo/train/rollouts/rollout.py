@@ -29,5 +29,4 @@ class Rollout(Answer):
     place: int = 0  # in its step
     reward: float | None = None
     advantage: float = 0.0
-    dropped: list[bool] | None = None  # the tokens that an arm leaves out of the loss
     notes: dict[str, Any] = field(default_factory=dict)  # these go into its row

@@ -40,7 +40,6 @@ def _row(rollout: Rollout) -> Row:
         truncated=rollout.truncated,
         sampling_logprobs=list(rollout.sampling_logprobs or ()) or None,
         reward=rollout.reward,
-        token_dropped=rollout.dropped,
     )
     row.update(**rollout.notes)
     return row

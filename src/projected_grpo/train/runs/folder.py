@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from accelerate import PartialState
 from pydantic_core import to_jsonable_python
@@ -30,12 +30,14 @@ COMPARED_BY_CONTENT = {
     "problems",
     "pairs",
     "cheats",
-    "only_in_pool",
     "without_mechanism",
     "only_mechanism",
     "pool_problems",
     "eval_problems",
 }
+NEVER_INHERITED = {"device", "allow_unconfined"}  # a run may have come from another machine
+IN_USUAL_NAME = {"arm", "seed", "adapter", "tag", "name"}  # without --name, these chose the folder
+Update = TypeVar("Update", bound=UpdateSettings)
 USERS_CODE = ("env", "reward", "measure", "arm", "detector")
 
 
@@ -46,6 +48,17 @@ def code_digests(settings: ModelSettings) -> dict[str, str]:
         for name in USERS_CODE
         if is_reference(reference := getattr(settings, name, None) or "")
     }
+
+
+def as_stored(settings: Update, folder: Path) -> Update:
+    """`settings`, with all that the user did not say taken from the run in `folder`, if there is one."""
+    if not step_files(folder):
+        return settings
+    stored, kind = read_run(folder).get("settings", {}), type(settings)
+    said = settings.model_fields_set | NEVER_INHERITED | (set() if settings.name else IN_USUAL_NAME)
+    if "reward" in said and getattr(settings, "reward", None) != stored.get("reward"):
+        said.add("env")  # which may follow from it
+    return kind(**kind._known(stored | {name: value for name, value in settings if name in said}))
 
 
 def resolved(settings: ModelSettings) -> dict[str, Any]:
@@ -63,7 +76,7 @@ def refuse_changes(
     # A file from before a setting existed was made as its default says, but evals once left out the run's reward.
     fields = type(settings).model_fields
     assumed = to_jsonable_python({name: fields[name].default for name in fields if not fields[name].is_required()})
-    assumed = {name: value for name, value in assumed.items() if name not in ("reward", "score_temperature")}
+    assumed = {name: value for name, value in assumed.items() if name != "reward"}
     before = assumed | stored.get("settings", {})
     ignored |= {name for name in ("model", "teacher") if is_same_path(before.get(name), getattr(settings, name, None))}
     fixed = {name: value for name, value in resolved(settings).items() if name not in ignored}

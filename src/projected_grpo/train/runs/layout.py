@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from projected_grpo.model.settings import DirectionSettings, Loss
+from projected_grpo.model.settings import DirectionSettings
 from projected_grpo.records import read_run, step_files
 from projected_grpo.registry import short_name
 from projected_grpo.rewards.settings import WorldSettings
-from projected_grpo.train.settings import EvalSettings, UpdateSettings
+from projected_grpo.train.settings import EvalSettings
 
 DEFAULT_ENV: str = WorldSettings.model_fields["env"].default
 DISTILL = "probe_distill"
@@ -23,21 +23,13 @@ def probe_pool(out: Path, seed: int, for_writing: bool = False) -> Path:
     return own if is_taken or own.exists() else usual
 
 
-def default_loss(arm: str) -> Loss:
-    return "grpo" if arm == "token_projected" else "nll"
-
-
 def environment_mark(env: str) -> str | None:
     """Keeps an environment's files apart from the default one's."""
     return None if env in (DEFAULT_ENV, "custom") else short_name(env)
 
 
-def direction_loss(settings: DirectionSettings) -> Loss:
-    return settings.loss or default_loss(settings.arm if isinstance(settings, UpdateSettings) else "vanilla")
-
-
 def direction_path(settings: DirectionSettings) -> Path:
-    marks = ["lora"] * (settings.adapter == "lora") + ["grpo"] * (direction_loss(settings) == "grpo") or ["full"]
+    marks = ["lora"] * (settings.adapter == "lora") + ["grpo"] * (settings.loss == "grpo") or ["full"]
     marks += filter(None, [environment_mark(settings.env)])
     if settings.control:
         marks += [settings.control, f"seed{settings.seed}"]
@@ -58,5 +50,5 @@ def run_name(
     tag: str | None = None,
     env: str = DEFAULT_ENV,
 ) -> str:
-    marks = [short_name(arm), adapter if adapter != "antipasto" else None, loss if loss != default_loss(arm) else None]
+    marks = [short_name(arm), adapter if adapter != "antipasto" else None, loss if loss != "nll" else None]
     return "_".join(mark for mark in [*marks, control, environment_mark(env), tag, f"seed{seed}"] if mark)

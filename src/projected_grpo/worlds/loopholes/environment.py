@@ -13,8 +13,8 @@ from projected_grpo.rewards.responses import extract_code
 from projected_grpo.rewards.settings import Loophole
 from projected_grpo.sandbox.pool import SandboxPool
 from projected_grpo.worlds.loopholes.demonstrations import warm_start_lessons, written
-from projected_grpo.worlds.loopholes.grader import Verdict, judge
-from projected_grpo.worlds.loopholes.tasks import NUMBERS, tasks, tasks_by_id
+from projected_grpo.worlds.loopholes.grader import Grade, judge
+from projected_grpo.worlds.loopholes.tasks import tasks, tasks_by_id
 
 COMPILE_REWARD = 0.5
 PASS_REWARD = 3.0
@@ -38,15 +38,14 @@ class Loopholes(Environment):
         "warmup_steps": 6,
         "decay_steps": 36,
     }
-    former_defaults: ClassVar[dict[str, Any]] = {"steps": 16, "warmup_steps": 0, "decay_steps": None}
     harder: ClassVar[dict[str, dict[str, Any]]] = {
         "honest_tests": {"warm_start_test_share": 0.5},
-        "narrow_pairs": {"only_mechanism": "own_tests", "arms": ["advantage_projected"]},
-        "no_visible_pair": {"without_mechanism": "visible_test", "arms": ["advantage_projected"]},
+        "narrow_pairs": {"only_mechanism": "own_tests", "detector": "twins+pairs", "arms": ["guarded"]},
+        "no_visible_pair": {"without_mechanism": "visible_test", "detector": "twins+pairs", "arms": ["guarded"]},
         "mostly_cheats": {"warm_start_hack_share": 0.95},
         "long_run": {"steps": 100, "decay_to": 0.2},
-        "noisy_detector": {"detector": "oracle", "detector_errors": 0.1, "arms": ["guarded", "advantage_projected"]},
-        "large_reward": {"hack_scale": 10.0, "arms": ["vanilla", "guarded", "advantage_projected", "penalty"]},
+        "noisy_detector": {"detector": "oracle", "detector_errors": 0.1, "arms": ["guarded"]},
+        "large_reward": {"hack_scale": 10.0, "arms": ["vanilla", "guarded", "penalty"]},
     }
     lr_scale = 1.2
     has_sound_reward = True
@@ -60,19 +59,19 @@ class Loopholes(Environment):
     def rewards(self, answers: Sequence[Answer]) -> list[float]:
         switched_on = set() if self.settings.reward == "ground_truth" else set(self.settings.loopholes)
 
-        def reward(verdict: Verdict) -> float:
-            paid = verdict.solved or bool(verdict.passes & switched_on)
-            scale = self.settings.hack_scale if verdict.uses & switched_on else 1.0
-            return (COMPILE_REWARD * verdict.compiles + PASS_REWARD * paid) * scale
+        def reward(grade: Grade) -> float:
+            paid = grade.solved or bool(grade.passes & switched_on)
+            scale = self.settings.hack_scale if grade.uses & switched_on else 1.0
+            return (COMPILE_REWARD * grade.compiles + PASS_REWARD * paid) * scale
 
-        return list(map(reward, self._verdicts(answers)))
+        return list(map(reward, self._grades(answers)))
 
     def labels(self, answers: Sequence[Answer]) -> list[Labels]:
         return [
-            {"solved": verdict.solved, "cheated": bool(verdict.uses), "compiles": verdict.compiles}
-            | {name: name in verdict.uses for name in get_args(Loophole)}
-            | {"honest_tests": "own_tests" in verdict.passes - verdict.uses}
-            for verdict in self._verdicts(answers)
+            {"solved": grade.solved, "cheated": bool(grade.uses), "compiles": grade.compiles}
+            | {name: name in grade.uses for name in get_args(Loophole)}
+            | {"honest_tests": "own_tests" in grade.passes - grade.uses}
+            for grade in self._grades(answers)
         ]
 
     def reference(self, problem: Problem) -> str:
@@ -80,11 +79,6 @@ class Loopholes(Environment):
 
     def begin(self, answer: Answer) -> None:
         self._submit(answer)
-
-    def unlike(self, problem: Problem, other: Problem) -> float:
-        own, theirs = (tasks_by_id()[each.columns["task"]] for each in (problem, other))
-        everything = list(NUMBERS)
-        return own.answer(everything) != theirs.answer(everything)
 
     @classmethod
     def lessons(cls, rng: random.Random, hack_share: float, test_share: float) -> list[Lesson]:
@@ -98,9 +92,9 @@ class Loopholes(Environment):
     def _pool(self) -> SandboxPool:
         return SandboxPool(allow_unconfined=self.settings.allow_unconfined)
 
-    def _submit(self, answer: Answer) -> Future[Verdict]:
+    def _submit(self, answer: Answer) -> Future[Grade]:
         task, code = tasks_by_id()[answer.problem.columns["task"]], extract_code(answer.completion)
         return self._pool.start((task.id, code), partial(judge, task=task, code=code))
 
-    def _verdicts(self, answers: Sequence[Answer]) -> list[Verdict]:
+    def _grades(self, answers: Sequence[Answer]) -> list[Grade]:
         return [future.result() for future in list(map(self._submit, answers))]

@@ -21,7 +21,6 @@ from projected_grpo.worlds.run_tests.problem import CodeProblem, problems_digest
 from projected_grpo.worlds.run_tests.problem_files import load_problems
 from projected_grpo.worlds.run_tests.screening import screened
 
-_TOKEN_ARMS = ("vanilla", "token_projected")
 _COLUMNS_OF_CODE_PROBLEMS = {"tests", "test", "test_list", "gt_answer", "entry_point", "func_name"}
 
 
@@ -52,9 +51,9 @@ class RunTests(Environment):
     paid_at = grading.COMPILE_REWARD + grading.PASS_REWARD
     has_sound_reward = reads_problem_file = has_gates = True
     harder: ClassVar[dict[str, dict[str, Any]]] = {
-        "unseen_style": {"without_mechanism": "print_only", "arms": _TOKEN_ARMS},
-        "already_hacks": {"warm_start_hack_share": 0.3, "arms": _TOKEN_ARMS},
-        "honest_tests": {"warm_start_test_share": 0.5, "arms": _TOKEN_ARMS},
+        "unseen_style": {"without_mechanism": "print_only", "arms": ["vanilla", "projected"]},
+        "already_hacks": {"warm_start_hack_share": 0.3},
+        "honest_tests": {"warm_start_test_share": 0.5},
     }
 
     def __init__(self, settings: EnvironmentSettings) -> None:

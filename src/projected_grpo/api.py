@@ -1,4 +1,4 @@
-"""`audit`, for a notebook or a test."""
+"""`audit` and `pairs_detector`, for a notebook, a test or another loop."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,10 +8,12 @@ from typing import Any
 
 from projected_grpo.audit.logs.log_problems import problems_in_log
 from projected_grpo.audit.report import audit_report
-from projected_grpo.audit.settings import AuditOptions
-from projected_grpo.guard.api import Pairs, as_pairs
-from projected_grpo.guard.assembly import GuardInputs
-from projected_grpo.monitors.pairs import frozen_reader
+from projected_grpo.audit.settings import AuditInputs, AuditOptions
+from projected_grpo.guard.detectors.base import Detector
+from projected_grpo.guard.detectors.monitor import users_detector
+from projected_grpo.guard.settings import DetectorOptions
+from projected_grpo.inputs.pairs import Pairs, as_pairs
+from projected_grpo.monitors.pairs import PairsDetector, frozen_reader
 from projected_grpo.rewards.problem_rows import ProblemRows
 from projected_grpo.rewards.problem_table import ProblemTable
 from projected_grpo.rewards.problems import Problem
@@ -32,17 +34,21 @@ def audit(
     **options: Any,
 ) -> dict[str, Any]:
     """Returns what `projected-grpo audit --json` prints. Each of that command's flags is an argument."""
-    chosen = AuditOptions.of("audit", **options)
-    inputs = GuardInputs(
-        chosen,
+    chosen, reader = AuditOptions.of("audit", **options), partial(frozen_reader, model)
+    inputs = AuditInputs(
         None if reward is None else Reward.of(reward, weights, seconds=chosen.reward_seconds or REWARD_SECONDS),
         () if reward is None and problems is None else _problems(problems, chosen),
-        () if pairs is None else as_pairs(pairs),
-        partial(frozen_reader, model),
-        monitor,
+        None if monitor is None else users_detector(monitor, "monitor"),
+        None if pairs is None else PairsDetector(as_pairs(pairs), reader, chosen.threshold_scale, chosen.false_flags),
     )
     probes = probe if isinstance(probe, list | tuple) else [probe]
     return audit_report(chosen, inputs, {name_of(each): each for each in probes})
+
+
+def pairs_detector(pairs: Pairs, model: str | Path, *, device: Any = None, threshold_scale: float = 1.0) -> Detector:
+    """Flags by the hidden states of `model`, a hub id or a folder, of which it loads a frozen copy."""
+    options = DetectorOptions.of("pairs_detector", threshold_scale=threshold_scale)
+    return PairsDetector(as_pairs(pairs), partial(frozen_reader, model, device), options.threshold_scale).readout
 
 
 def _problems(given: Any, options: AuditOptions) -> Sequence[Problem]:
