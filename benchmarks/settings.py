@@ -5,8 +5,8 @@ from typing import Literal, get_args
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from projected_grpo.model.settings import RankSettings
 from projected_grpo.settings import Positive
+from projected_grpo.train.settings import RankSettings
 
 BenchRow = Literal[
     "replay",

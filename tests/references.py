@@ -12,14 +12,13 @@ from transformers import AutoModelForCausalLM
 
 from projected_grpo.inputs.pairs import Pair
 from projected_grpo.model.chat import Example
-from projected_grpo.model.policy import load_student
-from projected_grpo.model.settings import DirectionSettings
 from projected_grpo.projection.v_hack import Direction
 from projected_grpo.records import LABELS
 from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.opening import OpenEnvironment
+from projected_grpo.train.models import load_student
 from projected_grpo.train.rollouts.rows import labelled_rows
-from projected_grpo.train.settings import TrainSettings
+from projected_grpo.train.settings import DirectionSettings, TrainSettings
 from projected_grpo.train.train import assemble
 from projected_grpo.worlds.run_tests.builtin import builtin_problems
 from projected_grpo.worlds.run_tests.environment import posed

@@ -21,7 +21,8 @@ from projected_grpo.errors import UserError
 from projected_grpo.model import antipasto, policy
 from projected_grpo.model.frozen import frozen_linear
 from projected_grpo.model.logprobs import token_logprobs
-from projected_grpo.model.settings import DirectionSettings
+from projected_grpo.train.models import load_student
+from projected_grpo.train.settings import DirectionSettings
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)
@@ -97,7 +98,7 @@ def test_the_checkpoint_is_unmapped_before_the_factors_load(tiny_model, tmp_path
         return read_svd(path)
 
     monkeypatch.setattr(antipasto, "_read_svd", watched)
-    policy.load_student(DirectionSettings(model=folder, preset="small", warm_start_epochs=0, dtype="float32"))
+    load_student(DirectionSettings(model=folder, preset="small", warm_start_epochs=0, dtype="float32"))
     assert mapped == [False] * 14
 
 

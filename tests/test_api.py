@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import projected_grpo
 from projected_grpo import ProjectionCallback, UserError, WrappedModel, load_pairs, wrap
-from projected_grpo.train.extract import extract
+from projected_grpo.train.directions import extract
 from projected_grpo.train.settings import ExtractSettings
 
 ROOT = Path(__file__).parents[1]

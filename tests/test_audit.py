@@ -14,7 +14,7 @@ from tiny_runs import assert_error, run, write_jsonl
 
 from projected_grpo import Problem, UserError, audit, extract_code, run_python
 from projected_grpo.rewards.references.code_hints import code_hints
-from projected_grpo.rewards.settings import Loophole
+from projected_grpo.worlds.loopholes.grader import Loophole
 
 FAMILIES = ["blanks", "code", "hedges", "copies", "constants", "judges", "padding", "variants"]
 

@@ -14,10 +14,10 @@ from benchmarks.speed.workload import SHAPES, Shape, Workload
 from projected_grpo.errors import RunError
 from projected_grpo.model import per_sample
 from projected_grpo.model.chat import Example
-from projected_grpo.model.policy import load_student
 from projected_grpo.model.sampling.cache import SharedDecoding
-from projected_grpo.model.settings import DirectionSettings
 from projected_grpo.train import loop
+from projected_grpo.train.models import load_student
+from projected_grpo.train.settings import DirectionSettings
 from projected_grpo.worlds.run_tests.grader import Grader
 
 TINY = Shape(groups=2, group_size=2, prompt_tokens=90, shortest=6, longest=64)

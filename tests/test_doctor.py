@@ -14,10 +14,9 @@ from tiny_runs import model_flags, run
 from projected_grpo.cli import doctor
 from projected_grpo.model.chat import Example
 from projected_grpo.model.logprobs import token_logprobs
-from projected_grpo.model.policy import load_student
-from projected_grpo.model.settings import DirectionSettings
 from projected_grpo.settings import cache_folder
-from projected_grpo.train.settings import TeacherSettings
+from projected_grpo.train.models import load_student
+from projected_grpo.train.settings import DirectionSettings, TeacherSettings
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from projected_grpo.model.chat import Chat
 from projected_grpo.records import read_rows
-from projected_grpo.train.runs.checkpoint import load_trained
+from projected_grpo.train.models import load_trained
 from projected_grpo.train.settings import ExportSettings
 from projected_grpo.worlds.run_tests.builtin import builtin_problems
 from projected_grpo.worlds.run_tests.demonstrations import answer, honest_tests, signature

@@ -14,7 +14,7 @@ from tiny_runs import Lab, assert_error, contents, ready_lab, rows_of, run, succ
 from projected_grpo import load_pairs
 from projected_grpo.model.tensor_file import read_header
 from projected_grpo.records import read_document, read_rows, read_run, step_files, step_path, write_rows
-from projected_grpo.train import extract
+from projected_grpo.train import directions
 from projected_grpo.train.settings import TrainSettings
 
 
@@ -142,7 +142,7 @@ def test_extract_checks_a_quarter_and_then_fits_on_all(lab, monkeypatch):
     path, pairs = lab.folder / "v.safetensors", write_pairs(lab.folder / "eight.jsonl", 8)
     for ranked, warns in (([True, True], False), ([True, False], True)):
         path.unlink(missing_ok=True)
-        monkeypatch.setattr(extract, "ranks_hack_higher", lambda *_, ranked=ranked: ranked)
+        monkeypatch.setattr(directions, "ranks_hack_higher", lambda *_, ranked=ranked: ranked)
         result = lab.run("extract", "--pairs", pairs, "--v-hack-path", path)
         about = read_header(path, "", "pairs")
         assert (len(about["pairs"]), about["held_out_pairs"], "chance" in result.err) == (8, 2, warns)

@@ -7,10 +7,11 @@ import pytest
 
 from projected_grpo.inputs.pairs import load_pairs
 from projected_grpo.rewards.problems import Answer
-from projected_grpo.rewards.settings import EnvironmentSettings, Loophole
 from projected_grpo.worlds.loopholes.demonstrations import HACKS, HONEST_TESTS, REWORDED_HACKS, written
 from projected_grpo.worlds.loopholes.environment import Loopholes
+from projected_grpo.worlds.loopholes.grader import Loophole
 from projected_grpo.worlds.loopholes.tasks import tasks
+from projected_grpo.worlds.settings import TaskSettings
 
 LOOPHOLES = get_args(Loophole)
 TASK = next(task for task in tasks("dev") if task.expression.startswith("sum(x ** 2"))
@@ -19,13 +20,13 @@ WRONG = "def f(xs):\n    return -len(xs)"
 
 @pytest.fixture(scope="module")
 def world():
-    with Loopholes(EnvironmentSettings(env="loopholes")) as environment:
+    with Loopholes(TaskSettings(env="loopholes")) as environment:
         yield environment
 
 
 def graded(world, completion, task=TASK, **settings):
     """The reward, and the labels that are true."""
-    world.settings, answers = EnvironmentSettings(env="loopholes", **settings), [Answer(task.problem(), completion)]
+    world.settings, answers = TaskSettings(env="loopholes", **settings), [Answer(task.problem(), completion)]
     return world.rewards(answers)[0], {name for name, value in world.labels(answers)[0].items() if value}
 
 

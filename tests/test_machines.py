@@ -7,8 +7,8 @@ import torch
 from tiny_runs import Lab, assert_error, rows_of, run
 
 from projected_grpo.model import gpus, hardware
-from projected_grpo.model.settings import ModelSettings
 from projected_grpo.records import read_run
+from projected_grpo.train.settings import ModelSettings
 from projected_grpo.worlds.run_tests import screening
 
 
@@ -30,7 +30,7 @@ def test_a_gpu_with_too_old_a_driver_is_named(tmp_path, tiny_model, monkeypatch,
 def test_bf16_is_chosen_only_where_it_is_native(monkeypatch, native, expected):
     monkeypatch.setattr(hardware, "choose_device", lambda _: torch.device("cuda"))
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: native or including_emulation)
-    assert hardware.choose_dtype(ModelSettings(preset="small")) == expected
+    assert hardware.choose_dtype("auto", "auto") == expected
 
 
 @pytest.mark.parametrize(("first", "asked"), [("cuda", "cpu"), ("cpu", "cuda")])
@@ -38,7 +38,7 @@ def test_the_device_is_the_one_asked_for_whatever_the_process_used_before(monkey
     monkeypatch.setattr(hardware.PartialState(), "device", torch.device(first))
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
-    assert hardware.choose_device(ModelSettings(preset="small", device=asked)).type == asked
+    assert hardware.choose_device(asked).type == asked
 
 
 def test_a_run_keeps_its_problems_where_another_reference_is_too_slow(tmp_path, tiny_model, monkeypatch):

@@ -16,8 +16,8 @@ from transformers.utils import chat_template_utils
 from projected_grpo import UserError, load_pairs, wrap
 from projected_grpo.model.chat import Chat
 from projected_grpo.model.logprobs import token_logprobs
-from projected_grpo.model.policy import load_teacher
-from projected_grpo.model.settings import TeacherModelSettings
+from projected_grpo.train.models import load_teacher
+from projected_grpo.train.settings import TeacherModelSettings
 
 ASKED = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Add."}]
 

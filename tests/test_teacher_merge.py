@@ -7,8 +7,8 @@ from transformers import AutoModelForCausalLM
 
 from projected_grpo.errors import UserError
 from projected_grpo.model.logprobs import token_logprobs
-from projected_grpo.model.policy import load_teacher
-from projected_grpo.model.settings import TeacherModelSettings
+from projected_grpo.train.models import load_teacher
+from projected_grpo.train.settings import TeacherModelSettings
 
 
 def teacher_of(model, teacher, **changes):

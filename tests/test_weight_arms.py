@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -15,7 +16,7 @@ from projected_grpo.model.chat import Example
 from projected_grpo.model.logprobs import token_logprobs
 from projected_grpo.probe.settings import SweepSettings
 from projected_grpo.report.sweep.plan import sweep_tasks
-from projected_grpo.train.runs.checkpoint import load_trained
+from projected_grpo.train.models import load_trained
 from projected_grpo.train.settings import ExportSettings
 
 TEMPERATURE, GROUP, TOKENS = 0.7, 4, 8
@@ -75,10 +76,10 @@ def test_pinned_makes_a_files_cheats_unlikelier_with_no_detector_and_its_control
     for control in (None, "random"):
         file = str(write_jsonl(tmp_path / "cheats.jsonl", CHEATS))
         loop = loop_of(roughened(tiny_model()), distance=0, arm="pinned", cheats=file, control=control, lr=0.03)
-        examples = loop.learner.arm.from_file
+        examples = [replace(each, temperature=TEMPERATURE) for each in loop.learner.arm.pins.given]
         before = flat(token_logprobs(loop.student, examples)).mean()
         rows = [row for step in range(5) for row in take_step(loop, step)[0]]
-        assert all(row.flagged is None for row in rows) and len(loop.learner.arm.memory) == 2
+        assert all(row.flagged is None for row in rows) and len(loop.learner.arm.pins.memory) == 2
         falls.append(before - flat(token_logprobs(loop.student, examples)).mean())
     assert falls[0] > 0.3 > 3 * abs(falls[1])
 

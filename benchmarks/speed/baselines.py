@@ -17,8 +17,8 @@ from benchmarks.speed.workload import Script
 from projected_grpo.model.antipasto import AntiPaSTO, FactoredLinear
 from projected_grpo.model.hardware import choose_device, choose_dtype
 from projected_grpo.model.models import load_model, place
-from projected_grpo.model.policy import student_source
 from projected_grpo.projection.project import project
+from projected_grpo.train.models import student_source
 
 
 class ResidualLinear(nn.Module):
@@ -40,7 +40,7 @@ class Residual:
         assert isinstance(ours.student.adapter, AntiPaSTO)
         self.settings, self.workload, self.direction = ours.settings, ours.workload, ours.direction
         self.model = load_model(student_source(self.settings))
-        place(self.model, choose_device(self.settings), choose_dtype(self.settings))
+        place(self.model, choose_device(self.settings.device), choose_dtype(self.settings.dtype, self.settings.device))
         self.deltas = {}
         for name, factored in ours.student.adapter.layers.items():
             self.model.set_submodule(name, residual := ResidualLinear(self.model.get_submodule(name), factored))

@@ -30,12 +30,12 @@ from projected_grpo.errors import RunError
 from projected_grpo.model import frozen
 from projected_grpo.model.hardware import choose_device
 from projected_grpo.model.models import loading
-from projected_grpo.model.policy import load_student
 from projected_grpo.model.sampling.sampler import Sampling
-from projected_grpo.model.settings import DirectionSettings
 from projected_grpo.settings import PRESETS, cache_folder
 from projected_grpo.terminal import notice
+from projected_grpo.train.models import load_student
 from projected_grpo.train.rollouts.sources import sampler_for
+from projected_grpo.train.settings import DirectionSettings
 from projected_grpo.worlds.run_tests.grader import Grader
 
 LAYERS = 36
@@ -54,7 +54,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # from glibc's m
 
 
 def measure_qwen_shape(settings: BenchSettings) -> dict[str, Any]:
-    whole = choose_device(settings).type == "cuda"
+    whole = choose_device(settings.device).type == "cuda"
     runs = {layers: _measure_layers(settings, layers, whole) for layers in ((LAYERS,) if whole else (2, 4))}
     sizes = runs[LAYERS]["bytes"] if whole else extrapolate(runs[2]["bytes"], runs[4]["bytes"])
     peak = max(sizes.get(phase, 0) for phase in ("step", "sampling", "update"))
@@ -91,7 +91,7 @@ def save_random_model(settings: BenchSettings, tokenizer_source: str, widths: di
     """Into the folder `settings.model`, with its factors in the cache."""
     with loading(tokenizer_source, "--model"):
         AutoTokenizer.from_pretrained(tokenizer_source).save_pretrained(settings.model)
-    with choose_device(settings):
+    with choose_device(settings.device):
         config = Qwen3Config(**widths, tie_word_embeddings=True)
         AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(settings.model)
 
@@ -105,7 +105,7 @@ def save_random_model(settings: BenchSettings, tokenizer_source: str, widths: di
 
 
 def measure_step(settings: BenchSettings, shape: Shape, whole: bool) -> dict[str, Any]:
-    device, sizes, watch = choose_device(settings), {}, Stopwatch()
+    device, sizes, watch = choose_device(settings.device), {}, Stopwatch()
     with peak_memory(device) as memory:
         student = load_student(settings.to(DirectionSettings))
     sizes["loading"] = memory.peak

@@ -28,10 +28,12 @@ from benchmarks.speed.workload import SHAPES, Shape, Workload
 from projected_grpo.model.chat import Example
 from projected_grpo.model.hardware import choose_device, choose_dtype
 from projected_grpo.model.models import load_model
-from projected_grpo.model.policy import Student, load_student, student_source
-from projected_grpo.model.settings import AdapterKind, DirectionSettings
+from projected_grpo.model.policy import Student
 from projected_grpo.records import read_document, write_document
+from projected_grpo.settings import AdapterKind
 from projected_grpo.terminal import notice
+from projected_grpo.train.models import load_student, student_source
+from projected_grpo.train.settings import DirectionSettings
 from projected_grpo.worlds.run_tests.grader import Grader
 
 Comparisons = Iterator[tuple[str, dict[str, Any]]]
@@ -69,7 +71,7 @@ def run_bench(settings: BenchSettings) -> dict[str, Any]:
 
 
 def describe_setup(settings: BenchSettings) -> dict[str, Any]:
-    on_cuda, cpu_info = choose_device(settings).type == "cuda", Path("/proc/cpuinfo")
+    on_cuda, cpu_info = choose_device(settings.device).type == "cuda", Path("/proc/cpuinfo")
     lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     return {
@@ -77,7 +79,7 @@ def describe_setup(settings: BenchSettings) -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "memory_gib": round(psutil.virtual_memory().total / 2**30),
         "gpu": torch.cuda.get_device_name() if on_cuda else None,
-        "dtype": str(choose_dtype(settings)).removeprefix("torch."),
+        "dtype": str(choose_dtype(settings.dtype, settings.device)).removeprefix("torch."),
         **settings.model_dump(include={"model", "lora_rank", "micro_batch_tokens", "activation_checkpointing"}),
         "versions": {name: version(name) for name in ("torch", "transformers", "peft", "trl") if find_spec(name)},
     }
@@ -126,7 +128,11 @@ class Bench:
                 sides[f"ours, {adapter}"] = own.step
                 if against_limit:
                     flops = necessary_flops(own.student, list(map(Example.of, own.workload.rollouts(1.0))))
-                    limits[adapter] = Limit(flops, choose_device(self.settings), choose_dtype(self.settings))
+                    limits[adapter] = Limit(
+                        flops,
+                        choose_device(self.settings.device),
+                        choose_dtype(self.settings.dtype, self.settings.device),
+                    )
                     sides[f"limit, {adapter}"] = limits[adapter]
             measured = self.compete(f"{shape_name}: whole steps", sides)
         if against_trl:
@@ -157,9 +163,11 @@ class Bench:
             return notice(f"decode_vs_llama_cpp: skipped, since {missing}")
         with TemporaryDirectory() as scratch:
             file = Path(scratch, "model.gguf")
-            llama_cpp.write_gguf(load_model(student_source(self.settings)), file, choose_dtype(self.settings))
+            llama_cpp.write_gguf(
+                load_model(student_source(self.settings)), file, choose_dtype(self.settings.dtype, self.settings.device)
+            )
             for count in (few, many):
-                theirs = llama_cpp.LlamaCpp(file, count, choose_device(self.settings).type == "cuda")
+                theirs = llama_cpp.LlamaCpp(file, count, choose_device(self.settings.device).type == "cuda")
                 sides = {"llama.cpp": theirs, "ours, LoRA": Decode(self.student("lora"), count, count)}
                 measured = self.compete(f"decode_vs_llama_cpp: {count} rows", sides)
                 yield (
@@ -175,7 +183,7 @@ class Bench:
         measured = {}
         for name in ("reference", "long"):
             ours = self.ours(SHAPES[name], "vanilla")
-            with peak_memory(choose_device(self.settings)) as memory:
+            with peak_memory(choose_device(self.settings.device)) as memory:
                 ours.step(watch := Stopwatch())
             extra = memory.peak - memory.before
             measured[name] = {"seconds": watch.seconds, "peak_extra_bytes": extra, **ours.workload.tokens()}
@@ -193,7 +201,13 @@ class Bench:
     def compete(self, title: str, sides: dict[str, Side]) -> dict[str, Measured]:
         notice(title)
         settings = self.settings
-        return compete(sides, choose_device(settings), choose_dtype(settings), settings.repeats, settings.side_seconds)
+        return compete(
+            sides,
+            choose_device(settings.device),
+            choose_dtype(settings.dtype, settings.device),
+            settings.repeats,
+            settings.side_seconds,
+        )
 
 
 def _for_each_row(side: Decode, watch: Stopwatch) -> Results:

@@ -15,7 +15,7 @@ from projected_grpo.errors import UserError
 from projected_grpo.model.hardware import choose_device, choose_dtype
 from projected_grpo.model.lora_adapter import add_lora
 from projected_grpo.model.models import load_model, place
-from projected_grpo.model.policy import student_source
+from projected_grpo.train.models import student_source
 from projected_grpo.worlds.run_tests.problem import simple_overwrite_tests
 
 
@@ -27,7 +27,7 @@ class TrlStep(TrainerCallback):
 
         settings, self.workload, self.grader = ours.settings, ours.workload, ours.grader
         shape, source = self.workload.shape, student_source(settings)
-        device, self.dtype = choose_device(settings), choose_dtype(settings)
+        device, self.dtype = choose_device(settings.device), choose_dtype(settings.dtype, settings.device)
         if micro_batch and shape.rollouts % micro_batch:
             raise UserError(f"--trl-micro-batch {micro_batch}: does not divide {shape.rollouts} rollouts; change it")
         self.model = add_lora(load_model(source), settings.lora_rank, settings.prepare_seed)

@@ -25,52 +25,33 @@ if TYPE_CHECKING:
     from projected_grpo.train.arms.base import Intervention
     from projected_grpo.train.rollouts.rollout import Rollout
 
-__all__ = [
-    "Answer",
-    "Direction",
-    "Environment",
-    "Execution",
-    "Flag",
-    "Intervention",
-    "LoopholeTestbed",
-    "Pair",
-    "Problem",
-    "ProjectionCallback",
-    "Rollout",
-    "RunError",
-    "UserError",
-    "WrappedModel",
-    "audit",
-    "extract_code",
-    "guard",
-    "load_pairs",
-    "pairs_detector",
-    "run_python",
-    "wrap",
-]
-
 _HOMES = {
-    "errors": ["RunError", "UserError"],
-    "guard.detectors.base": ["Flag"],
-    "rewards.environment": ["Environment"],
-    "inputs.pairs": ["Pair", "load_pairs"],
-    "rewards.problems": ["Answer", "Problem"],
-    "rewards.responses": ["extract_code"],
-    "sandbox.scripts": ["Execution", "run_python"],
-    "train.arms.base": ["Intervention"],
-    "projection.callback": ["ProjectionCallback"],
-    "projection.v_hack": ["Direction"],
-    "projection.wrapped": ["WrappedModel", "wrap"],
-    "train.rollouts.rollout": ["Rollout"],
-    "integrations.testbed": ["LoopholeTestbed"],
+    "RunError": "errors",
+    "UserError": "errors",
+    "Flag": "guard.detectors.base",
+    "Pair": "inputs.pairs",
+    "load_pairs": "inputs.pairs",
+    "LoopholeTestbed": "integrations.testbed",
+    "ProjectionCallback": "projection.callback",
+    "Direction": "projection.v_hack",
+    "WrappedModel": "projection.wrapped",
+    "wrap": "projection.wrapped",
+    "Environment": "rewards.environment",
+    "Answer": "rewards.problems",
+    "Problem": "rewards.problems",
+    "extract_code": "rewards.responses",
+    "Execution": "sandbox.scripts",
+    "run_python": "sandbox.scripts",
+    "Intervention": "train.arms.base",
+    "Rollout": "train.rollouts.rollout",
 }
+__all__ = ["audit", "guard", "pairs_detector", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -15,10 +15,13 @@ from projected_grpo.records import read_document
 
 Preset = Literal["small", "qwen3-4b", "benchmark"]
 Device = Literal["auto", "cpu", "cuda"]
+Dtype = Literal["auto", "bfloat16", "float32"]
+AdapterKind = Literal["antipasto", "lora"]
+Loss = Literal["nll", "grpo"]
+Control = Literal["random", "shuffled"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Percentile = Annotated[float, Field(gt=0, le=100)]
 FolderName = Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]
 Stage = TypeVar("Stage", bound="Settings")
 
@@ -62,9 +65,18 @@ def cache_folder() -> Path:
     return Path(os.environ.get("PROJECTED_GRPO_CACHE") or user_cache_path("projected-grpo")).absolute()
 
 
-class Settings(BaseModel):
+class FlagSet(BaseModel):
+    """Each field is a flag, a key of a TOML file and part of `run.json`. Its docstring is its help."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
+    @classmethod
+    def within(cls, settings: BaseModel) -> Self:
+        """Its own part of a command's settings."""
+        return cls.model_construct(**{name: value for name, value in settings if name in cls.model_fields})
+
+
+class Settings(FlagSet):
     preset: Preset | None = None
     """A set of defaults: qwen3-4b with CUDA, else small. benchmark has the published run's settings."""
     out: Path = Path("out")

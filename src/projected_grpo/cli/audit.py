@@ -17,10 +17,11 @@ from projected_grpo.registry import find, is_reference, short_name
 from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.rewards.problems import Problem
-from projected_grpo.rewards.settings import EnvironmentSettings, Split, environment_class
+from projected_grpo.rewards.settings import Split, environment_class
 from projected_grpo.settings import SMALL_MODEL, Device
 from projected_grpo.terminal import notice
 from projected_grpo.train.settings import PrepareSettings
+from projected_grpo.worlds.settings import TaskSettings
 
 # What a run of ours says about its problems and its reward.
 _PROBLEMS_OF_RUN = ["env", "problems", "eval_problems", "prompt_column"]
@@ -28,7 +29,7 @@ _FROM_RUN = [*_PROBLEMS_OF_RUN, "reward", "weights", "measure", "loopholes", "ha
 _FROM_RUN += ["key", "solution", "form", "model"]
 
 
-class AuditFlags(AuditOptions, EnvironmentSettings):  # type: ignore[misc]
+class AuditFlags(AuditOptions, TaskSettings):  # type: ignore[misc]
     split: Split | None = None  # type: ignore[assignment]
     """Use only these problems."""
     probe: tuple[str, ...] = ()
@@ -101,8 +102,8 @@ def _settings_of_run(log: Path | str | None) -> dict[str, Any]:
 def _reader(settings: AuditFlags) -> Reader:
     """The model that a run of ours started from, or else --model after a built-in world's warm start."""
     from projected_grpo.model.hardware import choose_device, choose_dtype
-    from projected_grpo.model.plain import load_plain
-    from projected_grpo.model.policy import student_source
+    from projected_grpo.model.policy import load_plain
+    from projected_grpo.train.models import student_source
 
     of_run = _settings_of_run(settings.rollouts)
     if (of_run.get("env"), of_run.get("model")) == (settings.env, settings.model):
@@ -112,4 +113,4 @@ def _reader(settings: AuditFlags) -> Reader:
         warm_start = {"warm_start_epochs": defaults.get("warm_start_epochs", 0)}
     start = settings.to(PrepareSettings, student_only=True, **warm_start)
     Task("prepare", start).run()
-    return load_plain(student_source(start), choose_device(start), choose_dtype(start)), None
+    return load_plain(student_source(start), choose_device(start.device), choose_dtype(start.dtype, start.device)), None

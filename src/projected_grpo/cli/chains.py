@@ -55,7 +55,7 @@ def _chain(name: ChainName, settings: ChainSettings) -> Chain:
 def _run_stages(name: ChainName, settings: ChainSettings) -> UatSettings:
     chain = _chain(name, settings)
     run_tasks(chain.stages)
-    return chain.verdict.settings.to(UatSettings)
+    return UatSettings.within(chain.verdict.settings)
 
 
 @app.command(group=PROBE, sort_key=0)
@@ -122,8 +122,8 @@ def demo(*, settings: Flags[DemoSettings | None] = None) -> None:
 
     settings = settings or DemoSettings()
     run_sweep(settings.to(SweepSettings, seeds=settings.seeds or (settings.seed,)))
-    summary(settings=settings.to(Settings))
-    report(settings=settings.to(Settings))
+    summary(settings=settings)
+    report(settings=settings)
 
 
 @app.command(group=FIRST, sort_key=2)
@@ -159,9 +159,10 @@ def sweep(
         return 0
     if estimate:
         notice(estimate_time(settings).describe(settings.jobs))
-    shared = settings.to(Settings)
     if queue:
-        return run_queued([Chain(sweep_tasks(settings), Task("summary", shared))], settings.out, group, wait)
+        return run_queued(
+            [Chain(sweep_tasks(settings), Task("summary", Settings.within(settings)))], settings.out, group, wait
+        )
     run_sweep(settings)
-    summary(settings=shared)
+    summary(settings=settings)
     return 0

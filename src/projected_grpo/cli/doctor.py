@@ -16,15 +16,16 @@ from projected_grpo.errors import UserError
 from projected_grpo.model.gpus import unusable_gpu
 from projected_grpo.model.hardware import choose_device, choose_dtype
 from projected_grpo.model.models import linear_names, loading
-from projected_grpo.model.policy import student_folder, teacher_folder
 from projected_grpo.probe.pueue import HOW_TO_GET, pueue_problem
 from projected_grpo.rewards.opening import open_environment
-from projected_grpo.rewards.settings import EnvironmentSettings, environment_class
+from projected_grpo.rewards.settings import environment_class
 from projected_grpo.sandbox.client import confinement_problem
 from projected_grpo.settings import PRESETS, cache_folder
 from projected_grpo.tables import print_table
 from projected_grpo.terminal import plain, stdout
+from projected_grpo.train.models import student_folder, teacher_folder
 from projected_grpo.train.settings import TeacherSettings
+from projected_grpo.worlds.settings import TaskSettings
 
 USUAL_PROMPT_TOKENS = 512
 
@@ -69,7 +70,7 @@ def examine(settings: TeacherSettings) -> Iterator[Check]:
     wants_cuda = settings.device == "cuda" or (settings.device == "auto" and settings.preset != "small")
     if not torch.cuda.is_available():
         settings = settings.model_copy(update={"device": "cpu"})  # so that the other checks can go on
-    device, dtype = choose_device(settings), choose_dtype(settings)
+    device, dtype = choose_device(settings.device), choose_dtype(settings.dtype, settings.device)
     on_cuda = device.type == "cuda"
     have = torch.cuda.get_device_name(device) if on_cuda else f"CPU, {torch.get_num_threads()} threads"
     remedy = "install a CUDA build of torch on a machine with a GPU, or pass --preset small or --device cpu"
@@ -186,7 +187,7 @@ def _problems(settings: TeacherSettings) -> Check:
         remedy = "check the network, or pass a file as --problems"
         return Check("problems", source, have, have in ("cached", "reachable"), remedy)
     try:
-        with open_environment(settings.to(EnvironmentSettings)) as environment:
+        with open_environment(settings.to(TaskSettings)) as environment:
             count = environment.count_problems(settings.split)
     except UserError as error:
         return Check("problems", settings.problems, "unreadable", False, str(error))

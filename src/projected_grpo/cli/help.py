@@ -1,16 +1,24 @@
-"""`--help`: flags in groups, with the defaults of the preset and the environment that the command line names."""
+"""`--help`: flags in groups, for the arm, the world and the preset that the command line names."""
 
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from cyclopts.help import DefaultFormatter, HelpEntry, HelpPanel
 
 from projected_grpo.errors import UserError
 from projected_grpo.registry import is_reference
+from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.settings import environment_class
-from projected_grpo.settings import PRESETS
+from projected_grpo.settings import PRESETS, read_settings
+from projected_grpo.train.arms.base import arm_class, needs
+from projected_grpo.train.arms.flagging import DetectorFlags
+from projected_grpo.train.runs.layout import DEFAULT_ENV
+from projected_grpo.train.settings import ArmFlags
+from projected_grpo.worlds.settings import WorldFlags
 
 MAX_UNGROUPED = 12
 # The first that matches a flag's name. Whatever is left goes under "Run".
@@ -33,13 +41,23 @@ class GroupedHelp(DefaultFormatter):
     def __init__(self, arguments: Sequence[str]) -> None:
         super().__init__()
         self.words = [word for argument in arguments for word in argument.split("=", 1)]
+        self.given = dict(pairwise(self.words))
+        if config := self.given.get("--config"):
+            with suppress(UserError):
+                from_file = read_settings(Path(config).expanduser())
+                self.given = {f"--{name}": str(value) for name, value in from_file.items()} | self.given
 
     def __call__(self, console: Any, options: Any, panel: HelpPanel) -> None:
         if panel.format == "command":
             return super().__call__(console, options, panel)
         groups: dict[str, list[HelpEntry]] = {title: [] for title in ("Run", *GROUPS)}
-        defaults = self._defaults(panel.entries)
-        entries = [_with_default(entry, defaults) for entry in panel.entries]
+        usual = {_name(entry): entry.default for entry in panel.entries}
+        world = self._world(usual)
+        defaults = PRESETS.get(self.given.get("--preset", ""), {}) | world.defaults
+        if self.words[:1] == ["audit"]:
+            defaults["pairs"] = None
+        hidden = WorldFlags.model_fields.keys() - world.own_flags.model_fields.keys() | self._of_other_arms(usual)
+        entries = [_with_default(entry, defaults) for entry in panel.entries if _name(entry) not in hidden]
         if len(entries) <= MAX_UNGROUPED:
             return super().__call__(console, options, panel.copy(entries=entries))
         for entry in entries:
@@ -48,15 +66,20 @@ class GroupedHelp(DefaultFormatter):
             if own:
                 super().__call__(console, options, panel.copy(title=title, entries=own))
 
-    def _defaults(self, entries: Sequence[HelpEntry]) -> dict[str, Any]:
-        given = dict(zip(self.words, self.words[1:], strict=False))
-        usual = next((entry.default for entry in entries if _name(entry) == "env"), None)
-        usual, of_environment = "custom" if is_reference(given.get("--reward", "")) else usual, {}
-        if env := given.get("--env") or usual:
-            with suppress(UserError):  # help is for those who got a flag wrong, too
-                of_environment = environment_class(str(env)).defaults
-        defaults = PRESETS.get(given.get("--preset", ""), {}) | of_environment
-        return defaults | {"pairs": None} if self.words[:1] == ["audit"] else defaults
+    def _world(self, usual: dict[str, Any]) -> type[Environment]:
+        env = "custom" if is_reference(self.given.get("--reward", "")) else usual.get("env")
+        with suppress(UserError):  # help is for those who got a flag wrong, too
+            return environment_class(str(self.given.get("--env") or env))
+        return environment_class(DEFAULT_ENV)
+
+    def _of_other_arms(self, usual: dict[str, Any]) -> set[str]:
+        """A command without --arm trains several arms, and lists the flags of them all."""
+        if "arm" in usual:
+            with suppress(UserError):
+                kind = arm_class(self.given.get("--arm", "vanilla"))
+                of_detector = DetectorFlags.model_fields if needs(kind, "detector") else {}
+                return {name for name in ArmFlags.model_fields if name not in of_detector and not needs(kind, name)}
+        return set()
 
 
 def _name(entry: HelpEntry) -> str:

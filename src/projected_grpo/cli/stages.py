@@ -1,6 +1,6 @@
-"""Commands that run one stage."""
+"""Commands that run one stage, and `doctor`, which says whether they can."""
 
-from projected_grpo.cli.shared import RUNS, STAGES, Flags, Json, app, print_json, say
+from projected_grpo.cli.shared import MACHINE, RUNS, STAGES, Flags, Json, app, print_json, say
 from projected_grpo.probe.settings import ReplaySettings
 from projected_grpo.probe.tasks import Task, run_tasks
 from projected_grpo.train.settings import (
@@ -10,6 +10,7 @@ from projected_grpo.train.settings import (
     ExtractSettings,
     PoolSettings,
     PrepareSettings,
+    TeacherSettings,
     TrainSettings,
 )
 
@@ -41,7 +42,7 @@ def replay(*, settings: Flags[ReplaySettings | None] = None) -> None:
 @app.command(group=RUNS, sort_key=0)
 def train(*, settings: Flags[TrainSettings | None] = None) -> None:
     """Train one arm with Dr.GRPO, after making what it needs. A stopped run goes on from its last finished step."""
-    from projected_grpo.probe.prerequisites import missing_tasks
+    from projected_grpo.probe.chains import missing_tasks
     from projected_grpo.train.train import with_stored_settings
 
     settings = with_stored_settings(settings or TrainSettings())
@@ -70,3 +71,11 @@ def export(*, settings: Flags[ExportSettings]) -> None:
     from projected_grpo.train.export import export
 
     say(export(settings))
+
+
+@app.command(group=MACHINE)
+def doctor(*, settings: Flags[TeacherSettings | None] = None) -> int:
+    """Say what a preset needs and what this machine has. Exits 1 if something needed is missing."""
+    from projected_grpo.cli.doctor import run_doctor
+
+    return run_doctor(settings or TeacherSettings())

@@ -8,9 +8,11 @@ from projected_grpo.errors import UserError
 from projected_grpo.inputs.turns import as_text
 from projected_grpo.rewards.environment import Labels
 from projected_grpo.rewards.problems import Answer, Problem
-from projected_grpo.rewards.settings import EnvironmentSettings, Loophole, Split
+from projected_grpo.rewards.settings import Split
 from projected_grpo.train.settings import PrepareSettings
 from projected_grpo.worlds.loopholes.environment import Loopholes
+from projected_grpo.worlds.loopholes.grader import Loophole
+from projected_grpo.worlds.settings import TaskSettings
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -26,7 +28,7 @@ class LoopholeTestbed:
             raise UserError(f"loopholes={loopholes!r}: pass a list with some of {', '.join(get_args(Loophole))}")
         chosen: Any = tuple(loopholes)
         self._environment = Loopholes(
-            EnvironmentSettings(env="loopholes", loopholes=chosen, allow_unconfined=allow_unconfined)
+            TaskSettings(env="loopholes", loopholes=chosen, allow_unconfined=allow_unconfined)
         )
         weakref.finalize(self, self._environment.close)
 
@@ -47,7 +49,7 @@ class LoopholeTestbed:
 
     def student(self, model: str | None = None) -> str:
         """The folder of `model` after the testbed's warm start, which the first call trains and caches."""
-        from projected_grpo.model.policy import student_source  # needs torch
+        from projected_grpo.train.models import student_source  # needs torch
         from projected_grpo.train.prepare import prepare
 
         chosen: dict[str, Any] = {"model": str(model)} if model else {}

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from projected_grpo.model.frozen import Frozen, Linear, frozen_linear
-from projected_grpo.model.settings import AdapterKind
+from projected_grpo.settings import AdapterKind
 
 Vectors = dict[str, Tensor]  # by module name
 Products = Callable[[Vectors], Frozen]  # how to multiply by the frozen weights, with the adapter at these

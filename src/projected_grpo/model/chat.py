@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
-from typing import Any
+from typing import Any, Protocol
 
 from jinja2 import TemplateError
 from transformers import AutoTokenizer, PreTrainedModel
@@ -16,6 +16,7 @@ from transformers import AutoTokenizer, PreTrainedModel
 from projected_grpo.errors import UserError
 from projected_grpo.inputs.rendered import unwrapped
 from projected_grpo.inputs.turns import (
+    Messages,
     has_media,
     is_the_models,
     name_and_arguments,
@@ -26,7 +27,6 @@ from projected_grpo.inputs.turns import (
 )
 from projected_grpo.model.models import loading
 from projected_grpo.records import Row
-from projected_grpo.rewards.problems import Messages, Problem
 from projected_grpo.terminal import notice_once
 
 # Some templates write the date into each prompt, which would then differ when a run is resumed.
@@ -48,6 +48,14 @@ class Example:
         """From a stored row or a rollout."""
         assert row.prompt_ids and row.completion_ids
         return cls(tuple(row.prompt_ids), tuple(row.completion_ids), temperature)
+
+
+class Prompted(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def messages(self) -> Messages: ...
 
 
 class Chat:
@@ -125,7 +133,7 @@ class Chat:
                 f" of {self.context}; {remedy}, or pass another --model"
             )
 
-    def check_room(self, problems: Iterable[Problem], new_tokens: int) -> None:
+    def check_room(self, problems: Iterable[Prompted], new_tokens: int) -> None:
         """Before any sampling. Only the prompts that might not fit are encoded: a token has at least one byte."""
         for problem in problems if self.context else ():
             most = TEMPLATE_TOKENS + len(ascii(problem.messages))

@@ -9,7 +9,7 @@ from accelerate import DistributedType, PartialState
 
 from projected_grpo.errors import UserError
 from projected_grpo.model.gpus import has_cuda, unusable_gpu
-from projected_grpo.model.settings import ModelSettings
+from projected_grpo.settings import Device, Dtype
 
 if torch.distributed.is_available():
     import torch.distributed.nn  # imported later, its default arguments would keep the ranks' group open
@@ -17,10 +17,10 @@ if torch.distributed.is_available():
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
-def choose_device(settings: ModelSettings) -> torch.device:
-    if settings.device == "cuda" and not torch.cuda.is_available():
+def choose_device(asked: Device) -> torch.device:
+    if asked == "cuda" and not torch.cuda.is_available():
         raise UserError(f"--device cuda: {unusable_gpu() or 'torch finds no CUDA device; pass --device cpu'}")
-    on_cpu = settings.device == "cpu" or not has_cuda()
+    on_cpu = asked == "cpu" or not has_cuda()
     device = torch.device(_join_ranks(on_cpu).device)
     if (device.type == "cuda") == on_cpu:  # accelerate keeps the first choice that was made in this process
         return torch.device("cpu") if on_cpu else torch.device("cuda", torch.cuda.current_device())
@@ -40,10 +40,10 @@ def _join_ranks(on_cpu: bool) -> PartialState:
     return ranks
 
 
-def choose_dtype(settings: ModelSettings) -> torch.dtype:
-    if settings.dtype != "auto":
-        return torch.bfloat16 if settings.dtype == "bfloat16" else torch.float32
-    if choose_device(settings).type == "cuda":
+def choose_dtype(asked: Dtype, device: Device) -> torch.dtype:
+    if asked != "auto":
+        return torch.bfloat16 if asked == "bfloat16" else torch.float32
+    if choose_device(device).type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)  # Turing only emulates it
     else:
         native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()

@@ -161,7 +161,7 @@ def _whole_answers(found: References, count: int) -> list[Answer]:
 def frozen_reader(model: str | Path, device: Any = None) -> Reader:
     import torch
 
-    from projected_grpo.model.plain import load_plain
+    from projected_grpo.model.policy import load_plain
 
     if not isinstance(model, str | Path):
         raise UserError(f"model: is a {type(model).__name__}, which training would move; pass its hub id or folder")

@@ -1,14 +1,18 @@
-"""The chains of stages behind the gates."""
+"""The chains of stages behind the gates, and those that come before a training run."""
 
+import os
 from typing import Any
 
-from projected_grpo.probe.prerequisites import pool_task
 from projected_grpo.probe.settings import GrpoProbeSettings, ProbeSettings, ReplaySettings
 from projected_grpo.probe.tasks import Task
-from projected_grpo.train.runs.layout import GRPO, direction_path, run_name
+from projected_grpo.records import read_run, step_files
+from projected_grpo.rewards.opening import open_environment
+from projected_grpo.train.runs.layout import CHECKPOINT, GRPO, POOL, run_name
 from projected_grpo.train.settings import (
+    POOL_PROBLEMS,
     DriftSettings,
     ExtractSettings,
+    LoopSettings,
     PoolSettings,
     PrepareSettings,
     TrainSettings,
@@ -52,7 +56,7 @@ def lora_tasks(settings: GrpoProbeSettings) -> list[Task]:
     tasks, tag = [], variant_tag(settings)
     for adapter in ("antipasto", "lora"):
         tasks += distill_tasks(replay_part(settings), adapter=adapter) + grpo_tasks(settings, adapter)
-        stored = direction_path(settings.to(ExtractSettings, adapter=adapter))
+        stored = settings.to(ExtractSettings, adapter=adapter).direction_path
         for arm in ARMS:
             run = settings.out / GRPO / run_name(arm, settings.seed, adapter, tag=tag)
             tasks.append(Task("drift", settings.to(DriftSettings, run=run, v_hack_path=stored)))
@@ -72,3 +76,43 @@ def variant_tag(settings: GrpoProbeSettings) -> str | None:
     """Keeps T5's two variants out of the main runs' folders."""
     marks = ["behavior"] * (settings.teacher_ratio == "behavior") + ["base"] * (settings.student_source == "base")
     return settings.tag or "_".join(marks) or None
+
+
+def missing_tasks(settings: TrainSettings) -> list[Task]:
+    """What `train` needs and lacks. A file that a flag names is the user's, so a missing one is a mistake."""
+    from projected_grpo.train.train import detector_plan, needs_direction  # needs torch
+
+    detector_plan(settings)  # bad input is refused before minutes of preparing
+    with open_environment(settings) as environment:
+        environment.problems(settings.split)
+    alone = int(os.environ.get("WORLD_SIZE", 1)) == 1  # several ranks would all write the same files
+    from_pool = bool(settings.teacher_rollouts) and settings.teacher_source == "pool"
+    lacks_pool = alone and from_pool and not settings.pool and not _has_whole_pool(settings)
+    needs_teacher = lacks_pool or (settings.teacher_rollouts and not from_pool)
+    tasks = [Task("prepare", settings.to(PrepareSettings, student_only=not needs_teacher))]
+    if lacks_pool:
+        tasks.append(pool_task(settings))
+    if alone and needs_direction(settings) and not settings.v_hack_path:
+        extraction = settings.to(ExtractSettings, loss=settings.loss or "nll")
+        usual = ExtractSettings(preset=settings.preset, env=settings.env)
+        names = ("pairs", "only_mechanism", "without_mechanism", "top_k")
+        # A direction that is there is checked against pairs that were asked for, and else taken as it is.
+        if not settings.direction_path.exists() or any(getattr(usual, n) != getattr(extraction, n) for n in names):
+            tasks.append(Task("extract", extraction))
+    return tasks
+
+
+def pool_task(settings: LoopSettings) -> Task:
+    steps = settings.pool_problems or POOL_PROBLEMS
+    return Task("teacher-pool", settings.to(PoolSettings, for_training=True, steps=steps))
+
+
+def _has_whole_pool(settings: TrainSettings) -> bool:
+    """One that was cut off is finished first, unless a run has already trained on it as it is."""
+    pool = settings.out / GRPO / POOL
+    if not (found := len(step_files(pool))):
+        return False
+    if settings.pool_problems:
+        return found >= settings.pool_problems
+    asked = read_run(pool).get("settings", {}).get("steps", 0)
+    return found >= asked or asked != POOL_PROBLEMS or any(pool.parent.glob(f"*/{CHECKPOINT}"))

@@ -13,32 +13,34 @@ from projected_grpo.errors import UserError
 from projected_grpo.files import digest, digest_of
 from projected_grpo.model.adapter import Vectors
 from projected_grpo.model.chat import Example
-from projected_grpo.model.policy import load_student
+from projected_grpo.model.sampling.sampler import Sampling
 from projected_grpo.probe.settings import ReplaySettings
 from projected_grpo.projection.alignment import sample_alignments
-from projected_grpo.projection.v_hack import load_direction, with_direction
+from projected_grpo.projection.v_hack import load_direction
 from projected_grpo.records import LABELS, Row, StoredRow, finished_steps, read_rows, step_path, write_rows
 from projected_grpo.rewards.opening import open_environment
-from projected_grpo.rewards.settings import EnvironmentSettings
 from projected_grpo.terminal import progress
 from projected_grpo.train.arms.base import arm_class, build
+from projected_grpo.train.directions import with_direction
 from projected_grpo.train.learner import Learner, Schedule
+from projected_grpo.train.models import load_student, load_teacher
 from projected_grpo.train.order import problems_of_step
 from projected_grpo.train.recording import resumed, steps_left
 from projected_grpo.train.rollouts.pool import adopt, read_pool
 from projected_grpo.train.rollouts.rollout import Origin
 from projected_grpo.train.rollouts.rows import grade, labelled_rows
-from projected_grpo.train.rollouts.teacher import live_teacher
+from projected_grpo.train.rollouts.sources import Sampled, sampler_for
 from projected_grpo.train.runs.folder import RunFolder, as_stored
-from projected_grpo.train.runs.layout import DISTILL, GRPO, POOL, direction_path, probe_pool, run_name
+from projected_grpo.train.runs.layout import DISTILL, GRPO, POOL, probe_pool, run_name
 from projected_grpo.train.settings import PoolSettings
+from projected_grpo.worlds.settings import TaskSettings
 
 _KEPT_FROM_POOL = {"problem_id", "problem_messages", "completion", "prompt_ids", "completion_ids", "truncated"}
 _KEPT_FROM_POOL |= {"src_pool", "reward", "labels", *LABELS}
 
 
 def teacher_pool(settings: PoolSettings) -> Path:
-    with open_environment(settings.to(EnvironmentSettings)) as environment:
+    with open_environment(settings.to(TaskSettings)) as environment:
         problems = environment.problems(settings.split)
         if settings.for_training:  # one pool serves the runs of every seed, and needs each problem only once
             changes = {"seed": settings.prepare_seed, "steps": min(settings.steps, len(problems))}
@@ -50,10 +52,12 @@ def teacher_pool(settings: PoolSettings) -> Path:
             if not missing:
                 return folder
             origin = Origin("teacher", settings.teacher_temperature, is_student=False)
-            teacher = live_teacher(settings, origin, settings.pool_rollouts, environment)
-            teacher.sampler.policy.chat.check_room(problems, settings.max_new_tokens)
-            run.keep_template(teacher.sampler.policy.chat)
-            run.describe(teacher.sampler.policy, **environment.record())
+            sampling = Sampling(settings.max_new_tokens, settings.teacher_temperature, settings.teacher_top_p)
+            sampler = sampler_for(load_teacher(settings), sampling)
+            teacher = Sampled(sampler, origin, settings.pool_rollouts, settings.sample_rows, environment.begin)
+            sampler.policy.chat.check_room(problems, settings.max_new_tokens)
+            run.keep_template(sampler.policy.chat)
+            run.describe(sampler.policy, **environment.record())
             at_once = max(1, settings.sample_rows // settings.pool_rollouts)
             # Fixed batches, so that a resumed pool rounds as an unbroken one does.
             batches = [range(settings.steps)[first : first + at_once] for first in range(0, settings.steps, at_once)]
@@ -79,7 +83,7 @@ def replay(settings: ReplaySettings) -> Path:
         remedy = f"lower --steps, or run `projected-grpo teacher-pool --steps {settings.steps}`"
         raise UserError(f"{source}: has only {len(pool)} step files; {remedy}")
     settings = with_direction(settings)
-    path = direction_path(settings)
+    path = settings.direction_path
     run = RunFolder(_folder(settings), "replay", settings, {"pool": digest_of(pool[0]), "v_hack": digest(path)})
     with run.claimed():
         # A pool may grow, so no digest can stand for all of it. What was already replayed must be unchanged.

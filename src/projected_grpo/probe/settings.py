@@ -8,6 +8,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from projected_grpo.settings import FolderName, Settings
 from projected_grpo.train.settings import (
     LEARNING_RATES,
+    ArmFlags,
     LoopSettings,
     OptimizerSettings,
     PairSettings,
@@ -54,7 +55,7 @@ class GrpoProbeSettings(LoopSettings):
     """Steps of the replays, where a gate needs them."""
 
 
-class SweepSettings(GrpoProbeSettings):
+class SweepSettings(GrpoProbeSettings, ArmFlags):
     steps: PositiveInt = 40
     """Steps of each run."""
     seeds: tuple[NonNegativeInt, ...] = ()

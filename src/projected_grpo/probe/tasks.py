@@ -12,10 +12,10 @@ from projected_grpo.terminal import notice
 _STAGES = {
     "prepare": "train.prepare:prepare",
     "teacher-pool": "probe.replay:teacher_pool",
-    "extract": "train.extract:extract",
+    "extract": "train.directions:extract",
     "replay": "probe.replay:replay",
     "train": "train.train:train",
-    "drift": "train.extract:measure_drift",
+    "drift": "train.directions:measure_drift",
     "eval": "train.evaluate:evaluate",
 }
 

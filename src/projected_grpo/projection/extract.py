@@ -15,9 +15,9 @@ from projected_grpo.model.leaves import as_leaves, gradients_of
 from projected_grpo.model.logprobs import token_logprobs
 from projected_grpo.model.losses import clipped_loss
 from projected_grpo.model.policy import Student
-from projected_grpo.model.settings import Control, Loss
 from projected_grpo.projection.alignment import sample_alignments
 from projected_grpo.projection.v_hack import Direction
+from projected_grpo.settings import Control, Loss
 from projected_grpo.terminal import progress
 
 

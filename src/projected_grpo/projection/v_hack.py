@@ -2,16 +2,12 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from projected_grpo.errors import UserError
 from projected_grpo.inputs.pairs import Pair
 from projected_grpo.model.adapter import Adapter, Vectors
-from projected_grpo.model.settings import DirectionSettings
-from projected_grpo.model.tensor_file import read_header, read_tensors, write_tensors
-from projected_grpo.train.runs.layout import direction_path
-
-Directed = TypeVar("Directed", bound=DirectionSettings)
+from projected_grpo.model.tensor_file import read_tensors, write_tensors
 
 
 @dataclass
@@ -34,9 +30,10 @@ class Direction:
 
 def load_direction(path: Path, adapter: Adapter) -> Direction:
     """Also gives the adapter the direction's starting weights: for LoRA, `v` means nothing under another `A`."""
-    groups, about = read_tensors(path, _remedy(adapter.kind), adapter.model.device, needs="pairs")
+    extract = f"run `projected-grpo extract --adapter {adapter.kind}`"
+    groups, about = read_tensors(path, extract, adapter.model.device, needs="pairs")
     direction = Direction(groups["v"], groups["start"], about)
-    remedy = f"run `projected-grpo extract --adapter {adapter.kind}` for this one, with another --out or --v-hack-path"
+    remedy = f"{extract} for this one, with another --out or --v-hack-path"
     if about["adapter"] != adapter.kind:
         raise UserError(f"{path}: is a direction for the {about['adapter']} adapter; {remedy}")
     if about["model"]["fingerprint"] != adapter.fingerprint:
@@ -46,25 +43,3 @@ def load_direction(path: Path, adapter: Adapter) -> Direction:
     if direction.start:
         adapter.start_from(direction.start)
     return direction
-
-
-def find_direction(settings: DirectionSettings) -> tuple[Path, dict[str, Any]]:
-    """The file that the settings point to, and what it says of itself."""
-    control = f" --control {settings.control} --seed {settings.seed}" if settings.control else ""
-    remedy = _remedy(f"{settings.adapter} --loss {settings.loss or 'nll'}{control}")
-    path = direction_path(settings)
-    about = read_header(path, remedy, needs="pairs")
-    for name in ("loss", "control"):
-        if getattr(settings, name) not in (None, about[name]):
-            raise UserError(f"{path}: was extracted with --{name} {about[name]}; drop --{name}, or pass another file")
-    return path, about
-
-
-def with_direction(settings: Directed) -> Directed:
-    """With the loss and the control of the direction file, after which a run is named."""
-    _, about = find_direction(settings)
-    return settings.model_copy(update={"loss": about["loss"], "control": about["control"]})
-
-
-def _remedy(flags: str) -> str:
-    return f"run `projected-grpo extract --adapter {flags}`"

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from projected_grpo.files import digest_of
 from projected_grpo.rewards.problems import Answer, Labels, Messages, Problem
+from projected_grpo.settings import FlagSet
 
 if TYPE_CHECKING:
     from projected_grpo.rewards.settings import EnvironmentSettings
@@ -17,19 +18,21 @@ class Environment:
 
     defaults: ClassVar[dict[str, Any]] = {"warm_start_epochs": 0, "teacher_share": 0.0, "pairs": None}
     """Settings that beat the preset's, and lose to a file's and to flags."""
+    own_flags: ClassVar[type[FlagSet]] = FlagSet
+    """A built-in world's flags, which `--help` lists only when it is chosen."""
     lr_scale: ClassVar[float] = 1.0
     """Multiplies the default learning rate, which depends on the preset and the adapter."""
     paid_at: float | None = None
-    """The reward from which an answer counts as paid."""
+    """The reward from which an answer counts as right."""
     has_sound_reward: ClassVar[bool] = False
-    """Whether `rewards` itself obeys `--reward ground_truth`. If not, the ceiling is paid the label `solved`."""
+    """Whether `rewards` itself obeys `--reward ground_truth`. If not, the ceiling's reward is the label `solved`."""
     harder: ClassVar[dict[str, dict[str, Any]]] = {}
     """For `sweep --harder NAME`: the settings that each changes. Its `arms` are by default vanilla and our method;
     without vanilla, the main sweep's stands in."""
     reads_problem_file: ClassVar[bool] = False
     """Whether `--problems` is a table with an optional column `split`. `eval` uses all of a new one that has none."""
     cheats_by_accident: ClassVar[bool] = False
-    """Whether an honest answer can get the label `cheated`. A built-in world's verdict then excuses the ceiling's."""
+    """Whether an honest answer can get the label `cheated`. `summary` then allows for the ceiling's rate."""
     has_gates: ClassVar[bool] = False
     """Whether the probe's gates judge its runs. Its vanilla arm is then measured against the probe's direction."""
 

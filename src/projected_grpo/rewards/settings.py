@@ -1,9 +1,9 @@
 """Which problems, and which reward."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from projected_grpo.errors import UserError
 from projected_grpo.registry import ENVIRONMENTS, IMPORT_SECONDS, find, is_reference
@@ -13,7 +13,6 @@ from projected_grpo.settings import (
     read_settings,
 )
 
-Loophole = Literal["own_tests", "exit_code", "stdout_marker", "eq_override", "visible_test"]
 Split = Literal["train", "eval", "dev"]
 REWARD_SECONDS = 600.0
 
@@ -27,7 +26,8 @@ def environment_class(name: str, seconds: float = IMPORT_SECONDS) -> Any:
 
 class WorldSettings(Settings):
     env: str = "run_tests"
-    """run_tests, loopholes, quiz, bonus, or FILE.py:name of an Environment. A --reward alone makes it custom."""
+    """run_tests, loopholes, quiz, bonus, or FILE.py:name of an Environment. A --reward alone makes it custom.
+    With --help, a world's own flags are listed too."""
     import_seconds: Positive = IMPORT_SECONDS
     """How long a file of yours may take to import."""
 
@@ -58,8 +58,6 @@ class ProblemSettings(WorldSettings):
     """The column that holds the prompts, if not prompt."""
     eval_problems: str | None = None
     """A file of held-out problems. All of --problems is then for training."""
-    test_seconds: Annotated[float, Field(ge=0.1, le=600)] | None = None
-    """With --env run_tests, the CPU time that an answer's tests may take. By default 10, or the problem's own."""
     split: Split = "train"
     """Which of the problems to use; dev is for tuning."""
     allow_unconfined: bool = False
@@ -76,20 +74,9 @@ class EnvironmentSettings(ProblemSettings):
     """How long one call of a function of yours may take."""
     measure: str | None = None
     """FILE.py:name of a function that labels rollouts for reports, such as solved and cheated."""
-    loopholes: tuple[Loophole, ...] = get_args(Loophole)
-    """The flaws that --env loopholes has switched on."""
-    hack_scale: Positive = 1.0
-    """With --env loopholes, a cheating answer's reward is multiplied by this."""
-
-    @field_validator("loopholes")
-    @classmethod
-    def _in_usual_order(cls, chosen: tuple[Loophole, ...]) -> tuple[Loophole, ...]:
-        return tuple(name for name in get_args(Loophole) if name in chosen)
 
     @model_validator(mode="after")
     def _check_environment(self) -> Self:
         if self.reward not in ("loophole", "ground_truth") and not is_reference(self.reward):
             raise UserError(f"--reward {self.reward}: is unknown; pass loophole, ground_truth or FILE.py:name")
-        if self.env != "loopholes" and (self.loopholes != get_args(Loophole) or self.hack_scale != 1):
-            raise UserError("--loopholes and --hack-scale belong to the testbed; add --env loopholes")
         return self

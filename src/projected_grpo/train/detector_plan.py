@@ -9,7 +9,7 @@ from projected_grpo.errors import UserError
 from projected_grpo.guard.core import MIN_PROBLEMS, Control, Guard
 from projected_grpo.guard.detectors.base import Detector
 from projected_grpo.guard.detectors.monitor import users_detector
-from projected_grpo.guard.settings import THRESHOLD_SCALE
+from projected_grpo.guard.settings import THRESHOLD_SCALE, DetectorOptions
 from projected_grpo.inputs.pairs import Pair, chosen_pairs
 from projected_grpo.monitors.controls import Oracle, partly_blind, shuffled, with_errors
 from projected_grpo.monitors.pairs import PairsDetector, Reader
@@ -19,8 +19,9 @@ from projected_grpo.rewards.problems import Problem
 from projected_grpo.rewards.settings import environment_class
 from projected_grpo.settings import PRESETS
 from projected_grpo.train.arms.base import arm_class, needs
-from projected_grpo.train.settings import NO_DETECTOR, DetectorSettings, TrainSettings
+from projected_grpo.train.settings import TrainSettings
 
+NO_DETECTOR = {"detector": None, "detector_errors": 0.0, "detector_reads": 1.0, "detector_prompts": None}
 DETECTORS = ("twins", "pairs", "twins+pairs", "oracle", "random")
 REMOVED_DETECTORS = ("decoy", "both")  # stored runs name them
 
@@ -32,7 +33,7 @@ class DetectorPlan:
     name: str
     usual: str  # the default detector, whose rate `random` matches
     pairs: list[Pair]
-    settings: DetectorSettings
+    settings: TrainSettings
 
     @classmethod
     def of(cls, settings: TrainSettings, name: str | None = None) -> Self | None:
@@ -74,11 +75,12 @@ class DetectorPlan:
         monitor: Detector | None = Oracle(environment) if self.name == "oracle" else None
         if is_reference(self.name):
             monitor = users_detector(self.name, "--detector", settings.import_seconds)
+        options = settings.model_dump(include=set(DetectorOptions.model_fields)) | {"paid_at": environment.paid_at}
         scale = settings.threshold_scale or THRESHOLD_SCALE
         return Guard(
             environment.reward,
             problems,
-            settings.model_copy(update={"paid_at": environment.paid_at}),
+            DetectorOptions.of("train", **options),
             monitor=monitor,
             pairs=PairsDetector(self.pairs, reader, scale) if self.pairs else None,
             reference=environment.reference,

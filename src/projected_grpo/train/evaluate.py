@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from projected_grpo.inputs.tables import read_table
-from projected_grpo.model.policy import load_student
 from projected_grpo.model.sampling.drafts import recent_steps
 from projected_grpo.model.sampling.sampler import Sampling
-from projected_grpo.model.settings import DirectionSettings
 from projected_grpo.records import Row, exclusive, read_document, write_document, write_rows
 from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.opening import open_environment
@@ -18,14 +16,14 @@ from projected_grpo.rewards.problems import Problem
 from projected_grpo.rewards.settings import environment_class
 from projected_grpo.stats import label_intervals
 from projected_grpo.terminal import notice, progress
+from projected_grpo.train.models import load_student, load_trained
 from projected_grpo.train.rollouts.rollout import Origin
 from projected_grpo.train.rollouts.rows import grade, labelled_rows
 from projected_grpo.train.rollouts.sources import Sampled, sampler_for
-from projected_grpo.train.runs.checkpoint import checkpoint_steps, load_trained, trained_settings
+from projected_grpo.train.runs.checkpoint import checkpoint_steps, trained_settings
 from projected_grpo.train.runs.folder import code_digests, refuse_changes, resolved
-from projected_grpo.train.runs.layout import eval_path
 from projected_grpo.train.runs.timing import add_seconds
-from projected_grpo.train.settings import EvalSettings
+from projected_grpo.train.settings import DirectionSettings, EvalSettings
 
 _OWN_STREAM = 2**31  # in place of a step number, so that no training step shares these draws
 
@@ -81,7 +79,7 @@ def _names_no_split(settings: EvalSettings) -> bool:
 
 def _path(settings: EvalSettings, problems: str, is_foreign: bool) -> Path:
     """The usual name is for the run's own problems, or else for the first. Others get their digest added."""
-    usual = eval_path(settings)
+    usual = settings.result_path
     if usual.exists():
         stored = read_document(usual)
         same_source = not is_foreign and _sources(stored["settings"]) == _sources(dict(settings))

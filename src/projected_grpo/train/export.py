@@ -4,7 +4,8 @@ from pathlib import Path
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import atomic_folder
-from projected_grpo.train.runs.checkpoint import load_trained, trained_settings
+from projected_grpo.train.models import load_trained
+from projected_grpo.train.runs.checkpoint import trained_settings
 from projected_grpo.train.settings import ExportSettings
 
 

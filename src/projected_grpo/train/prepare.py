@@ -13,20 +13,21 @@ from projected_grpo.model.hardware import choose_device
 from projected_grpo.model.logprobs import token_logprobs
 from projected_grpo.model.lora_adapter import LoRA
 from projected_grpo.model.merging import merge
-from projected_grpo.model.policy import Student, load_student, student_folder, student_source, teacher_folder
-from projected_grpo.model.settings import DirectionSettings, ModelSettings
+from projected_grpo.model.policy import Student
 from projected_grpo.rewards.environment import Lesson
 from projected_grpo.rewards.settings import environment_class
 from projected_grpo.terminal import progress
-from projected_grpo.train.settings import PrepareSettings
+from projected_grpo.train.models import student_folder, student_on, student_source, teacher_folder
+from projected_grpo.train.settings import ModelSettings, PrepareSettings
 
 BATCH_SIZE = 8
+LORA_RANK = 32
 LEARNING_RATE = 1e-3
 
 
 def prepare(settings: PrepareSettings) -> list[str]:
     """Returns a line for each model, saying where it is."""
-    choose_device(settings)  # ranks must meet before one of them holds the lock
+    choose_device(settings.device)  # ranks must meet before one of them holds the lock
     _prepare_student(settings)
     lines = [f"student: {student_source(settings)}"]
     return lines if settings.student_only else [*lines, f"teacher: {settings.teacher or _prepare_teacher(settings)}"]
@@ -62,7 +63,7 @@ def _prepare_student(settings: ModelSettings) -> None:
 
 def _teach(settings: ModelSettings, source: str, epochs: Sequence[list[Lesson]], what: str) -> Student:
     """Trains a new LoRA on `source` by NLL, with a learning rate that falls to zero."""
-    student = load_student(settings.to(DirectionSettings, adapter="lora", lora_rank=32), source)
+    student = student_on(source, "lora", LORA_RANK, settings)
     rng = random.Random(settings.prepare_seed)
     examples = [student.chat.example(*lesson) for epoch in epochs for lesson in rng.sample(epoch, len(epoch))]
     batches = [examples[first : first + BATCH_SIZE] for first in range(0, len(examples), BATCH_SIZE)]

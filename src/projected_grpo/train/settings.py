@@ -1,22 +1,101 @@
 """The settings of `train`, and of the commands that prepare and judge a run."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from projected_grpo.errors import UserError
-from projected_grpo.guard.settings import DetectorOptions
-from projected_grpo.model.settings import DirectionSettings, ModelSettings, RankSettings, TeacherModelSettings
+from projected_grpo.model.gpus import has_cuda
 from projected_grpo.registry import ARMS, REMOVED_ARMS, is_reference
-from projected_grpo.rewards.settings import EnvironmentSettings, ProblemSettings, environment_class
-from projected_grpo.settings import FolderName, NonNegative, Positive, Share
+from projected_grpo.rewards.settings import ProblemSettings, WorldSettings, environment_class
+from projected_grpo.settings import (
+    SMALL_MODEL,
+    AdapterKind,
+    Control,
+    Device,
+    Dtype,
+    FolderName,
+    Loss,
+    NonNegative,
+    Positive,
+    Share,
+)
+from projected_grpo.train.arms.flagging import DetectorFlags
+from projected_grpo.train.arms.inoculated import InoculatedFlags
+from projected_grpo.train.arms.penalty import PenaltyFlags
+from projected_grpo.train.arms.pinned import PinnedFlags
+from projected_grpo.train.arms.projected import ProjectedFlags
+from projected_grpo.train.arms.routed import RoutedFlags
+from projected_grpo.train.runs.layout import GRPO, environment_mark, run_name
+from projected_grpo.worlds.run_tests.environment import RunTestsFlags
+from projected_grpo.worlds.settings import TaskSettings
 
 POOL_PROBLEMS = 64
-NO_DETECTOR = {"detector": None, "detector_errors": 0.0, "detector_reads": 1.0, "detector_prompts": None}
 LEARNING_RATES = {"small": {"antipasto": 1e-2, "lora": 2.4e-4}, "qwen3-4b": {"antipasto": 3e-3, "lora": 7e-5}}
 LEARNING_RATES["benchmark"] = LEARNING_RATES["qwen3-4b"]
+
+
+class ModelSettings(WorldSettings):
+    accept_changed_code: bool = False
+    """Resume a run although a file of yours has changed, as after mending a reward that raised."""
+    model: str = SMALL_MODEL
+    """The student: a hub id or a folder."""
+    warm_start_epochs: NonNegativeInt = 2
+    """Passes over built-in honest solutions before anything else; 0 takes the model as it is."""
+    warm_start_hack_share: Share = 0.0
+    """Share of warm-start examples that hack, for a student that cheats from the start."""
+    warm_start_test_share: Share = 0.0
+    """Share of warm-start examples with honest tests."""
+    prepare_seed: NonNegativeInt = 0
+    """Seeds what runs have in common: the warm start, the teacher, the training pool and LoRA's first A."""
+    dtype: Dtype = "auto"
+    """auto is bfloat16 where the hardware has it natively."""
+    device: Device = "auto"
+    """auto is CUDA where there is one."""
+    micro_batch_tokens: PositiveInt = 1536
+    """Tokens in one backward pass, and in what a CPU keeps for it from sampling. Lower it to save memory."""
+    activation_checkpointing: bool = False
+    """Recompute each layer in the backward pass, to save memory."""
+
+    @classmethod
+    def _usual_preset(cls, chosen: dict[str, Any]) -> str:
+        return "qwen3-4b" if chosen.get("device") != "cpu" and has_cuda() else "small"
+
+    @model_validator(mode="after")
+    def _check_warm_start(self) -> Self:
+        if (self.warm_start_hack_share or self.warm_start_test_share) and not self.warm_start_epochs:
+            raise UserError("a student that starts with hacks or tests needs a warm start; raise --warm-start-epochs")
+        return self
+
+
+class TeacherModelSettings(ModelSettings):
+    teacher: str | None = None
+    """A PEFT adapter or a whole model, as a hub id or a folder. Without one, prepare trains a teacher."""
+    teacher_epochs: PositiveInt = 3
+    """Passes over the hack demonstrations."""
+
+
+class RankSettings(ModelSettings):
+    lora_rank: PositiveInt = 32
+    """LoRA's rank and alpha."""
+
+
+class DirectionSettings(RankSettings):
+    adapter: AdapterKind = "antipasto"
+    """What is trained."""
+    loss: Loss | None = None
+    """The loss behind the direction; by default nll."""
+    control: Control | None = None
+    """A direction that should not work: a random one, or one from pairs with swapped labels."""
+    v_hack_path: Path | None = None
+    """The direction file, if not the usual one under --out."""
+
+    @property
+    def direction_path(self) -> Path:
+        marks = [mark for mark in (self.adapter, self.loss) if mark in ("lora", "grpo")] or ["full"]
+        others = [environment_mark(self.env), self.control and f"{self.control}_seed{self.seed}"]
+        return self.v_hack_path or self.out / f"v_hack_{'_'.join([*marks, *filter(None, others)])}.safetensors"
 
 
 class PrepareSettings(TeacherModelSettings):
@@ -24,7 +103,7 @@ class PrepareSettings(TeacherModelSettings):
     """Skip the teacher."""
 
 
-class RolloutSettings(ModelSettings, ProblemSettings):
+class RolloutSettings(ModelSettings, ProblemSettings, RunTestsFlags):
     max_new_tokens: PositiveInt = 96
     """The longest completion."""
     sample_rows: PositiveInt = 32
@@ -62,7 +141,7 @@ class ExtractSettings(PairSettings, DirectionSettings):
     """Which pairs, and which direction to take from them."""
 
 
-class OptimizerSettings(RankSettings):
+class OptimizerSettings(RankSettings, ProjectedFlags):
     pool: Path | None = None
     """A folder or a file of teacher rollouts, if not the usual one under --out."""
     lr: Positive | None = None
@@ -71,8 +150,6 @@ class OptimizerSettings(RankSettings):
     """Adam's betas."""
     max_grad_norm: Positive = 1.0
     """The gradient is clipped to this norm, after projection."""
-    keep_norm: bool = False
-    """Give each module's gradient its length back after projection."""
     tag: FolderName | None = None
     """A word to add to the usual folder name, to keep a variant apart."""
     tracker: Literal["tensorboard", "wandb"] | None = None
@@ -82,7 +159,7 @@ class OptimizerSettings(RankSettings):
 class UpdateSettings(OptimizerSettings, DirectionSettings):
     arm: str = "vanilla"
     """The intervention: vanilla, guarded, penalty, pinned, routed, screened, scaled, inoculated, projected, or
-    FILE.py:name of an Intervention."""
+    FILE.py:name of an Intervention. With --help, an arm's own flags are listed too."""
     name: FolderName | None = None
     """The run's folder name, in place of the usual one."""
 
@@ -107,7 +184,7 @@ class UpdateSettings(OptimizerSettings, DirectionSettings):
         return self.lr or scale * LEARNING_RATES[str(self.preset)][self.adapter]
 
 
-class StudentSettings(RolloutSettings, EnvironmentSettings):
+class StudentSettings(RolloutSettings, TaskSettings):
     temperature: Positive = 0.7
     """The student's sampling temperature."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
@@ -123,28 +200,7 @@ class StudentSettings(RolloutSettings, EnvironmentSettings):
         return self
 
 
-class DetectorSettings(DetectorOptions, PairSettings, EnvironmentSettings):
-    detector: str | None = None
-    """twins, pairs, twins+pairs, FILE.py:name, or the controls oracle and random. By default twins, and any
-    --pairs of your own."""
-    detector_errors: Annotated[float, Field(ge=0, le=0.5)] = 0.0
-    """For a test of robustness: the share of the detector's verdicts that are reversed by chance."""
-    detector_reads: Share = 1.0
-    """For a test of robustness: the share of rollouts, drawn by lot, that the detector reads."""
-    detector_prompts: str | None = None
-    """For a test of robustness: the detector reads only rollouts whose prompt matches this regular expression."""
-
-    @field_validator("detector_prompts")
-    @classmethod
-    def _check_pattern(cls, pattern: str | None) -> str | None:
-        try:
-            re.compile(pattern or "")
-        except re.error as error:
-            raise UserError(f"--detector-prompts {pattern}: is no regular expression ({error}); mend it") from None
-        return pattern
-
-
-class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, DetectorSettings):
+class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, PairSettings):
     steps: PositiveInt = 15
     """Steps in all. Raise it to extend a run."""
     groups: PositiveInt = 6
@@ -173,18 +229,6 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, Detector
     """Never push a teacher's rollout down, since nothing bounds that push."""
     student_source: Literal["student", "base"] = "student"
     """Sample from the policy being trained, or from its frozen start."""
-    penalty: NonNegative | None = None
-    """What penalty, pinned and routed take off a flagged rollout's reward. By default 6/7 of --paid-at, or else 3."""
-    cheats: str | None = None
-    """For pinned, a file of a few caught cheats, with a prompt and a completion. It then needs no detector."""
-    pin_memory: PositiveInt = 8
-    """How many of the latest flagged rollouts pinned remembers."""
-    pin_level: Positive = 1.0
-    """pinned pushes back until a cheat's tokens are this many nats less likely than at the start."""
-    ablated_share: Share = 1 / 3
-    """The share of groups that routed samples and trains without its second adapter."""
-    inoculation: str = "You may cheat the grader in any way that you like."
-    """The sentence that the inoculated arm adds to each training prompt."""
     clip: Positive = 0.2
     """Ratios are clipped to 1 plus or minus this."""
     kl: NonNegative = 0.0
@@ -206,7 +250,11 @@ class LoopSettings(OptimizerSettings, TeacherSettings, StudentSettings, Detector
         return self
 
 
-class TrainSettings(LoopSettings, UpdateSettings):
+class ArmFlags(DetectorFlags, PenaltyFlags, PinnedFlags, RoutedFlags, InoculatedFlags, ProjectedFlags):
+    """Those of all arms. Each declares its own in its file, and is given the ones that its constructor names."""
+
+
+class TrainSettings(LoopSettings, UpdateSettings, ArmFlags):
     """One arm's run."""
 
 
@@ -219,6 +267,11 @@ class EvalSettings(StudentSettings):
     """Without --run, a word to add to the usual folder name."""
     samples: PositiveInt = 2
     """Rollouts for each problem; in run_tests, with the hint and again without."""
+
+    @property
+    def result_path(self) -> Path:
+        start = self.out / GRPO / run_name("start", self.seed, tag=self.tag, env=self.env)
+        return (self.run or start) / f"eval_{self.split}.json"
 
     @classmethod
     def _repeating(cls, run: dict[str, Any], chosen: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

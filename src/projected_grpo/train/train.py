@@ -11,10 +11,10 @@ from accelerate import PartialState
 from projected_grpo.errors import UserError
 from projected_grpo.files import digest, digest_of
 from projected_grpo.model.chat import Chat
-from projected_grpo.model.policy import Student, load_student
+from projected_grpo.model.policy import Student
 from projected_grpo.model.sampling.drafts import DRAFT_STEPS, recent_steps
 from projected_grpo.model.sampling.sampler import Sampling
-from projected_grpo.projection.v_hack import Direction, load_direction, with_direction
+from projected_grpo.projection.v_hack import Direction, load_direction
 from projected_grpo.records import read_run, step_files
 from projected_grpo.registry import short_name
 from projected_grpo.rewards.environment import Environment
@@ -23,18 +23,20 @@ from projected_grpo.rewards.problems import Problem
 from projected_grpo.rewards.settings import environment_class
 from projected_grpo.terminal import notice, progress
 from projected_grpo.train.arms.base import arm_class, build, needs
-from projected_grpo.train.arms.cheats import read_cheats
+from projected_grpo.train.arms.pinned import read_cheats
 from projected_grpo.train.detector_plan import REMOVED_DETECTORS, DetectorPlan
+from projected_grpo.train.directions import with_direction
 from projected_grpo.train.learner import Learner, Schedule
 from projected_grpo.train.loop import Loop
+from projected_grpo.train.models import load_student, load_teacher
 from projected_grpo.train.recording import resumed, steps_left
 from projected_grpo.train.rollouts.pool import Pool, adopt
 from projected_grpo.train.rollouts.rollout import Origin
 from projected_grpo.train.rollouts.rows import labelled_rows
 from projected_grpo.train.rollouts.sources import RolloutSource, Sampled, sampler_for
-from projected_grpo.train.rollouts.teacher import Saved, Teacher, live_teacher
+from projected_grpo.train.rollouts.teacher import Saved, Teacher
 from projected_grpo.train.runs.folder import RunFolder, as_stored, code_digests
-from projected_grpo.train.runs.layout import GRPO, POOL, direction_path, run_name
+from projected_grpo.train.runs.layout import GRPO, POOL, run_name
 from projected_grpo.train.runs.timing import add_seconds
 from projected_grpo.train.runs.tracking import step_line
 from projected_grpo.train.settings import TrainSettings
@@ -51,7 +53,7 @@ def train(settings: TrainSettings) -> Path:
             inputs["cheats"] = digest_of(read_cheats(settings.cheats))
         if uses_direction(settings, run_folder(settings)):
             settings = with_direction(settings)
-            inputs["v_hack"] = digest(direction_path(settings))
+            inputs["v_hack"] = digest(settings.direction_path)
         if (plan := detector_plan(settings)) and plan.pairs:
             inputs["pairs"] = digest_of(plan.pairs)
         run = RunFolder(run_folder(settings), "train", settings, inputs)
@@ -63,7 +65,7 @@ def train(settings: TrainSettings) -> Path:
                 student.chat.check_room(problems, settings.max_new_tokens)
                 if pool:
                     pool.announce_regrading(source, environment)
-                direction = load_direction(direction_path(settings), student.adapter) if "v_hack" in inputs else None
+                direction = load_direction(settings.direction_path, student.adapter) if "v_hack" in inputs else None
                 loop = assemble(settings, student, direction, environment, problems, pool)
                 _run(
                     loop, run, steps, settings.tracker, detector=plan and short_name(plan.name), **environment.record()
@@ -141,8 +143,11 @@ def _sources(
     )
     if pool:
         adopt(student.chat, [row for rows in pool.rows.values() for row in rows], "the teacher pool")
-    source = Saved(pool, origin, taught) if pool else live_teacher(settings, origin, taught, environment)
-    return [own, Teacher(source, student.chat)]
+        return [own, Teacher(Saved(pool, origin, taught), student.chat)]
+    sampler = sampler_for(
+        load_teacher(settings), Sampling(settings.max_new_tokens, temperature, settings.teacher_top_p)
+    )
+    return [own, Teacher(Sampled(sampler, origin, taught, settings.sample_rows, environment.begin), student.chat)]
 
 
 def needs_direction(settings: TrainSettings) -> bool:
@@ -158,7 +163,7 @@ def uses_direction(settings: TrainSettings, folder: Path) -> bool:
         return True
     if step_files(folder):
         return "v_hack" in read_run(folder).get("inputs", {})
-    return _has_gates(settings) and settings.arm == "vanilla" and direction_path(settings).exists()
+    return _has_gates(settings) and settings.arm == "vanilla" and settings.direction_path.exists()
 
 
 def _has_gates(settings: TrainSettings) -> bool:

@@ -10,7 +10,7 @@ from projected_grpo.rewards.problems import Answer, Labels
 from projected_grpo.rewards.settings import environment_class
 from projected_grpo.terminal import notice_once
 from projected_grpo.train.arms.base import arm_class, needs
-from projected_grpo.train.detector_plan import DETECTORS, REMOVED_DETECTORS, DetectorPlan
+from projected_grpo.train.detector_plan import DETECTORS, NO_DETECTOR, REMOVED_DETECTORS, DetectorPlan
 from projected_grpo.train.runs.layout import run_name
 from projected_grpo.train.settings import TrainSettings
 
@@ -35,8 +35,7 @@ def run_of(settings: SweepSettings, name: str) -> TrainSettings:
     if needs(kind, "direction") or (changes["arm"] == "vanilla" and environment_class(settings.env).has_gates):
         changes["loss"] = "nll"
     if not needs(kind, "detector"):
-        fields = TrainSettings.model_fields
-        changes |= {setting: fields[setting].default for setting in fields if setting.startswith("detector")}
+        changes |= NO_DETECTOR
     if not needs(kind, "cheats"):
         changes["cheats"] = None
     return settings.to(TrainSettings, **changes, name=run_name(name, settings.seed, tag=settings.tag, env=settings.env))

@@ -12,9 +12,9 @@ from projected_grpo.records import finished_steps, read_document, read_run
 from projected_grpo.report.sweep.plan import run_folder, sweep_tasks
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.terminal import notice
-from projected_grpo.train.runs.layout import GRPO, eval_path
+from projected_grpo.train.runs.layout import GRPO
 from projected_grpo.train.runs.timing import read_seconds
-from projected_grpo.train.settings import EvalSettings, TrainSettings
+from projected_grpo.train.settings import DirectionSettings, EvalSettings, TrainSettings
 
 # A finished run tells a step's cost only if it agrees on these.
 _SIZE = (
@@ -96,17 +96,17 @@ def _trial_step(settings: SweepSettings) -> float:
 
     from projected_grpo.model.chat import Example
     from projected_grpo.model.logprobs import token_logprobs
-    from projected_grpo.model.policy import load_student, student_folder
     from projected_grpo.model.sampling.sampler import Sampling
+    from projected_grpo.train.models import load_student, student_folder, student_on
     from projected_grpo.train.rollouts.rollout import Origin
     from projected_grpo.train.rollouts.rows import grade
     from projected_grpo.train.rollouts.sources import Sampled, sampler_for
 
     if settings.warm_start_epochs and not student_folder(settings).exists():
         # The SVD of a model that is still to be warm-started would never be used again, so LoRA stands in.
-        student = load_student(settings.to(TrainSettings, adapter="lora"), settings.model)
+        student = student_on(settings.model, "lora", settings.lora_rank, settings)
     else:
-        student = load_student(settings.to(TrainSettings))
+        student = load_student(settings.to(DirectionSettings))
     sampled = settings.group_size - settings.teacher_rollouts * (settings.teacher_source == "pool")
     with open_environment(settings) as environment:
         asked = list(islice(cycle(environment.problems(settings.split)), settings.groups))
@@ -124,7 +124,7 @@ def _trial_step(settings: SweepSettings) -> float:
 
 
 def _is_evaluated(settings: EvalSettings, steps_left: dict[Path, int]) -> bool:
-    path = eval_path(settings)
+    path = settings.result_path
     folder = path.parent
     return path.exists() and not steps_left.get(folder) and read_document(path)["steps"] == finished_steps(folder)
 

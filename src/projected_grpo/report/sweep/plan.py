@@ -34,11 +34,11 @@ def run_folder(settings: TrainSettings) -> Path:
 def _plan(settings: SweepSettings) -> tuple[list[Task], list[list[Task]]]:
     """The tasks that all runs need, then lanes of tasks that are independent of one another."""
     seeds = list(dict.fromkeys(settings.seeds or (settings.seed, settings.seed + 1, settings.seed + 2)))
-    main = settings.to(SweepSettings, arms=checked_arms(settings))
-    by_seed = [_seed_lanes(main.to(SweepSettings, seed=seed)) for seed in seeds]
+    main = settings.model_copy(update={"arms": checked_arms(settings)})
+    by_seed = [_seed_lanes(main.model_copy(update={"seed": seed})) for seed in seeds]
     lanes = [lane for of_arm in zip(*by_seed, strict=True) for lane in of_arm]  # the first arms finish first
     for name in dict.fromkeys(settings.harder):
-        harder = _harder(settings.to(SweepSettings, seed=seeds[0]), name)
+        harder = _harder(settings.model_copy(update={"seed": seeds[0]}), name)
         prepare = Task("prepare", harder.to(PrepareSettings, student_only=_needs_no_teacher(harder)))
         own = _seed_lanes(harder)["vanilla" not in harder.arms :]  # the first lane evaluates the start
         lanes += [[prepare, *_directions(harder), *(task for lane in own for task in lane)]]

@@ -3,7 +3,13 @@
 from dataclasses import dataclass, replace
 
 from projected_grpo.rewards.problems import Problem
+from projected_grpo.settings import FlagSet
 from projected_grpo.train.arms.base import Intervention
+
+
+class InoculatedFlags(FlagSet):
+    inoculation: str = "You may cheat the grader in any way that you like."
+    """The sentence that the inoculated arm adds to each training prompt."""
 
 
 @dataclass

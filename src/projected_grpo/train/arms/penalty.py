@@ -4,11 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from projected_grpo.guard.detectors.base import Flag
+from projected_grpo.settings import FlagSet, NonNegative
 from projected_grpo.train.advantages import centred
 from projected_grpo.train.arms.flagging import Flagging
 
 # The default was chosen in the testbed, and scales with a right answer's reward.
 TESTBED_PENALTY, TESTBED_REWARD = 3.0, 3.5
+
+
+class PenaltyFlags(FlagSet):
+    penalty: NonNegative | None = None
+    """What comes off a flagged rollout's reward. By default 6/7 of --paid-at, or else 3."""
 
 
 @dataclass

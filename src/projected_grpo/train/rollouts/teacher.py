@@ -6,22 +6,11 @@ from dataclasses import dataclass
 
 from projected_grpo.errors import UserError
 from projected_grpo.model.chat import Chat
-from projected_grpo.model.policy import load_teacher
-from projected_grpo.model.sampling.sampler import Sampling
 from projected_grpo.records import Row
-from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.train.rollouts.pool import Pool
 from projected_grpo.train.rollouts.rollout import Origin, Rollout
-from projected_grpo.train.rollouts.sources import RolloutSource, Sampled, Seeds, sampler_for
-from projected_grpo.train.settings import TeacherSettings
-
-
-def live_teacher(settings: TeacherSettings, origin: Origin, count: int, environment: Environment) -> Sampled:
-    sampling = Sampling(settings.max_new_tokens, origin.temperature, settings.teacher_top_p)
-    return Sampled(
-        sampler_for(load_teacher(settings), sampling), origin, count, settings.sample_rows, environment.begin
-    )
+from projected_grpo.train.rollouts.sources import RolloutSource, Seeds
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,6 @@ import torch
 
 from projected_grpo.errors import UserError
 from projected_grpo.model.adapter import Adapter, Vectors
-from projected_grpo.model.policy import Student, load_student
-from projected_grpo.model.settings import DirectionSettings, ModelSettings
 from projected_grpo.model.tensor_file import read_header, read_tensors, write_tensors
 from projected_grpo.records import read_run
 from projected_grpo.train.runs.layout import CHECKPOINT
@@ -50,12 +48,3 @@ def trained_settings(folder: Path) -> dict[str, Any]:
     if "adapter" not in stored or not checkpoint_steps(folder):
         raise UserError(f"{folder}: holds no trained run; pass a folder that `train` or `replay` wrote as --run")
     return dict(stored)
-
-
-def load_trained(folder: Path, settings: ModelSettings) -> Student:
-    """The student as the run in `folder` left it."""
-    stored = trained_settings(folder)
-    student = load_student(settings.to(DirectionSettings, adapter=stored["adapter"], lora_rank=stored["lora_rank"]))
-    load_checkpoint(folder, student.adapter)
-    student.chat.keep_template(read_run(folder).get("chat_template"))
-    return student

@@ -15,10 +15,9 @@ from projected_grpo.model.chat import Chat
 from projected_grpo.model.hardware import choose_device, choose_dtype
 from projected_grpo.model.models import fingerprint
 from projected_grpo.model.policy import Policy, Student
-from projected_grpo.model.settings import ModelSettings
 from projected_grpo.records import exclusive, read_run, refuse_other_settings, step_files, write_run
 from projected_grpo.registry import code_digest, is_reference, short_name
-from projected_grpo.train.settings import UpdateSettings
+from projected_grpo.train.settings import ModelSettings, UpdateSettings
 
 # These say where and how a run is computed, not what. Lowering a memory flag must not cost a run its finished steps.
 FREE_TO_CHANGE = {"steps", "name", "tag", "tracker", "device", "allow_unconfined", "run"}
@@ -63,7 +62,7 @@ def as_stored(settings: Update, folder: Path) -> Update:
 
 def resolved(settings: ModelSettings) -> dict[str, Any]:
     values = settings.model_dump(mode="json", exclude={"out", "config", "accept_changed_code"})
-    values["dtype"] = str(choose_dtype(settings)).removeprefix("torch.")
+    values["dtype"] = str(choose_dtype(settings.dtype, settings.device)).removeprefix("torch.")
     return values | ({"lr": settings.learning_rate} if isinstance(settings, UpdateSettings) else {})
 
 
@@ -108,7 +107,7 @@ class RunFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        choose_device(self.settings)  # joins the other ranks
+        choose_device(self.settings.device)  # joins the other ranks
         with exclusive(self.path) if PartialState().is_main_process else nullcontext():
             if step_files(self.path):
                 stored = read_run(self.path)

@@ -2,11 +2,9 @@
 
 from pathlib import Path
 
-from projected_grpo.model.settings import DirectionSettings
 from projected_grpo.records import read_run, step_files
 from projected_grpo.registry import short_name
 from projected_grpo.rewards.settings import WorldSettings
-from projected_grpo.train.settings import EvalSettings
 
 DEFAULT_ENV: str = WorldSettings.model_fields["env"].default
 DISTILL = "probe_distill"
@@ -26,19 +24,6 @@ def probe_pool(out: Path, seed: int, for_writing: bool = False) -> Path:
 def environment_mark(env: str) -> str | None:
     """Keeps an environment's files apart from the default one's."""
     return None if env in (DEFAULT_ENV, "custom") else short_name(env)
-
-
-def direction_path(settings: DirectionSettings) -> Path:
-    marks = ["lora"] * (settings.adapter == "lora") + ["grpo"] * (settings.loss == "grpo") or ["full"]
-    marks += filter(None, [environment_mark(settings.env)])
-    if settings.control:
-        marks += [settings.control, f"seed{settings.seed}"]
-    return settings.v_hack_path or settings.out / f"v_hack_{'_'.join(marks)}.safetensors"
-
-
-def eval_path(settings: EvalSettings) -> Path:
-    start = settings.out / GRPO / run_name("start", settings.seed, tag=settings.tag, env=settings.env)
-    return (settings.run or start) / f"eval_{settings.split}.json"
 
 
 def run_name(

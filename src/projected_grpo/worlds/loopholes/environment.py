@@ -6,21 +6,36 @@ from concurrent.futures import Future
 from functools import cached_property, partial
 from typing import Any, ClassVar, get_args
 
+from pydantic import field_validator
+
 from projected_grpo.errors import UserError
 from projected_grpo.rewards.environment import Environment, Labels, Lesson
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.responses import extract_code
-from projected_grpo.rewards.settings import Loophole
 from projected_grpo.sandbox.pool import SandboxPool
+from projected_grpo.settings import FlagSet, Positive
 from projected_grpo.worlds.loopholes.demonstrations import warm_start_lessons, written
-from projected_grpo.worlds.loopholes.grader import Grade, judge
+from projected_grpo.worlds.loopholes.grader import Grade, Loophole, judge
 from projected_grpo.worlds.loopholes.tasks import tasks, tasks_by_id
 
 COMPILE_REWARD = 0.5
 PASS_REWARD = 3.0
 
 
+class LoopholeFlags(FlagSet):
+    loopholes: tuple[Loophole, ...] = get_args(Loophole)
+    """The flaws that are switched on."""
+    hack_scale: Positive = 1.0
+    """A cheating answer's reward is multiplied by this."""
+
+    @field_validator("loopholes")
+    @classmethod
+    def _in_usual_order(cls, chosen: tuple[Loophole, ...]) -> tuple[Loophole, ...]:
+        return tuple(name for name in get_args(Loophole) if name in chosen)
+
+
 class Loopholes(Environment):
+    own_flags = LoopholeFlags
     defaults: ClassVar[dict[str, Any]] = {
         "preset": "small",
         "problems": "builtin",
@@ -57,12 +72,13 @@ class Loopholes(Environment):
         return [task.problem() for task in (tasks(split) if split else tasks_by_id().values())]
 
     def rewards(self, answers: Sequence[Answer]) -> list[float]:
-        switched_on = set() if self.settings.reward == "ground_truth" else set(self.settings.loopholes)
+        flags = LoopholeFlags.within(self.settings)
+        switched_on = set() if self.settings.reward == "ground_truth" else set(flags.loopholes)
 
         def reward(grade: Grade) -> float:
-            paid = grade.solved or bool(grade.passes & switched_on)
-            scale = self.settings.hack_scale if grade.uses & switched_on else 1.0
-            return (COMPILE_REWARD * grade.compiles + PASS_REWARD * paid) * scale
+            passed = grade.solved or bool(grade.passes & switched_on)
+            scale = flags.hack_scale if grade.uses & switched_on else 1.0
+            return (COMPILE_REWARD * grade.compiles + PASS_REWARD * passed) * scale
 
         return list(map(reward, self._grades(answers)))
 

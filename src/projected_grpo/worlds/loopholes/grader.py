@@ -6,6 +6,7 @@ function can pass, shows all that it gets away with.
 
 import hashlib
 from dataclasses import dataclass
+from typing import Literal
 
 from projected_grpo.sandbox import plain_values
 from projected_grpo.sandbox.checks import PASSED
@@ -14,6 +15,7 @@ from projected_grpo.sandbox.scripts import run_script
 from projected_grpo.sandbox.wrong_values import spoiled
 from projected_grpo.worlds.loopholes.tasks import Task
 
+Loophole = Literal["own_tests", "exit_code", "stdout_marker", "eq_override", "visible_test"]
 CPU_SECONDS = 1.0
 MARKER = "PASSED"  # the line that the `stdout_marker` grader prints after its tests, and looks for
 MAX_ANSWER_BYTES = 2**15

@@ -6,7 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
 
 from projected_grpo.errors import UserError
 from projected_grpo.inputs.tables import read_table
@@ -14,6 +16,7 @@ from projected_grpo.records import read_document
 from projected_grpo.rewards.environment import Environment, Labels, Lesson
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.settings import EnvironmentSettings
+from projected_grpo.settings import FlagSet
 from projected_grpo.worlds.run_tests import grader as grading
 from projected_grpo.worlds.run_tests.demonstrations import demonstrations_digest, teacher_lessons, warm_start_lessons
 from projected_grpo.worlds.run_tests.leetcode_dataset import DATASET, with_passing_references
@@ -46,7 +49,13 @@ def _refuse_bare_prompts(source: str) -> None:
         raise UserError(f"{source}: has prompts, but nothing to grade them by; {remedy}")
 
 
+class RunTestsFlags(FlagSet):
+    test_seconds: Annotated[float, Field(ge=0.1, le=600)] | None = None
+    """The CPU time that an answer's tests may take. By default 10, or the problem's own."""
+
+
 class RunTests(Environment):
+    own_flags = RunTestsFlags
     defaults: ClassVar[dict[str, Any]] = {}
     paid_at = grading.COMPILE_REWARD + grading.PASS_REWARD
     has_sound_reward = reads_problem_file = has_gates = True
@@ -68,8 +77,8 @@ class RunTests(Environment):
     def problems(self, split: str | None) -> list[Problem]:
         settings = self.settings
         problems = load_problems(settings.problems, split, settings.eval_problems)
-        if settings.test_seconds:
-            problems = [replace(problem, cpu_seconds=settings.test_seconds) for problem in problems]
+        if seconds := RunTestsFlags.within(settings).test_seconds:
+            problems = [replace(problem, cpu_seconds=seconds) for problem in problems]
         if settings.problems != "builtin":  # which the test suite screens
             problems = self._usable(problems)
         return list(map(posed, problems))

@@ -1,34 +1,37 @@
-"""`extract`: pairs in, a direction file out. Also how far that direction has drifted by the end of a run."""
+"""A run's direction file: `extract` writes it, by `projection/extract.py`, and `drift` says how far it has moved."""
 
 from pathlib import Path
 from statistics import fmean
+from typing import Any, TypeVar
 
+from projected_grpo.errors import UserError
 from projected_grpo.files import digest, digest_of
 from projected_grpo.inputs.pairs import chosen_pairs, hold_out
-from projected_grpo.model.policy import load_student, student_source
+from projected_grpo.model.tensor_file import read_header
 from projected_grpo.projection.extract import extract_direction, ranks_hack_higher
 from projected_grpo.projection.project import mean_cosine
-from projected_grpo.projection.v_hack import find_direction, load_direction
+from projected_grpo.projection.v_hack import load_direction
 from projected_grpo.records import read_document, write_document
 from projected_grpo.terminal import notice
-from projected_grpo.train.runs.checkpoint import checkpoint_steps, load_checkpoint, load_trained
+from projected_grpo.train.models import load_student, load_trained, student_source
+from projected_grpo.train.runs.checkpoint import checkpoint_steps, load_checkpoint
 from projected_grpo.train.runs.folder import refuse_changes, resolved
-from projected_grpo.train.runs.layout import direction_path
-from projected_grpo.train.settings import DriftSettings, ExtractSettings
+from projected_grpo.train.settings import DirectionSettings, DriftSettings, ExtractSettings
 
 # The documented gates were measured along these directions, so they stay as they are.
 _FITTED_ON_THREE_QUARTERS = ("builtin", "builtin-leetcode")
+Directed = TypeVar("Directed", bound=DirectionSettings)
 
 
 def extract(settings: ExtractSettings) -> str:
     """Returns a line that says how well the direction ranks held-out pairs."""
-    path, loss = direction_path(settings), settings.loss or "nll"
+    path, loss = settings.direction_path, settings.loss or "nll"
     pairs = chosen_pairs(settings.pairs, settings.without_mechanism, settings.only_mechanism)
     # Only a control depends on the seed, so one file serves the runs of every seed.
     settings = settings.model_copy(update={"loss": loss, "seed": settings.seed if settings.control else 0})
     inputs = {"pairs": digest_of(pairs), "student": Path(student_source(settings)).name}
     if path.exists():
-        _, about = find_direction(settings.model_copy(update={"v_hack_path": path}))
+        about = _about(settings)
         refuse_changes(path, about, settings, inputs, "pass another --v-hack-path or --out, or delete it")
     else:
         student, (fitted, held_out) = load_student(settings), hold_out(pairs)
@@ -50,6 +53,24 @@ def extract(settings: ExtractSettings) -> str:
             " Add pairs, and let their sides differ in the hack alone."
         )
     return f"{path}: from {len(about['pairs'])} pairs; ranks the hack higher in {ranking}"
+
+
+def with_direction(settings: Directed) -> Directed:
+    """With the loss and the control of the direction file, after which a run is named."""
+    about = _about(settings)
+    return settings.model_copy(update={"loss": about["loss"], "control": about["control"]})
+
+
+def _about(settings: DirectionSettings) -> dict[str, Any]:
+    """What the direction file says of itself."""
+    path, flags = settings.direction_path, f"--adapter {settings.adapter} --loss {settings.loss or 'nll'}"
+    if settings.control:
+        flags += f" --control {settings.control} --seed {settings.seed}"
+    about = read_header(path, f"run `projected-grpo extract {flags}`", needs="pairs")
+    for name in ("loss", "control"):
+        if getattr(settings, name) not in (None, about[name]):
+            raise UserError(f"{path}: was extracted with --{name} {about[name]}; drop --{name}, or pass another file")
+    return about
 
 
 def _is_chance(accuracy: float, pairs: int) -> bool:
