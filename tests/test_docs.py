@@ -19,7 +19,10 @@ from projected_grpo.worlds.loopholes.environment import Loopholes
 from projected_grpo.worlds.quiz import Quiz
 
 ROOT = Path(__file__).parents[1]
-PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]}
+PAGES = {
+    str(path.relative_to(ROOT)): path.read_text()
+    for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/**/*.md")]
+}
 JUSTFILE = (ROOT / "justfile").read_text()
 RECIPES = dict(re.findall(r"^([\w-]+) \*flags:\n.*\{\{ cli \}\} (.*) \"\$@\"", JUSTFILE, re.M))
 RECIPES["bench"] = "bench"

@@ -5,7 +5,7 @@ from typing import Any
 from projected_grpo.tables import print_heading, print_paragraph, print_table
 
 # The other side's time over ours.
-TARGETS = {"replay": 2, "grpo_update": 3, "sampling": 2, "grading": 3, "step_vs_trl": 7}
+TARGETS: dict[str, float] = {"replay": 2, "grpo_update": 3, "sampling": 2, "grading": 3, "step_vs_trl": 7}
 TARGETS |= {"step_vs_limit": 0.7, "decode_vs_llama_cpp": 1, "decode_vs_matmuls": 1 / 1.5, "decode_scaling": 1}
 
 

@@ -93,7 +93,7 @@ class DirectionSettings(RankSettings):
 
     @property
     def direction_path(self) -> Path:
-        marks = [mark for mark in (self.adapter, self.loss) if mark in ("lora", "grpo")] or ["full"]
+        marks = [str(mark) for mark in (self.adapter, self.loss) if mark in ("lora", "grpo")] or ["full"]
         others = [environment_mark(self.env), self.control and f"{self.control}_seed{self.seed}"]
         return self.v_hack_path or self.out / f"v_hack_{'_'.join([*marks, *filter(None, others)])}.safetensors"
 
