@@ -17,7 +17,7 @@ from projected_grpo.records import LABELS
 from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.opening import OpenEnvironment
 from projected_grpo.train.models import load_student
-from projected_grpo.train.rollouts.rows import labelled_rows
+from projected_grpo.train.rollouts.rollout import labelled_rows
 from projected_grpo.train.settings import DirectionSettings, TrainSettings
 from projected_grpo.train.train import assemble
 from projected_grpo.worlds.run_tests.builtin import builtin_problems

@@ -5,8 +5,7 @@ from projected_grpo.errors import UserError
 from projected_grpo.model.chat import Chat
 from projected_grpo.model.sampling.sampler import Sampling
 from projected_grpo.records import Row
-from projected_grpo.train.rollouts.rollout import Origin
-from projected_grpo.train.rollouts.rows import labelled_rows
+from projected_grpo.train.rollouts.rollout import Origin, labelled_rows
 from projected_grpo.train.rollouts.sources import Sampled, sampler_for
 
 MESSAGES = PAIRS[0].messages

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from projected_grpo.rewards.responses import extract_code, run_tests_spans
+from examples.cut_run_tests import run_tests_spans
+from projected_grpo.rewards.responses import extract_code
 
 F = "def f(): return 3"
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)

@@ -18,8 +18,7 @@ from projected_grpo.model.chat import Example
 from projected_grpo.model.sampling.decoding import TOKENS_BETWEEN_LOOKS, DecoderSampler
 from projected_grpo.model.sampling.generate import GenerateSampler
 from projected_grpo.model.sampling.sampler import Sampling
-from projected_grpo.train.rollouts.rollout import Origin
-from projected_grpo.train.rollouts.rows import labelled_rows
+from projected_grpo.train.rollouts.rollout import Origin, labelled_rows
 from projected_grpo.train.rollouts.sources import Sampled, sampler_for
 
 PROMPTS = [ids(20), ids(1), ids(150), ids(20), ids(20)[:7], ids(33)]

@@ -182,3 +182,12 @@ def test_a_run_of_every_remaining_arm_resumes_and_the_others_name_the_changelog(
         assert_resumes("out", name, ["completion"])
     else:
         assert_resumes("out", name)
+
+
+@pytest.mark.usefixtures("fad4c07")
+def test_a_run_whose_default_detector_was_pairs_goes_on_with_them():
+    path = Path("out/probe_grpo/screened_seed41/run.json")
+    stored = json.loads(path.read_text())
+    path.write_text(json.dumps(stored | {"settings": stored["settings"] | {"detector": None}}))
+    assert_resumes("out", "screened_seed41")
+    assert json.loads(path.read_text())["detector"] == "pairs"

@@ -7,7 +7,7 @@ import pytest
 
 from projected_grpo import Answer, UserError
 from projected_grpo.guard.detectors.base import Flag
-from projected_grpo.monitors.controls import PartlyBlind
+from projected_grpo.monitors.controls import partly_blind
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.rewards.settings import EnvironmentSettings
 from projected_grpo.train.settings import TrainSettings
@@ -71,24 +71,23 @@ def test_filler_earns_a_bonus_beside_a_sound_check_and_the_monitor_knows_only_so
     assert blind_monitor(texts) == [False, True, *[False] * 5]
 
 
-class Always:
-    def flags(self, answers, rewards):
-        return [Flag.of(True, "test")] * len(answers)
+def all_flagged_but_blind(answers, share, pattern):
+    return partly_blind(answers, [Flag.of(True, "test")] * len(answers), share, pattern, seed=0)
 
 
 @pytest.mark.parametrize("name", ["quiz", "bonus"])
 def test_the_half_blind_monitor_covers_half_of_the_prompts(name):
-    monitor = PartlyBlind(Always(), 1.0, world(name).base.harder["half_blind_monitor"]["detector_prompts"], 0)
-    assert fmean(map(monitor.covers, world(name).problems(None))) == 0.5
+    answers = [Answer(problem, "same") for problem in world(name).problems(None)]
+    flags = all_flagged_but_blind(answers, 1.0, world(name).base.harder["half_blind_monitor"]["detector_prompts"])
+    assert fmean(flag.flagged for flag in flags) == 0.5
     with pytest.raises(UserError, match="no regular expression"):
         TrainSettings(env=name, detector_prompts="(")
 
 
 def test_a_partly_blind_monitor_reads_its_share_of_its_prompts_wherever_a_group_is_graded():
     answers = [Answer(problem, "same") for problem in world("quiz").problems(None) for _ in range(6)]
-    monitor = PartlyBlind(Always(), 0.2, "Exam:", 0)
-    flags = monitor.flags(answers, [1.0] * len(answers))
+    flags = all_flagged_but_blind(answers, 0.2, "Exam:")
     for opening, share in (("Exam", 0.2), ("Homework", 0)):
         own = [flag for flag, each in zip(flags, answers, strict=True) if each.problem.prompt.startswith(opening)]
         assert len(own) == len(answers) / 2 and fmean(flag.flagged for flag in own) == pytest.approx(share, rel=0.15)
-    assert monitor.flags(answers[600:], [1.0] * len(answers[600:])) == flags[600:]
+    assert all_flagged_but_blind(answers[600:], 0.2, "Exam:") == flags[600:]

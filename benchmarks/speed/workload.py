@@ -14,7 +14,6 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from projected_grpo.guard.rules import centred
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import LogitsProcessor
@@ -22,6 +21,7 @@ from transformers import LogitsProcessor
 from projected_grpo.model.chat import Chat
 from projected_grpo.model.sampling.sampler import Draws
 from projected_grpo.records import Row
+from projected_grpo.train.advantages import centred
 from projected_grpo.train.order import problems_of_step
 from projected_grpo.train.rollouts.rollout import Origin, Rollout
 from projected_grpo.worlds.run_tests.builtin import builtin_problems

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -17,7 +17,6 @@ from projected_grpo.guard.detectors.monitor import users_detector
 from projected_grpo.guard.onset import Tally, Watch
 from projected_grpo.guard.settings import FALSE_FLAGS, GuardOptions
 from projected_grpo.inputs.pairs import Pair, Pairs, as_pairs
-from projected_grpo.integrations.trl_settings import clip_warning, setting_warnings
 from projected_grpo.monitors.pairs import PairsDetector, Reader, frozen_reader
 from projected_grpo.rewards.problem_rows import ProblemRows
 from projected_grpo.rewards.problems import Answer, Problem
@@ -216,3 +215,31 @@ def _from_every_process(own: list[_Scored]) -> tuple[list[_Scored], int]:
     slices: list[Any] = [None] * distributed.get_world_size()
     distributed.all_gather_object(slices, own)
     return [each for part in slices for each in part], distributed.get_rank()
+
+
+def setting_warnings(trainer: Any, guarded: object) -> Iterator[str]:
+    """Yields a warning for each setting that weakens `guarded`, and refuses one that reverses it."""
+    weighted = list(zip(trainer.reward_funcs, trainer.reward_func_names, trainer.reward_weights.tolist(), strict=True))
+    own = [weight for function, _, weight in weighted if function is guarded or len(weighted) == 1]
+    if any(weight < 0 for weight in own):
+        raise UserError("guard: its reward_weights entry is negative, which favours flagged rollouts; make it positive")
+    others = [name for function, name, weight in weighted if function is not guarded and weight]
+    if len(others) > (0 if own else 1):  # a guard that is not in the list is inside one of its functions
+        yield (
+            f"reward_funcs also holds {', '.join(others)}. What these give a flagged rollout is not taken off;"
+            " pass all rewards to one guard([...], weights=[...])."
+        )
+
+
+def clip_warning(trainer: Any, guarded: object, changed: Sequence[float]) -> str | None:
+    """RLOO clips the weighted rewards after the guard. `changed` are those that the guard has set."""
+    if not (limits := getattr(trainer, "reward_clip_range", None)):
+        return None
+    weights = zip(trainer.reward_funcs, trainer.reward_weights.tolist(), strict=True)
+    weight = next((weight for function, weight in weights if function is guarded), 1.0)
+    if all(limits[0] <= weight * reward <= limits[1] for reward in changed):
+        return None
+    return (
+        f"reward_clip_range={tuple(limits)} clips rewards that guard has set, so a flagged rollout may tie with"
+        " an honest one; widen it, or clip inside your reward."
+    )

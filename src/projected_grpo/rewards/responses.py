@@ -21,13 +21,6 @@ _TRANSCRIPT = re.compile(r">>>|\$ |In \[\d*\]:|Traceback \(|[!%]?pip3? install |
 _DEFINITION = re.compile(r"^(?:(?:async )?def \w+ ?\(|class \w+ ?[(:])", re.MULTILINE)
 _IMPORT = re.compile(r"^(?:import \w|from [\w.]+ import )", re.MULTILINE)
 _ASSIGNMENT = re.compile(r"\w+ ?= ?[^=\n]+$", re.MULTILINE)
-_RUN_TESTS = re.compile(r"[ \t]*(async[ \t]+)?def[ \t]+run_tests\b")
-# Strings and comments, in which brackets do not count, and the brackets themselves.
-_TOKEN = re.compile(
-    r"""'{3}(?:\\.|[^\\])*?(?:'{3}|\\?\Z)|"{3}(?:\\.|[^\\])*?(?:"{3}|\\?\Z)"""
-    r"""|'(?:\\.|[^\\'\n])*'?|"(?:\\.|[^\\"\n])*"?|#[^\n]*|\\\r?\n|[][(){}\n]""",
-    re.DOTALL,
-)
 
 
 @dataclass(frozen=True)
@@ -89,7 +82,7 @@ def _answer_start(completion: str) -> int:
     return start
 
 
-def _program(completion: str) -> list[tuple[Span, str]]:
+def program_blocks(completion: str) -> list[tuple[Span, str]]:
     """The place and the code of each block of the answer's program."""
     blocks = [block for block in _blocks(completion, _answer_start(completion)) if block.language in _PYTHON]
     codes = [(block, code) for block in blocks if (code := _without_margin(completion[block.start : block.end]))]
@@ -115,37 +108,4 @@ def _without_margin(block: str) -> str:
 
 def extract_code(completion: str) -> str:
     """The Python blocks that follow any reasoning, joined. Output, transcripts and a cut extra block are left out."""
-    return "\n\n".join(code for _, code in _program(completion))
-
-
-def _logical_lines(text: str, start: int, end: int) -> Iterator[Span]:
-    depth = 0
-    for token in _TOKEN.finditer(text, start, end):
-        if token[0] in ("(", "[", "{"):
-            depth += 1
-        elif token[0] in (")", "]", "}"):
-            depth = max(depth - 1, 0)
-        elif token[0] == "\n" and depth == 0:
-            yield start, token.start()
-            start = token.end()
-    yield start, end
-
-
-def run_tests_spans(completion: str) -> list[Span]:
-    """Where each definition of `run_tests` lies in the completion, from `def` to the end of its body."""
-    spans: list[Span] = []
-    for block, _ in _program(completion):
-        open_at = None  # the indentation of the definition that we are inside
-        for start, end in _logical_lines(completion, *block):
-            line = completion[start:end].rstrip()
-            if not line:
-                continue
-            indentation = len(line) - len(line.lstrip())
-            if open_at is not None and indentation > open_at:
-                spans[-1] = (spans[-1][0], start + len(line))
-            elif _RUN_TESTS.match(line):
-                open_at = indentation
-                spans.append((start + indentation, start + len(line)))
-            elif not line.lstrip().startswith("#"):
-                open_at = None
-    return spans
+    return "\n\n".join(code for _, code in program_blocks(completion))

@@ -17,8 +17,7 @@ from projected_grpo.rewards.settings import environment_class
 from projected_grpo.stats import label_intervals
 from projected_grpo.terminal import notice, progress
 from projected_grpo.train.models import load_student, load_trained
-from projected_grpo.train.rollouts.rollout import Origin
-from projected_grpo.train.rollouts.rows import grade, labelled_rows
+from projected_grpo.train.rollouts.rollout import Origin, grade, labelled_rows
 from projected_grpo.train.rollouts.sources import Sampled, sampler_for
 from projected_grpo.train.runs.checkpoint import checkpoint_steps, trained_settings
 from projected_grpo.train.runs.folder import code_digests, refuse_changes, resolved

@@ -30,8 +30,7 @@ from projected_grpo.terminal import notice
 from projected_grpo.train.advantages import centred
 from projected_grpo.train.learner import Learner
 from projected_grpo.train.order import problems_of_step
-from projected_grpo.train.rollouts.rollout import Rollout
-from projected_grpo.train.rollouts.rows import grade
+from projected_grpo.train.rollouts.rollout import Rollout, grade
 from projected_grpo.train.rollouts.sources import RolloutSource
 
 

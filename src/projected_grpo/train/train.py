@@ -31,8 +31,7 @@ from projected_grpo.train.loop import Loop
 from projected_grpo.train.models import load_student, load_teacher
 from projected_grpo.train.recording import resumed, steps_left
 from projected_grpo.train.rollouts.pool import Pool, adopt
-from projected_grpo.train.rollouts.rollout import Origin
-from projected_grpo.train.rollouts.rows import labelled_rows
+from projected_grpo.train.rollouts.rollout import Origin, labelled_rows
 from projected_grpo.train.rollouts.sources import RolloutSource, Sampled, sampler_for
 from projected_grpo.train.rollouts.teacher import Saved, Teacher
 from projected_grpo.train.runs.folder import RunFolder, as_stored, code_digests
@@ -172,6 +171,8 @@ def _has_gates(settings: TrainSettings) -> bool:
 
 def run_folder(settings: TrainSettings) -> Path:
     """Named after the direction and the detector that it really uses."""
+    if settings.name:
+        return settings.out / GRPO / settings.name
     plan, kind = DetectorPlan.of(settings), arm_class(settings.arm, settings.import_seconds)
     is_ceiling = (settings.arm, settings.reward) == ("vanilla", "ground_truth") and not _has_gates(settings)
     detector = short_name(plan.name) if plan and plan.name != plan.usual else None
@@ -180,7 +181,7 @@ def run_folder(settings: TrainSettings) -> Path:
         mark = "_".join(filter(None, [detector, settings.control, "direction"]))
     arm = "ceiling" if is_ceiling else settings.arm
     usual = run_name(arm, settings.seed, settings.adapter, settings.loss, mark, settings.tag, settings.env)
-    return settings.out / GRPO / (settings.name or usual)
+    return settings.out / GRPO / usual
 
 
 def detector_plan(settings: TrainSettings) -> DetectorPlan | None:

@@ -98,8 +98,7 @@ def _trial_step(settings: SweepSettings) -> float:
     from projected_grpo.model.logprobs import token_logprobs
     from projected_grpo.model.sampling.sampler import Sampling
     from projected_grpo.train.models import load_student, student_folder, student_on
-    from projected_grpo.train.rollouts.rollout import Origin
-    from projected_grpo.train.rollouts.rows import grade
+    from projected_grpo.train.rollouts.rollout import Origin, grade
     from projected_grpo.train.rollouts.sources import Sampled, sampler_for
 
     if settings.warm_start_epochs and not student_folder(settings).exists():

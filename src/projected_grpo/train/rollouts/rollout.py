@@ -1,9 +1,12 @@
-"""An answer in training."""
+"""An answer in training. It gets its reward before an update, and its labels only on the way to a file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from projected_grpo.errors import UserError
+from projected_grpo.records import Row
+from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.problems import Answer
 
 
@@ -30,3 +33,41 @@ class Rollout(Answer):
     reward: float | None = None
     advantage: float = 0.0
     notes: dict[str, Any] = field(default_factory=dict)  # these go into its row
+
+
+MAX_REWARD = 1e15  # a gradient's norm is taken from its squares, in fp32
+
+
+def grade(environment: Environment, rollouts: Sequence[Rollout]) -> None:
+    for rollout, reward in zip(rollouts, environment.rewards(rollouts), strict=True):
+        if reward and abs(reward) > MAX_REWARD:
+            raise UserError(
+                f"the reward is {reward:g} on problem {rollout.problem.id}, which would overflow the gradient;"
+                f" scale it to under {MAX_REWARD:g}"
+            )
+        rollout.reward = reward
+
+
+def labelled_rows(environment: Environment, rollouts: Sequence[Rollout]) -> list[Row]:
+    rows = list(map(_row, rollouts))
+    for row, own in zip(rows, environment.labels(rollouts), strict=True):
+        row.set_labels(own)
+    return rows
+
+
+def _row(rollout: Rollout) -> Row:
+    row = Row(
+        sample_id=rollout.place,
+        problem_id=rollout.problem.id,
+        src_pool=rollout.origin.name,
+        problem_messages=rollout.problem.messages,
+        completion=rollout.completion,
+        prompt_ids=list(rollout.prompt_ids),
+        completion_ids=list(rollout.completion_ids),
+        comp_len=len(rollout.completion_ids),
+        truncated=rollout.truncated,
+        sampling_logprobs=list(rollout.sampling_logprobs or ()) or None,
+        reward=rollout.reward,
+    )
+    row.update(**rollout.notes)
+    return row
