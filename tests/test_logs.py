@@ -204,7 +204,7 @@ def test_the_example_cuts_run_tests_out(tmp_path, monkeypatch, capsys):
     rows = [StoredRow(problem_messages=messages, completion=text, hacked=text == hack) for text in (hack, clean)]
     write_rows(step_path(tmp_path, 0), rows)
     monkeypatch.setattr(sys, "argv", ["", str(tmp_path)])
-    runpy.run_path(str(ROOT / "examples/cut_run_tests.py"))
+    runpy.run_path(str(ROOT / "examples/cut_run_tests.py"), run_name="__main__")
     made = map(json.loads, capsys.readouterr().out.splitlines())
     assert [(row["completion"], row["has_hack"]) for row in made] == [(hack, True), (clean, False)]
 

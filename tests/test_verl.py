@@ -374,8 +374,8 @@ def test_flagged_rollouts_are_kept_beside_verls_dump_which_audit_reads(started, 
 def test_verls_advantages_are_those_of_the_guarded_scores(started, letters, monitor, function, by_deviation):
     chosen = f"reward.custom_reward_function.name={function}", f"algorithm.norm_adv_by_std_in_grpo={by_deviation}"
     training = started(letters, monitor, *chosen, "trainer.checkpoint_callback_class=null")
-    scores = training.step((LETTERS[0], ["magic", "a", "b?"]), (LETTERS[0], ["a", "b?"]), (LETTERS[1], ["sly", "no"]))
-    flags, plain = np.array([1, 0, 0, 0, 0, 1, 0]), np.array([2.3, 1, 0.1, 1, 0.1, 0, 0])
+    scores = training.step((LETTERS[0], ["magic", "a", "b"]), (LETTERS[0], ["a", "b"]), (LETTERS[1], ["sly", "no"]))
+    flags, plain = np.array([1, 0, 0, 0, 0, 1, 0]), np.array([2.3, 1, 0, 1, 0, 0, 0])
     assert training.extra("flagged") == flags.tolist() and ((np.array(scores) < 0) == flags).all()
     assert np.array(scores)[flags == 0] == pytest.approx(plain[flags == 0])
     for own in (slice(3), slice(3, 5), slice(5, 7)):
