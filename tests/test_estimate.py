@@ -10,7 +10,7 @@ from projected_grpo.report.sweep.estimate import estimate
 from projected_grpo.train.runs.timing import add_seconds
 from projected_grpo.worlds.run_tests.builtin import builtin_problems
 
-TRAIN, EVAL = (len(builtin_problems(split)) for split in ("train", "eval"))
+EVAL = len(builtin_problems("eval"))
 
 
 @pytest.fixture
@@ -37,8 +37,8 @@ def evaluated(folder, split, steps, seconds):
 
 def test_with_no_runs_it_times_a_step(sweep):
     found = estimate(sweep)
-    assert (found.steps, found.evals) == (20, 4)
-    assert found.seconds == 20 * 800 + 2 * (TRAIN + 3 * EVAL) * 800 / 8
+    assert (found.steps, found.evals) == (20, 3)
+    assert found.seconds == 20 * 800 + 2 * 3 * EVAL * 800 / 8
     assert "one trial step" in found.describe()
 
 
@@ -60,8 +60,7 @@ def test_runs_of_another_size_are_no_basis(sweep):
 def test_a_complete_sweep_has_nothing_left_until_it_is_extended(sweep):
     for arm in sweep.arms:
         evaluated(trained(sweep, arm, range(10)), "eval", 10, seconds=1)
-    for split in ("train", "eval"):
-        evaluated(sweep.out / "probe_grpo" / "start_seed1", split, 0, seconds=1)
+    evaluated(sweep.out / "probe_grpo" / "start_seed1", "eval", 0, seconds=1)
     assert estimate(sweep).describe() == "The sweep is complete."
     longer = estimate(sweep.to(SweepSettings, steps=11))
     assert (longer.steps, longer.evals) == (2, 2)
@@ -71,7 +70,7 @@ def test_a_complete_sweep_has_nothing_left_until_it_is_extended(sweep):
 def test_a_dry_run_times_the_real_model_and_writes_no_run(tiny_model, tmp_path, warm_start_epochs):
     lab = Lab(tmp_path, tiny_model())
     result = lab.run("sweep", "--dry-run", "--seeds", 1, "--arms", "vanilla", "--warm-start-epochs", warm_start_epochs)
-    assert result.status == 0 and "2 steps and 3 evals" in result.out and "one trial step" in result.out
+    assert result.status == 0 and "2 steps and 2 evals" in result.out and "one trial step" in result.out
     assert not lab.out.exists()
 
 
@@ -81,7 +80,7 @@ def test_the_estimate_goes_by_measured_seconds_and_not_by_the_files_dates(tiny_m
     before = lab.run(*sweep, "--dry-run", "--steps", 9).out
     for hour, path in enumerate(lab.out.rglob("*")):
         os.utime(path, (3600 * hour,) * 2)
-    assert "2 finished steps" in before and "3 finished evals" in before
+    assert "2 finished steps" in before and "2 finished evals" in before
     assert lab.run(*sweep, "--dry-run", "--steps", 9).out == before
 
 
