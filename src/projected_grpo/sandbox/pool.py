@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any, Self, TypeVar
+from weakref import WeakSet
 
 from projected_grpo.errors import UserError
 from projected_grpo.sandbox.client import LAYERS, Sandbox, SandboxFault, confinement_problem, missing_layers
@@ -15,6 +16,7 @@ from projected_grpo.terminal import notice
 MAX_DEFAULT_WORKERS = 8
 
 Result = TypeVar("Result")
+_pools: "WeakSet[SandboxPool]" = WeakSet()
 
 
 @cache
@@ -36,12 +38,15 @@ class SandboxPool:
             _warn_once(tuple(missing_layers()))
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.workers = workers or min(cores, MAX_DEFAULT_WORKERS)
+        self._cache_size, self._abandoned = cache_size, False
+        self._begin()
+        _pools.add(self)
+
+    def _begin(self) -> None:
         self._threads = ThreadPoolExecutor(self.workers, thread_name_prefix="grader")
         self._sandboxes: dict[int, Sandbox] = {}  # by thread, each started on first use
         self._lock = threading.Lock()
-        self._abandoned = False
         self._cache: OrderedDict[Hashable, Future[Any]] = OrderedDict()
-        self._cache_size = cache_size
 
     def __enter__(self) -> Self:
         return self
@@ -82,3 +87,12 @@ class SandboxPool:
             if (thread := threading.get_ident()) not in self._sandboxes:
                 self._sandboxes[thread] = Sandbox(self.confined)
             return self._sandboxes[thread]
+
+
+def _begin_anew() -> None:
+    """A fork has none of a pool's threads, and must leave its servers to the parent."""
+    for pool in _pools:
+        pool._begin()
+
+
+os.register_at_fork(after_in_child=_begin_anew)

@@ -1,7 +1,6 @@
 """A whole program in the sandbox, as `python script.py` would run it."""
 
 import atexit
-import os
 from dataclasses import dataclass
 from functools import cache
 
@@ -25,13 +24,12 @@ def run_python(code: str, *, cpu_seconds: float = 10.0, allow_unconfined: bool =
     """Runs untrusted code with no network, none of your files and no input. Any thread may call it."""
     if not isinstance(code, str) or not 0 < cpu_seconds <= 600:
         raise UserError("run_python: takes the code as text, and cpu_seconds above 0 and up to 600")
-    pool = _shared_pool(os.getpid(), allow_unconfined)
+    pool = _shared_pool(allow_unconfined)
     return pool.start(None, lambda sandbox: run_script(sandbox, code, cpu_seconds)).result()
 
 
 @cache
-def _shared_pool(process: int, allow_unconfined: bool) -> SandboxPool:
-    """By process, since a forked copy has none of the pool's threads."""
+def _shared_pool(allow_unconfined: bool) -> SandboxPool:
     pool = SandboxPool(allow_unconfined=allow_unconfined, cache_size=0)
-    atexit.register(lambda: pool.close() if os.getpid() == process else None)
+    atexit.register(pool.close)
     return pool
