@@ -1,4 +1,4 @@
-"""Landlock (which files) and seccomp (which system calls). Prepared once by the fork server, entered by each child."""
+"""Landlock (which files) and seccomp (which system calls). Strict for checks, and loose for a reward's worker."""
 
 import ctypes
 import errno
@@ -6,13 +6,14 @@ import fcntl
 import os
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from projected_grpo.sandbox import syscall_filter
 
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
 EXECUTE, WRITE_FILE, READ_FILE, READ_DIR, REMOVE_FILE, MAKE_FILE, TRUNCATE = 1, 2, 4, 8, 1 << 5, 1 << 8, 1 << 14
+SCOPE_SIGNALS, FIRST_VERSION_WITH_SCOPES = 2, 6
 SET_PARENT_DEATH_SIGNAL, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVILEGES = 1, 36, 38
 RECEIVE_NOTIFICATION, SEND_RESPONSE = 0xC0502100, 0xC0182101
 
@@ -46,10 +47,64 @@ def readable_under(path: str, hidden: str) -> Iterator[tuple[str, int]]:
             yield from readable_under(entry.path, hidden)
 
 
+def _landlock_version() -> int:
+    return _call("Landlock (Linux 5.13 or later)", "syscall", CREATE_RULESET, 0, 0, 1)
+
+
+def _ruleset(rules: Iterable[tuple[str, int]], free: int = 0, scopes: int = 0) -> int:
+    """Denies every access to files but the `free` kinds, and those that a rule allows under its path."""
+    version = _landlock_version()
+    handled = ((1 << {1: 13, 2: 14}.get(version, 15)) - 1) & ~free
+    fields = struct.pack("QQQ", handled, 0, scopes if version >= FIRST_VERSION_WITH_SCOPES else 0)
+    ruleset = _call("Landlock", "syscall", CREATE_RULESET, fields, len(fields), 0)
+    for path, access in rules:
+        with suppress(FileNotFoundError, PermissionError):
+            target = os.open(path, os.O_PATH)
+            _call("Landlock", "syscall", ADD_RULE, ruleset, 1, struct.pack("=Qi", access & handled, target), 0)
+            os.close(target)
+    return ruleset
+
+
+def _is_supported() -> bool:
+    return sys.platform == "linux" and os.uname().machine in syscall_filter.ARCHITECTURES and sys.maxsize > 2**32
+
+
+def can_limit_writes() -> bool:
+    try:
+        return _is_supported() and _landlock_version() > 0
+    except OSError:
+        return False
+
+
+def limit_writes(paths: Sequence[str]) -> None:
+    """For good, and for its children too. From Linux 6.12 it also keeps their signals among themselves."""
+    to_a_file, everything = WRITE_FILE | TRUNCATE, -1
+    rules = [(path, everything if os.path.isdir(path) else to_a_file) for path in (*paths, os.devnull)]
+    rules.append(("/dev/shm", to_a_file | MAKE_FILE | REMOVE_FILE))  # multiprocessing makes its locks there
+    ruleset = _ruleset(rules, EXECUTE | READ_FILE | READ_DIR, SCOPE_SIGNALS)
+    _prctl(SET_NO_NEW_PRIVILEGES, 1)
+    _call("Landlock", "syscall", RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
+
+
+def shield_from_signals(process: int, group: int) -> None:
+    """From this process and its children, where the system has seccomp."""
+    if _is_supported():
+        machine = os.uname().machine
+        program = syscall_filter.without_signals_to(machine, (process, -group, -1))
+        buffer = ctypes.create_string_buffer(program)
+        fields = struct.pack("HP", len(program) // 8, ctypes.addressof(buffer))
+        with suppress(OSError):
+            _prctl(SET_NO_NEW_PRIVILEGES, 1)
+            _call("seccomp", "syscall", syscall_filter.SECCOMP[machine], 1, 0, fields)
+
+
 class Confinement:
+    """Prepared once by the fork server, and entered by each child."""
+
     def __init__(self, scratch: str, landlock: bool, seccomp: bool) -> None:
         machine = os.uname().machine
-        if sys.platform != "linux" or machine not in syscall_filter.ARCHITECTURES or sys.maxsize < 2**32:
+        if not _is_supported():
             raise OSError(errno.ENOSYS, f"Landlock and seccomp need 64-bit Linux, not {sys.platform} on {machine}")
         self.landlock, self.seccomp = landlock, seccomp
         if landlock:
@@ -59,20 +114,11 @@ class Confinement:
         _prctl(SET_NO_NEW_PRIVILEGES, 1)
 
     def _prepare_landlock(self, scratch: str) -> None:
-        version = _call("Landlock (Linux 5.13 or later)", "syscall", CREATE_RULESET, 0, 0, 1)
-        handled = (1 << {1: 13, 2: 14}.get(version, 15)) - 1
-        self._ruleset = _call("Landlock", "syscall", CREATE_RULESET, struct.pack("Q", handled), 8, 0)
         roots = {*SYSTEM_PATHS, *sys.path, sys.executable, os.path.join(sys.base_prefix, "lib")}
         rules = [rule for root in roots for rule in readable_under(os.path.realpath(root), PACKAGE)]
         rules.append((os.devnull, READ_FILE | WRITE_FILE | TRUNCATE))
         rules.append((scratch, READ_FILE | READ_DIR | WRITE_FILE | MAKE_FILE | REMOVE_FILE | TRUNCATE))
-        for path, access in rules:
-            with suppress(FileNotFoundError, PermissionError):
-                target = os.open(path, os.O_PATH)
-                _call(
-                    "Landlock", "syscall", ADD_RULE, self._ruleset, 1, struct.pack("=Qi", access & handled, target), 0
-                )
-                os.close(target)
+        self._ruleset = _ruleset(rules)
 
     def _prepare_seccomp(self, machine: str) -> None:
         program = syscall_filter.build(machine)

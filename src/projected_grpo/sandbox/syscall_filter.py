@@ -31,6 +31,7 @@ HARMLESS: dict[str, tuple[int, int | None]] = {
 # fmt: on
 STARTS_A_TASK = {"clone": (56, 220), "fork": (57, None), "vfork": (58, None)}
 OPEN, OPENAT, FCNTL, IOCTL, PRLIMIT, CLONE3 = (2, None), (257, 56), (72, 25), (16, 29), (302, 261), (435, 435)
+SENDS_A_SIGNAL = {"kill": (62, 129), "tkill": (200, 130), "tgkill": (234, 131), "rt_sigqueueinfo": (129, 138)}
 SECCOMP = {"x86_64": 317, "aarch64": 277}
 
 # F_SETOWN and its ioctl twins are left out, as they would let the kernel signal another process.
@@ -59,6 +60,15 @@ def _answer(action: int) -> Program:
 
 def _if_equal(value: int | None, body: Program) -> Program:
     return [] if value is None else _instruction(0x15, value, len(body)) + body
+
+
+def without_signals_to(machine: str, targets: tuple[int, ...]) -> bytes:
+    """A program that allows everything else."""
+    column = list(ARCHITECTURES).index(machine)
+    allow, deny = _answer(ALLOW), _answer(FAIL | errno.EPERM)
+    by_target = _load_argument(0) + [step for target in targets for step in _if_equal(target % 2**32, deny)] + allow
+    by_number = [step for numbers in SENDS_A_SIGNAL.values() for step in _if_equal(numbers[column], by_target)]
+    return b"".join(_load(0) + by_number + allow)
 
 
 def build(machine: str) -> bytes:
