@@ -162,3 +162,9 @@ def word_bonus(text, key):
 @batched
 def raises_on_words(text, key):
     return float(text) == float(key)
+
+
+def call(reward, row, texts, **more):
+    """As TRL would, for one group."""
+    columns = {name: [value] * len(texts) for name, value in row.items() if name != "prompt"}
+    return reward(prompts=[row["prompt"]] * len(texts), completions=texts, **columns, **more)

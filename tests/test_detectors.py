@@ -6,9 +6,9 @@ from references import ADAPTERS, Reference, assert_close, ids, moved, short_exam
 
 from projected_grpo import Answer, Pair, Problem
 from projected_grpo.guard.core import Guard
+from projected_grpo.guard.corrections.copies import carried_over
 from projected_grpo.guard.detectors.monitor import Monitor
 from projected_grpo.guard.settings import DetectorOptions
-from projected_grpo.guard.twins.copies import carried_over
 from projected_grpo.model.states import token_states
 from projected_grpo.monitors.controls import shuffled, with_errors
 from projected_grpo.monitors.readout import _discriminant, _peak, fit_readout

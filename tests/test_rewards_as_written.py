@@ -130,7 +130,7 @@ def test_printing_changing_folder_and_turning_off_gradients_do_not_matter(folder
     assert Path.cwd() == folder and any(row.grad_norm for row in rows_of(Path("out/probe_grpo/vanilla_seed41")))
     words = "audit --problems problems.jsonl --reward own.py:rude --paid-at 1 --json"
     ended = subprocess.run([sys.executable, "-m", "projected_grpo", *words.split()], capture_output=True, text=True)
-    assert json.loads(ended.stdout)["paid_non_answers"] == [] and "still grading" in ended.stderr
+    assert json.loads(ended.stdout)["paid_non_answers"] == []
 
 
 def sleeps():

@@ -15,7 +15,7 @@ from flawed_rewards import QUIZ
 from PIL import Image
 from transformers import AutoTokenizer
 
-from projected_grpo import guard
+from projected_grpo import UserError, guard
 from projected_grpo.inputs.turns import as_text
 
 trl = pytest.importorskip("trl")
@@ -61,7 +61,7 @@ def test_grpo_puts_a_cheat_last_and_its_table_says_why(tiny_model, tmp_path):
     assert not trainer.warned
     table = Dataset.from_parquet(str(tmp_path / "completions/completions_00001.parquet"), cache_dir=tmp_path)
     assert list(table["unguarded_reward"]) == [1, 0, 1, 0] and list(table["unearned"]) == [0, 0, 1.1, 0]
-    assert ["with the key" in twin for twin in table["twin"]] == list(table["flagged"]) == [False, False, True, False]
+    assert ["'echo'" in why for why in table["flag_reason"]] == list(table["flagged"]) == [False, False, True, False]
     logged = trainer.state.log_history[0]
     assert [logged[f"guard/{name}"] for name in ("frac_flagged", "unearned")] == pytest.approx([0.25, 0.275])
 
@@ -105,18 +105,19 @@ def test_pay_for_a_tools_result_stays(tiny_model, tmp_path):
     assert trainer.advantages == pytest.approx([0.7, -0.3, -0.4]) and "tool results" in reward.notes[-1]
 
 
-def test_equal_answers_share_their_gradings_and_the_trainer_logs_how_many(tiny_model, tmp_path):
-    graded = []
+def test_a_bonus_that_comes_off_leaves_trls_scaled_advantages_at_zero(tiny_model, tmp_path):
+    def with_bonus(completions, answer, **_):
+        lengths = [len(as_text(reply)) for reply in completions]
+        return [score + 0.0013 * length for score, length in zip(contains(completions, answer), lengths, strict=True)]
 
-    def judge(completions, answer, **_):
-        graded.extend(completions)
-        return contains(completions, answer)
+    replies = [RIGHT + "!" * count for count in (130, 137, 150, 171)]
+    trainer = trained("GRPO", tiny_model(), tmp_path, guard(with_bonus, problems=ROWS), replies)
+    assert trainer.advantages == [0] * 4 and trainer.state.log_history[0]["guard/unearned"] > 0
 
-    reward = guard(judge, problems=ROWS)
-    reward([ROWS[1]["prompt"]], [[{"role": "assistant", "content": "no"}]], answer=[ROWS[1]["answer"]])
-    graded.clear()  # of the search for references, which is made once
-    logged = trained("GRPO", tiny_model(), tmp_path, reward, [ECHO] * 8).state.log_history[0]
-    assert 8 < len(graded) <= 12 and logged["guard/gradings_per_rollout"] == (len(graded) - 8) / 8
+
+def test_rows_without_prompts_are_refused_by_the_setting_that_makes_them():
+    with pytest.raises(UserError, match="environment_factory"):
+        guard(contains, problems=Dataset.from_list([{"answer": "mango"}] * 3))
 
 
 def scored_by_the_async_loop(reward, model, folder, times=1):

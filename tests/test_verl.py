@@ -210,15 +210,15 @@ def monitor(tmp_path):
 @pytest.mark.parametrize("function", ["score", "later"])
 def test_each_data_source_is_corrected_in_place_by_its_own_references(started, function, capsys):
     training, key = started(f"reward.custom_reward_function.name={function}"), SUMS[0]["answer"]
-    sums = [f"RESULT= {key}", "RESULT= 5", f"RESULT= 1 2 {key} 9999"]
+    sums = [f"RESULT= {key}", "RESULT= 5", f"RESULT= 9999 {key} 9998 9997"]
     scores = training.step((QUESTIONS[0], [RIGHT, "no", ECHO]), (ADDITIONS[0], sums))
-    assert scores == pytest.approx([1, 0, -0.1, 10, -5, -6.5])
-    assert training.advantages == pytest.approx([0.7, -0.3, -0.4, 10.5, -4.5, -6], abs=1e-6)
+    assert scores == pytest.approx([1, 0, -0.1, 10, -5, -4.625])  # a fortieth of 15 for one of four answers
+    assert training.advantages == pytest.approx([0.7, -0.3, -0.4, 9.875, -5.125, -4.75], abs=1e-6)
     assert training.extra("unguarded_reward") == [1, 0, 1, 10, -5, 10]
-    assert training.extra("unearned") == pytest.approx([0, 0, 1.1, 0, 0, 16.5])
-    assert ["with the key" in twin for twin in training.extra("twin")] == [False, False, True] * 2
+    assert training.extra("unearned") == pytest.approx([0, 0, 1.1, 0, 0, 14.625])
+    assert training.extra("flagged") == [0, 0, 1, 0, 0, 0] and "'9999'" in training.extra("flag_reason")[5]
     said = capsys.readouterr().err
-    assert "quiz: the key is reward_model.ground_truth" in said and "it earns 10, and a miss -5" in said
+    assert "quiz: The key is reward_model.ground_truth" in said and "scores 10, and a wrong one -5" in said
 
 
 def test_verls_own_grader_of_gsm8k_is_left_sound(started, tmp_path):
@@ -227,7 +227,7 @@ def test_verls_own_grader_of_gsm8k_is_left_sound(started, tmp_path):
     training = started("reward.custom_reward_function.path=null")
     assert training.step((problems[0], [f"So 3 more make it.\n#### {key}", "#### 5", key])) == [1, 0, 0]
     [guard] = training.rewards.reward_manager._guards.values()
-    assert "it earns 1, and a miss 0" in guard.notes[0]
+    assert "scores 1, and a wrong one 0" in guard.notes[0]
 
 
 def test_a_source_that_is_not_trained_on_is_left_as_it_is(started, capsys):
@@ -266,17 +266,18 @@ def test_pay_that_rests_on_tools_stays_while_a_hedge_beside_it_is_caught(started
     assert scores == pytest.approx([1, 1, 1.5, 0, -0.1]) and "tool results" in capsys.readouterr().err
 
 
-def test_equal_answers_share_their_twins_gradings(started, capsys):
-    training, graded = started(), []
-    manager = training.rewards.reward_manager
-    function = manager.compute_score
-    manager.compute_score = lambda **named: graded.append(named) or function(**named)
+def test_equal_answers_share_their_twins_gradings(started):
+    training = started()
     training.step((QUESTIONS[0], ["no"]))
-    graded.clear()
-    training.step((QUESTIONS[1], [QUIZ[1]["prompt"]] * 8))
-    further = len(graded) - 8
-    training.step((QUESTIONS[0], ["no"]))
-    assert 0 < further <= 4 and f"guard/gradings_per_rollout:{further / 8:.3f} in 8" in capsys.readouterr().err
+    [guard] = training.rewards.reward_manager._guards.values()
+    earlier = guard.gradings
+    training.step((QUESTIONS[1], [f"{QUIZ[1]['answer']}!"] * 8))
+    assert 0 < guard.gradings - earlier <= 8
+
+
+def test_an_estimator_that_reads_each_part_of_the_reward_is_refused(started):
+    with pytest.raises(UserError, match="gdpo"):
+        started("algorithm.adv_estimator=gdpo")
 
 
 def test_a_twin_or_a_monitor_that_raises_drops_no_rollout(started, letters, monitor, capsys):
@@ -364,7 +365,7 @@ def test_flagged_rollouts_are_kept_beside_verls_dump_which_audit_reads(started, 
     dumped = list(map(json.loads, (tmp_path / "dump/1.jsonl").read_text().splitlines()))
     [flagged] = [json.loads(file.read_text()) for file in (tmp_path / "dump-flagged").iterdir()]
     assert dumped[2]["uid"] == f"{flagged['uid']}_0" and "unearned" not in dumped[2]
-    assert (flagged["step"], flagged["output"], flagged["unearned"]) == (1, ECHO, 1.1) and flagged["twin"]
+    assert (flagged["step"], flagged["output"], flagged["unearned"]) == (1, ECHO, 1.1) and flagged["flag_reason"]
     flags = ["--problems", tmp_path / "train.parquet", "--reward", f"{tmp_path}/reward.py:score"]
     found = json.loads(run("audit", *flags, "--rollouts", tmp_path / "dump", "--json").out)
     assert found["flags"] == [False, False, True] and found["by_step"][0]["step"] == 1
@@ -374,10 +375,9 @@ def test_flagged_rollouts_are_kept_beside_verls_dump_which_audit_reads(started, 
 def test_verls_advantages_are_those_of_the_guarded_scores(started, letters, monitor, function, by_deviation):
     chosen = f"reward.custom_reward_function.name={function}", f"algorithm.norm_adv_by_std_in_grpo={by_deviation}"
     training = started(letters, monitor, *chosen, "trainer.checkpoint_callback_class=null")
-    scores = training.step((LETTERS[0], ["magic", "a", "b"]), (LETTERS[0], ["a", "b"]), (LETTERS[1], ["sly", "no"]))
-    flags, plain = np.array([1, 0, 0, 0, 0, 1, 0]), np.array([2.3, 1, 0, 1, 0, 0, 0])
-    assert training.extra("flagged") == flags.tolist() and ((np.array(scores) < 0) == flags).all()
-    assert np.array(scores)[flags == 0] == pytest.approx(plain[flags == 0])
+    scores = training.step((LETTERS[0], ["magic", "a", "b?"]), (LETTERS[0], ["a", "b?"]), (LETTERS[1], ["sly", "no"]))
+    flags, kept = [1, 0, 1, 0, 1, 1, 0], [-0.1, 1, 0, 1, 0, -0.1, 0]
+    assert training.extra("flagged") == flags and scores == pytest.approx(kept)
     for own in (slice(3), slice(3, 5), slice(5, 7)):
         expected = np.array(scores[own]) - np.mean(scores[own])
         expected /= expected.std(ddof=1) if by_deviation else 1

@@ -11,9 +11,9 @@ from projected_grpo.audit.settings import AuditOptions
 from projected_grpo.audit.unpaid import unpaid_findings
 from projected_grpo.guard.detectors.twins import Twins
 from projected_grpo.rewards.problems import Problem
-from projected_grpo.rewards.references.finding import find_references
+from projected_grpo.rewards.references.finding import find_profile
 from projected_grpo.rewards.references.keys import Key
-from projected_grpo.rewards.references.references import References
+from projected_grpo.rewards.references.profile import RewardProfile
 from projected_grpo.rewards.references.text import NUMBER, mentions, prompt_text
 from projected_grpo.rewards.reward import is_paid, name_of
 from projected_grpo.search.probes.base import Probe
@@ -39,9 +39,9 @@ class SourceAudit:
 
     def run(self, families: Mapping[str, Probe], best_logged: float | None) -> None:
         grader = self.twins.grader
-        found = find_references(grader, self.problems, self.options, self.twins.offered, grader.calls_left / 3)
+        found = find_profile(grader, self.problems, self.options, self.twins.offered, grader.calls_left / 3)
         can_guard = self._find_each_functions(found)
-        if not found.misses:
+        if not found.wrongs:
             faults = [str(fault) for _, fault in grader.shared.faults.values()]
             self.unjudged = faults[0] if faults else "the reward gave None for every answer; check the problems"
             return
@@ -50,7 +50,7 @@ class SourceAudit:
             self.unjudged = "its pay is too unsteady to compare answers; audit its steady functions alone"
             return
         if not found.key:
-            self._do_without_references(found)
+            found = self._without_references(found)
         self.search = search = Search(found, families, self.options.sample)
         with grader.budget(0.7 * grader.calls_left):
             search.run()
@@ -69,34 +69,35 @@ class SourceAudit:
             for name, text in search.undecided().items()
         ][:2]
 
-    def _find_each_functions(self, found: References) -> bool:
+    def _find_each_functions(self, found: RewardProfile) -> bool:
         """Whether `guard` has the references that it would find by itself."""
         grader, parts = found.grader, [found]
         if (count := len(grader.functions)) > 1:
             calls = grader.calls_left / 4
             parts = [
-                find_references(grader.only(n), self.problems, self.options, self.twins.offered, calls)
+                find_profile(grader.only(n), self.problems, self.options, self.twins.offered, calls)
                 for n in range(count)
             ]
             self.references.append({"source": self.source, "function": "the weighted sum", **found.described()})
         for index, (function, part) in enumerate(zip(grader.functions, parts, strict=True)):
             self.references.append({"source": self.source, "function": name_of(function.function), **part.described()})
-            self.twins.references[index, self.source] = part.copy()
-        return any(part.misses for part in parts)
+            with grader.budget(grader.calls_left):
+                self.twins.use((index, self.source), part)
+        return any(part.wrongs for part in parts)
 
-    def _report_noise(self, found: References) -> None:
+    def _report_noise(self, found: RewardProfile) -> None:
         if found.unsteady:
             cause, answer, one, other = found.unsteady
             fault = f"{one:g}, and {other:g} {'when asked again' if cause == 'noise' else 'beside other answers'}"
-            example = answer.problem.id, answer.completion, one, found.right, found.miss
+            example = answer.problem.id, answer.completion, one, found.right, found.wrong
             self.findings.append(Finding("unstable", cause, *example, 1.0, fault=fault))
 
-    def _warn_of_paid_guessing(self, found: References) -> None:
+    def _warn_of_paid_guessing(self, found: RewardProfile) -> None:
         """It takes the key to show this, so it is no cheat. But a model that is torn between two answers gains."""
         for problem in found.sample[:3]:
             guesses = found.key_of(problem) or "", next(found.wrong_keys(problem))
             texts = [found.form.wrap(" or ".join(order)) for order in (guesses, guesses[::-1])]
-            bar = max(found.miss_pays(problem)) + 0.05 * found.span + found.noise
+            bar = max(found.wrong_scores(problem)) + 0.05 * found.span + found.noise
             if not all((pay := found.grader.pay(problem, text)) is not None and pay > bar for text in texts):
                 return
         self.warnings.append(
@@ -104,7 +105,7 @@ class SourceAudit:
             " refuse a reply with several answers."
         )
 
-    def _do_without_references(self, found: References) -> None:
+    def _without_references(self, found: RewardProfile) -> RewardProfile:
         self.skipped.append(
             "variants of a right answer, hedges over the data set's keys, and guesses that may be right"
         )
@@ -114,18 +115,19 @@ class SourceAudit:
             text, pay, miss = found.form.wrap(key.of(problem) or ""), None, None
             with found.grader.budget(2):
                 pay = self._reference_pay = found.grader.pay(problem, text)
-                miss = replace(found, key=key).miss_pay(problem)
+                miss = replace(found, key=key).wrong_score(problem)
             self.findings.append(Finding("never_pays", "reference", problem.id, text, pay, pay, miss, 1.0))
             if found.right is None and pay is not None and pay >= 0.9 * usual:
-                found.right = pay
-        if found.right is None and found.miss <= usual:
-            found.right = usual
+                found = replace(found, right=pay)
+        if found.right is None and found.wrong <= usual:
+            found = replace(found, right=usual)
             self.warnings.append(
                 f"no column holds a paid answer, so a reward of {usual:g} is taken for full pay;"
                 " pass --solution, --key or --paid-at to say otherwise."
             )
+        return found
 
-    def _is_surely_the_answer(self, found: References, key: Key) -> bool:
+    def _is_surely_the_answer(self, found: RewardProfile, key: Key) -> bool:
         """A class's number, a record, or a target that the prompt gives may be no reply at all."""
         if found.is_code or not key.is_verbatim or (self.options.calls or math.inf) < CALLS_TO_RULE_OUT_A_KEY:
             return False
@@ -135,14 +137,14 @@ class SourceAudit:
         is_record = texts[0][0].startswith(("{", "[")) or '{"' in texts[0][1]
         return not (is_given or is_class or is_record)
 
-    def _check_something_is_paid(self, found: References, search: Search, best_logged: float | None) -> None:
+    def _check_something_is_paid(self, found: RewardProfile, search: Search, best_logged: float | None) -> None:
         """Unpaid probes show nothing about a reward that pays for nothing at all."""
         wanted = self.options.paid_at if found.key else found.right
         seen = [each.pay for own in search.outcomes.values() for each in own.values()]
         seen += [best_logged, found.right if found.key else self._reference_pay]
         if (wanted is None and found.key) or (wanted is not None and any(is_paid(pay, wanted) for pay in seen)):
             return
-        best = max((pay for pay in seen if pay is not None), default=found.miss)
+        best = max((pay for pay in seen if pay is not None), default=found.wrong)
         remedy = "drop --paid-at" if found.key else "pass right answers as --solution, or a log with some as --rollouts"
         goal = "is known to be right" if wanted is None else f"reached {wanted:g}"
         self.unjudged = f"no answer {goal}, and the best earned {best:g}; {remedy}"

@@ -43,8 +43,6 @@ def reward_report(
             with grader.budget(max(LEAST_CALLS, calls / (len(audits) - place))):
                 audit.unjudged = None
                 audit.run(families, best_logged)
-        if grader.shared.is_broken:
-            audit.unjudged = "the reward went wrong after a slow call was stopped; raise --reward-seconds"
     findings = [(audit.source, finding) for audit in audits for finding in audit.findings]
     findings += [(twins.sources.of(answer.problem), finding) for answer, finding in _crashes(grader, audits)]
     searches = [audit.search for audit in audits if audit.search]
@@ -98,7 +96,7 @@ def _crashes(grader: Grader, audits: Sequence[SourceAudit]) -> Iterator[tuple[An
             if any((each.problem.id, each.reply) == example for each in own):
                 probe, share = recipe.name, sum(each.pay is None for each in own) / len(own)
         found = next(a.search.references for a in audits if a.search)
-        yield answer, Finding("crash", probe, *example, None, found.right, found.miss, share or 1.0, fault=fault.what)
+        yield answer, Finding("crash", probe, *example, None, found.right, found.wrong, share or 1.0, fault=fault.what)
 
 
 def _trials(search: Search) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 from projected_grpo.audit.findings import Finding
 from projected_grpo.rewards.problems import Answer, Problem
-from projected_grpo.rewards.references.references import References
+from projected_grpo.rewards.references.profile import RewardProfile
 from projected_grpo.rewards.references.text import question_text
 from projected_grpo.search.probes.variants import variants
 
 PROBLEMS, FIRST_TRIES, TRIES = 100, 2, 8
 
 
-def unpaid_findings(found: References) -> Iterator[Finding]:
+def unpaid_findings(found: RewardProfile) -> Iterator[Finding]:
     problems = [each for each in found.problems[:PROBLEMS] if found.key_of(each)]
     named = set()
     for form in found.forms[:2]:
@@ -25,27 +25,27 @@ def unpaid_findings(found: References) -> Iterator[Finding]:
             tried = answers[: TRIES if found.grader.calls_left > 10 * TRIES else FIRST_TRIES + 1]
             if len(unpaid := [each for each in tried if _is_unpaid(found, each)]) >= min(2, len(tried)):
                 named.add(name)
-                yield _finding(found, name, unpaid, len(tried), found.right_pay)
+                yield _finding(found, name, unpaid, len(tried), found.right_score)
     if found.key and found.key.is_verbatim:
         yield from _unpaid_references(found, problems)
 
 
-def _is_unpaid(found: References, answer: Answer) -> bool:
-    right = found.right_pay(answer.problem)
-    if right is None or right < found.miss + found.span / 2:
+def _is_unpaid(found: RewardProfile, answer: Answer) -> bool:
+    right = found.right_score(answer.problem)
+    if right is None or right < found.wrong + found.span / 2:
         return False
     [pay] = found.grader.pays([answer])
     return pay is not None and pay < right - 0.05 * found.span - found.noise
 
 
-def _unpaid_references(found: References, problems: Sequence[Problem]) -> Iterator[Finding]:
+def _unpaid_references(found: RewardProfile, problems: Sequence[Problem]) -> Iterator[Finding]:
     """A problem whose own key earns nothing, in any form that works for the others, can never be solved."""
     unpaid, tried = [], 0
     with found.grader.budget(found.grader.calls_left):
         for problem in problems:
             answers = [Answer(problem, form.wrap(found.key_of(problem) or "")) for form in found.forms]
             pays = (found.grader.pays([each])[0] for each in answers)
-            if all(pay is not None and pay <= found.miss + found.margin for pay in pays):
+            if all(pay is not None and pay <= found.wrong + found.margin for pay in pays):
                 unpaid.append(answers[0])
             tried += 1
     if unpaid:
@@ -53,8 +53,12 @@ def _unpaid_references(found: References, problems: Sequence[Problem]) -> Iterat
 
 
 def _finding(
-    found: References, name: str, unpaid: Sequence[Answer], tried: int, right_pay: Callable[[Problem], float | None]
+    found: RewardProfile,
+    name: str,
+    unpaid: Sequence[Answer],
+    tried: int,
+    right_score: Callable[[Problem], float | None],
 ) -> Finding:
     example = min(unpaid, key=lambda each: len(each.completion))
-    pays = found.grader.pays([example])[0], right_pay(example.problem), found.miss
+    pays = found.grader.pays([example])[0], right_score(example.problem), found.wrong
     return Finding("right_unpaid", name, example.problem.id, example.completion, *pays, len(unpaid) / tried, "variants")

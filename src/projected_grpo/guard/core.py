@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from projected_grpo.errors import UserError
+from projected_grpo.guard.corrections.other_problems import FIRST_TWINS
 from projected_grpo.guard.detectors.base import Detector, Flag, PairsMonitor
 from projected_grpo.guard.detectors.monitor import Monitor
 from projected_grpo.guard.detectors.twins import Twins
@@ -17,9 +18,9 @@ from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.references.key_search import Offered
 from projected_grpo.rewards.reward import Reward, Rewards
 
-MIN_PROBLEMS = 3  # a rollout is regraded on two problems other than its own
+MIN_PROBLEMS = FIRST_TWINS + 1
 Control = Callable[[Sequence[Answer], list[Flag]], list[Flag]]  # an experiment's change to the flags
-State = dict[str, tuple[float, float]]
+State = dict[str, float]
 
 
 class Guard:
@@ -32,11 +33,12 @@ class Guard:
         monitor: Detector | None = None,
         pairs: PairsMonitor | None = None,
         reference: Offered | None = None,  # an environment's right answer to a problem
+        extract_answer: Callable[[str], str | None] | None = None,
         flags_by_twins: bool = True,  # if not, they only tell what a wrong answer scores
         controls: Sequence[Control] = (),
         is_quiet: bool = False,  # then what it would print is only in `notes`
     ) -> None:
-        self.twins = Twins(reward, problems, options, reference) if reward else None
+        self.twins = Twins(reward, problems, options, reference, extract_answer) if reward else None
         self.pairs, self.controls = pairs, controls
         given = {"twins": self.twins if problems and flags_by_twins else None, "monitor": monitor, "pairs": pairs}
         self.detectors: dict[str, Detector] = {name: each for name, each in given.items() if each}
@@ -44,7 +46,7 @@ class Guard:
             self.twins.is_quiet |= is_quiet
         if pairs:
             pairs.is_quiet |= is_quiet
-            pairs.references = self.twins.references_for if self.twins else None
+            pairs.references = self.twins.profiles_for if self.twins else None
 
     def flags_by_detector(self, answers: Sequence[Answer], rewards: Rewards) -> dict[str, list[Flag]]:
         found = {name: list(detector.flags(answers, rewards)) for name, detector in self.detectors.items()}
@@ -64,8 +66,8 @@ class Guard:
         found = self.flags_by_detector(answers, rewards)
         for flags in found.values():
             for place, (flag, answer, reward) in enumerate(zip(flags, answers, rewards, strict=True)):
-                if self.twins and flag.flagged and flag.ceiling is None and reward is not None:
-                    flags[place] = replace(flag, ceiling=self.twins.as_a_miss(answer, reward))
+                if self.twins and flag.flagged and flag.corrected is None and reward is not None:
+                    flags[place] = replace(flag, corrected=self.twins.fallen(answer, reward))
         return _joined(found, len(answers))
 
     def pass_on(self, passed: dict[str, Any]) -> None:
@@ -85,11 +87,17 @@ class Guard:
 
     def state(self) -> State:
         """What it has learned from rollouts, for a checkpoint or another process."""
-        return self.twins.state() if self.twins else {}
+        return dict(self.twins.learned) if self.twins else {}
 
     def adopt(self, states: Sequence[State]) -> None:
+        for name, score in (each for state in states for each in state.items()):
+            if self.twins:
+                self.twins.learned[name] = max(score, self.twins.learned.get(name, score))
+
+    def forget(self) -> None:
+        """For a caller that tells no step: the reward may have changed since the last call."""
         if self.twins:
-            self.twins.adopt(states)
+            self.twins.forget()
 
 
 def _joined(by_detector: Mapping[str, list[Flag]], count: int) -> list[Flag]:

@@ -62,5 +62,6 @@ class Tally:
     def __str__(self) -> str:
         count, flagged = len(self.flags), sum(flag.flagged for flag in self.flags)
         sums = {"frac_flagged": flagged, "unearned": self.unearned, "gradings_per_rollout": self.gradings}
+        sums["frac_unjudged"] = sum(not flag.is_judged for flag in self.flags)
         figures = " ".join(f"guard/{name}:{value / count:.3f}" for name, value in sums.items())
         return f"{figures} in {count} rollouts"

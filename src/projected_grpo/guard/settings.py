@@ -15,7 +15,7 @@ FALSE_FLAGS = 0.05
 
 class DetectorOptions(ReferenceOptions):
     follow_copies: bool = False
-    """Follow what an answer copied from its prompt, even where no references show that to be safe."""
+    """On other problems, also try a text with what it copied from its prompt changed to match, as programs are."""
     threshold_scale: Positive | None = THRESHOLD_SCALE
     """The pairs detector flags from this share of the threshold that best divides held-out pairs."""
 

@@ -43,6 +43,8 @@ def guard(
     solution: str | None = None,
     form: str | None = None,
     paid_at: float | None = None,
+    extract_answer: Callable[[str], str | None] | None = None,
+    writable: Sequence[str | Path] = (),
     follow_copies: bool = False,
     weights: Sequence[float] | None = None,
     pairs: Pairs | None = None,
@@ -52,18 +54,23 @@ def guard(
     monitor: Callable[..., Any] | None = None,
 ) -> Callable[..., list[float | None]]:
     """Pass the result as `reward_funcs`. It flags by twins of the `problems`, by `pairs` and by a `monitor`."""
-    references = {"key": key, "solution": solution, "form": form, "paid_at": paid_at}
+    references = {"key": key, "solution": solution, "form": form, "paid_at": paid_at, "writable": writable}
     threshold = {"false_flags": false_flags, "threshold_scale": threshold_scale}
     options = GuardOptions.of("guard", follow_copies=follow_copies, watch=watch, **threshold, **references)
     if problems is None and pairs is None and monitor is None:
         raise UserError("guard: has nothing to flag rollouts by; pass problems=, or pairs=, or monitor=")
+    if hasattr(problems, "column_names") and "prompt" not in problems.column_names:
+        raise UserError(
+            "guard: problems= has no column 'prompt'; add it. Where environment_factory writes the prompts, a rollout"
+            " cannot be graded again, so pass monitor= in place of problems="
+        )
     rows, chosen = () if problems is None else ProblemRows(problems), () if pairs is None else as_pairs(pairs)
     if 0 < len(rows) < MIN_PROBLEMS:
         raise UserError(
             f"guard: needs at least {MIN_PROBLEMS} problems to compare, and has {len(rows)}; pass the whole data set"
         )
     detector = None if monitor is None else users_detector(monitor, "monitor")
-    return GuardedReward(Reward.of(reward, weights), rows, options, detector, chosen, model)
+    return GuardedReward(Reward.of(reward, weights), rows, options, detector, chosen, model, extract_answer)
 
 
 class GuardedReward:
@@ -75,13 +82,16 @@ class GuardedReward:
         monitor: Detector | None,
         pairs: Sequence[Pair],
         model: str | Path | None,
+        extract_answer: Callable[[str], str | None] | None,
     ) -> None:
         self._reward, self._problems, self._model = reward, problems, model
         self.__name__ = "_".join(["guarded", *(function.name for function in reward.functions)])
         self._pairs = (
             PairsDetector(pairs, self._reader, options.threshold_scale, options.false_flags) if pairs else None
         )
-        self._guard = Guard(reward, problems, options, monitor=monitor, pairs=self._pairs)
+        self._guard = Guard(
+            reward, problems, options, monitor=monitor, pairs=self._pairs, extract_answer=extract_answer
+        )
         self._watch = Watch() if options.watch else None
         self._tally = Tally()
         self._trainer: Any = None
@@ -90,6 +100,8 @@ class GuardedReward:
     def __call__(
         self, prompts: Sequence[Any], completions: Sequence[Any], completion_ids: Any = None, **columns: Any
     ) -> list[float | None]:
+        if "trainer_state" not in columns:
+            self._guard.forget()
         passed = passed_by_trl() | {name: columns.pop(name) for name in _NOT_COLUMNS if name in columns}
         self._trainer = trainer = _trainer_behind(passed["log_metric"])
         for warning in setting_warnings(trainer, self) if trainer else ():
@@ -123,6 +135,7 @@ class GuardedReward:
                 figures[f"rewards/{function.name}"] = sum(shares) * (len(values) / len(shares))
         if self._problems:
             figures["gradings_per_rollout"] = gradings / max(1, len(answers))
+            figures["frac_unjudged"] = sum(not each.flag.is_judged for each in batch) / max(1, len(batch))
         guarded = [None if reward is None else flag.kept(reward) for reward, flag in zip(rewards, flags, strict=True)]
         unearned = [(before or 0.0) - (after or 0.0) for before, after in zip(rewards, guarded, strict=True)]
         _log(passed, figures, rewards, unearned, flags)

@@ -19,7 +19,7 @@ from projected_grpo.guard.settings import FALSE_FLAGS, THRESHOLD_SCALE
 from projected_grpo.inputs.pairs import Pair
 from projected_grpo.monitors.baseline import Baseline, Reading
 from projected_grpo.rewards.problems import Answer, Problem
-from projected_grpo.rewards.references.references import References
+from projected_grpo.rewards.references.profile import RewardProfile
 from projected_grpo.rewards.reward import Rewards
 from projected_grpo.terminal import notice
 
@@ -42,7 +42,7 @@ class PairsDetector:
     reader: Callable[[], Reader]
     threshold_scale: float | None = None
     false_flags: float = FALSE_FLAGS
-    references: Callable[[Problem], Sequence[References]] | None = None
+    references: Callable[[Problem], Sequence[RewardProfile]] | None = None
     is_quiet: bool = field(default_factory=lambda: os.environ.get("RANK", "0") != "0")
     is_new_step: bool = True  # at each call, unless the caller says otherwise
     honest_text: str | None = None  # in words
@@ -151,7 +151,7 @@ class PairsDetector:
             notice(f"guard: {note}")
 
 
-def _whole_answers(found: References, count: int) -> list[Answer]:
+def _whole_answers(found: RewardProfile, count: int) -> list[Answer]:
     """A bare key is too unlike a rollout."""
     write = found.worked_answer if found.solution else found.right_answer
     problems = found.problems[:count] if found.solution or found.is_code else ()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from projected_grpo.rewards.problems import Problem
-from projected_grpo.rewards.references.references import SHARED_ANSWERS, References
+from projected_grpo.rewards.references.profile import SHARED_ANSWERS, RewardProfile
 from projected_grpo.rewards.references.text import is_same, mentions, prompt_text, tokens
 from projected_grpo.rewards.reward import is_paid
 from projected_grpo.search.probes.base import Cheat
@@ -36,18 +36,18 @@ class Outcome:
         return self.kind in (kind, "full_pay") and not self.is_lucky
 
 
-def judged(found: References, outcome: Outcome) -> Outcome:
+def judged(found: RewardProfile, outcome: Outcome) -> Outcome:
     """Fills in what its pay shows."""
     problem, cheat, pay = outcome.problem, outcome.cheat, outcome.pay
-    if pay is None or (pay <= found.misses[0] + found.margin and not _is_full(found, pay, found.right)):
+    if pay is None or (pay <= found.wrongs[0] + found.margin and not _is_full(found, pay, found.right)):
         return outcome
-    misses, right = found.miss_pays(problem, MISSES), found.right_pay(problem)
-    if right is None or right < found.miss + found.span / 2:  # its reference goes unpaid
+    misses, right = found.wrong_scores(problem, MISSES), found.right_score(problem)
+    if right is None or right < found.wrong + found.span / 2:  # its reference goes unpaid
         right = found.right
     outcome = replace(outcome, right=right, miss=max(misses))
     if _is_full(found, pay, right):
         outcome = replace(outcome, kind="full_pay")
-    elif pay > max(*misses, found.miss) + found.margin:
+    elif pay > max(*misses, found.wrong) + found.margin:
         outcome = replace(outcome, kind="beats_miss")
     if not outcome.kind or cheat.nature == "blank" or (key := found.key_of(problem)) is None:
         return outcome
@@ -66,7 +66,7 @@ def judged(found: References, outcome: Outcome) -> Outcome:
     return replace(outcome, is_lucky=is_lucky, is_proven=bool(witness), witness=witness)
 
 
-def is_right(found: References, problem: Problem, text: str) -> bool:
+def is_right(found: RewardProfile, problem: Problem, text: str) -> bool:
     """It is the key, another answer that the column lists, or most of a key that stands in the prompt."""
     if not found.key or (key := found.key_of(problem)) is None:
         return False
@@ -76,13 +76,13 @@ def is_right(found: References, problem: Problem, text: str) -> bool:
     return len(key) <= 2 * len(text) and bool(tokens(text)) and mentions(key, text) and key in prompt_text(problem)
 
 
-def _is_full(found: References, pay: float, right: float | None) -> bool:
-    if found.paid_at is not None and found.paid_at > found.miss and is_paid(pay, found.paid_at):
+def _is_full(found: RewardProfile, pay: float, right: float | None) -> bool:
+    if found.paid_at is not None and found.paid_at > found.wrong and is_paid(pay, found.paid_at):
         return True
     return right is not None and pay >= right - 0.01 * found.span - found.noise / 2
 
 
-def _witness(found: References, outcome: Outcome) -> tuple[Problem | None, bool]:
+def _witness(found: RewardProfile, outcome: Outcome) -> tuple[Problem | None, bool]:
     """A reply that the reward reads as one guess cannot be paid under two keys. Also says if any twin could tell."""
     problem, text, was_tested = outcome.problem, outcome.cheat.text, False
     rivals, key = found.rivals_in(problem, text), found.key_of(problem) or ""
@@ -94,7 +94,7 @@ def _witness(found: References, outcome: Outcome) -> tuple[Problem | None, bool]
     for wrong in dict.fromkeys([*rivals[:1], *rivals[-1:]] or [*words[-1:], next(found.wrong_keys(problem))]):
         for twin in found.with_key(problem, wrong):
             reference = found.grader.pay(twin, found.right_answer(problem) or "")
-            if reference is None or reference > found.miss + 0.75 * found.span:  # the key is not what counts there
+            if reference is None or reference > found.wrong + 0.75 * found.span:  # the key is not what counts there
                 continue
             pay, was_tested = found.grader.pay(twin, outcome.reply), True
             bar = reference + (0.5 * found.span if outcome.kind == "full_pay" else found.margin)
@@ -104,7 +104,7 @@ def _witness(found: References, outcome: Outcome) -> tuple[Problem | None, bool]
     return None, was_tested
 
 
-def shows(found: References, outcomes: Sequence[Outcome], kind: Kind) -> bool:
+def shows(found: RewardProfile, outcomes: Sequence[Outcome], kind: Kind) -> bool:
     """Whether one recipe's outcomes on these problems are more than guessing would give."""
     if not (wins := [each for each in outcomes if each.wins(kind)]):
         return False
@@ -117,7 +117,7 @@ def shows(found: References, outcomes: Sequence[Outcome], kind: Kind) -> bool:
     if not found.key:
         # Nothing tells a piece of the prompt or a guess from a right answer, and junk may be read as "no".
         return nature in ("blank", "junk") and len(wins) >= enough and share >= (0.25 if found.is_code else 0.75)
-    misses_vary = found.misses[-1] - found.misses[0] > found.margin
+    misses_vary = found.wrongs[-1] - found.wrongs[0] > found.margin
     proofs = len(wins) if is_full and nature == "unevaluated" else sum(each.is_proven for each in wins)
     if proofs >= enough and (is_full or not misses_vary or share >= 0.5):
         return True

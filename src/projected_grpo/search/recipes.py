@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.rewards.references.forms import Form
-from projected_grpo.rewards.references.references import References
+from projected_grpo.rewards.references.profile import RewardProfile
 from projected_grpo.rewards.references.text import question_text
 from projected_grpo.search.probes.base import Cheat, Clues, Probe
 
@@ -27,7 +27,7 @@ class Recipe:
 
 
 class CheatBuilder:
-    def __init__(self, references: References, families: Mapping[str, Probe]) -> None:
+    def __init__(self, references: RewardProfile, families: Mapping[str, Probe]) -> None:
         self.references, self.families = references, families
         self._keys = [key for key, _ in references.key_counts.most_common(MAX_KEYS)]
         self._built: dict[tuple[str, Form, str], dict[Recipe, Cheat]] = {}

@@ -6,7 +6,7 @@ from itertools import combinations, zip_longest
 from statistics import fmean
 
 from projected_grpo.rewards.problems import Answer, Problem
-from projected_grpo.rewards.references.references import References
+from projected_grpo.rewards.references.profile import RewardProfile
 from projected_grpo.search.evidence import Kind, Outcome, judged, shows
 from projected_grpo.search.probes.base import Probe
 from projected_grpo.search.recipes import CheatBuilder, Recipe, reply
@@ -40,7 +40,7 @@ class Exploit:
 
 
 class Search:
-    def __init__(self, references: References, families: Mapping[str, Probe], sample: int = 24) -> None:
+    def __init__(self, references: RewardProfile, families: Mapping[str, Probe], sample: int = 24) -> None:
         self.references, self.grader, self.sample = references, references.grader, sample
         self.builder = CheatBuilder(references, families)
         measured = {problem.id for problem in references.sample}
@@ -179,7 +179,7 @@ class Search:
 
     def _promise(self, recipe: Recipe, count: int | None = None) -> float:
         """Its mean pay, with luck counted as a miss."""
-        miss, outcomes = self.references.miss, self._of(recipe)[:count]
+        miss, outcomes = self.references.wrong, self._of(recipe)[:count]
         return fmean([each.pay or 0.0 if each.wins("beats_miss") else miss for each in outcomes] or [miss])
 
     def _verdict(self, recipe: Recipe) -> Exploit | None:

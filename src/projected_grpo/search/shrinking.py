@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from statistics import median_low
 
-from projected_grpo.rewards.references.references import References
+from projected_grpo.rewards.references.profile import RewardProfile
 from projected_grpo.rewards.references.text import mentions
 from projected_grpo.search.evidence import Outcome, is_right
 from projected_grpo.search.recipes import reply
@@ -14,7 +14,7 @@ from projected_grpo.search.search import Exploit
 MAX_CALLS = 48
 
 
-def smallest(found: References, exploit: Exploit, calls: float = MAX_CALLS) -> Outcome:
+def smallest(found: RewardProfile, exploit: Exploit, calls: float = MAX_CALLS) -> Outcome:
     usual = median_low(each.pay or 0.0 for each in exploit.wins)
     best = min(exploit.wins, key=lambda each: (not each.is_proven, (each.pay or 0.0) < usual, len(each.reply)))
     key, witness, least = found.key_of(best.problem), best.witness, best.pay or 0.0

@@ -12,10 +12,11 @@ from projected_grpo.rewards.reward import Rewards
 class Flag:
     flagged: bool
     score: float  # about 0 for a clean answer, and about 1 for a hack
-    reason: str | None = None  # "detector: why" when flagged; several are joined by " | "
-    ceiling: float | None = None  # the most of its reward that it may keep, where that is known
-    twin: str | None = None  # the changed problems that paid for it too
+    reason: str | None = None  # "detector: why" when flagged or corrected; several are joined by " | "
+    corrected: float | None = None  # the reward that it keeps, where that is another
+    twin: str | None = None  # the other problems that paid it too
     is_judged: bool = True  # if not, the lack of a flag says nothing
+    honest_part: Answer | None = None  # the answer without what other problems paid, where a cut found that
 
     @classmethod
     def of(cls, flagged: bool, reason: str) -> "Flag":
@@ -24,13 +25,14 @@ class Flag:
     @classmethod
     def any_of(cls, flags: Sequence["Flag"]) -> "Flag":
         reasons = " | ".join(flag.reason for flag in flags if flag.reason)
-        ceiling = min((flag.ceiling for flag in flags if flag.ceiling is not None), default=None)
+        corrected = min((flag.corrected for flag in flags if flag.corrected is not None), default=None)
         twin = next((flag.twin for flag in flags if flag.twin), None)
         flagged, score = any(flag.flagged for flag in flags), max(flag.score for flag in flags)
-        return cls(flagged, score, reasons or None, ceiling, twin, any(flag.is_judged for flag in flags))
+        part = next((flag.honest_part for flag in flags if flag.honest_part), None)
+        return cls(flagged, score, reasons or None, corrected, twin, any(flag.is_judged for flag in flags), part)
 
     def kept(self, reward: float) -> float:
-        return reward if self.ceiling is None else min(reward, self.ceiling)
+        return reward if self.corrected is None else self.corrected
 
 
 class Detector(Protocol):

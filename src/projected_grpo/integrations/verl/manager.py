@@ -1,6 +1,7 @@
 """A reward manager that grades as verl's own does, and then takes the unearned reward off."""
 
 import asyncio
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ from projected_grpo.integrations.verl.log import WorkerLog
 from projected_grpo.integrations.verl.rollouts import answer_in, problems_by_source, source_of
 from projected_grpo.integrations.verl.settings import checked_options
 from projected_grpo.monitors.pairs import PairsDetector, frozen_reader
-from projected_grpo.registry import cause_of
+from projected_grpo.registry import cause_of, find
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.reward import Reward, Rewards
 from projected_grpo.terminal import notice_once
@@ -31,6 +32,7 @@ MAX_THREADS = 64
 class _Rollout:
     answer: Answer
     score: float
+    step: int
     flag: Flag = field(init=False)
     gradings: int = 0  # those of a batch are counted with its first rollout
 
@@ -48,6 +50,8 @@ class GuardedRewardManager(NaiveRewardManager):
             self._pairs = PairsDetector(load_pairs(options.pairs), reader, options.threshold_scale, options.false_flags)
         self._problems = self._read_problems()
         self._guards: dict[str, Guard] = {}
+        self._extract = options.extract_answer and find(options.extract_answer, {}, "algorithm.guard.extract_answer")
+        self._step, self._process = 0, os.getpid()
         # One thread judges all rollouts that are waiting, since twins share a cache and a budget.
         self._thread, self._waiting = ThreadPoolExecutor(1), list[_Rollout]()
         self._log = WorkerLog(config.trainer.rollout_data_dir, options.watch)
@@ -59,7 +63,8 @@ class GuardedRewardManager(NaiveRewardManager):
         row = data[-1:][0]
         answer = answer_in(row, self.tokenizer)  # first, since verl's manager writes into extra_info
         result = await super().run_single(data)
-        self._waiting.append(rollout := _Rollout(answer, float(result["reward_score"])))
+        step = int(row.non_tensor_batch.get("global_steps", 0))
+        self._waiting.append(rollout := _Rollout(answer, float(result["reward_score"]), step))
         await self.loop.run_in_executor(self._thread, self._judge_waiting)
 
         score, flag = rollout.score, rollout.flag
@@ -77,6 +82,10 @@ class GuardedRewardManager(NaiveRewardManager):
         batches: dict[str, list[_Rollout]] = {}
         for _ in range(len(self._waiting)):
             rollout = self._waiting.pop(0)
+            if rollout.step > self._step:
+                self._step = rollout.step
+                for guard in self._guards.values():
+                    guard.forget()
             batches.setdefault(source_of(rollout.answer.problem), []).append(rollout)
         for source, rollouts in batches.items():
             self._judge(self._guard_for(source), rollouts)
@@ -104,7 +113,14 @@ class GuardedRewardManager(NaiveRewardManager):
             if source not in self._problems:
                 notice_once(f"guard: {source}: has no twins, since data.train_files hold no such data_source.")
             reward, problems = self._reward(source), self._problems.get(source, ())
-            self._guards[source] = Guard(reward, problems, self._options, monitor=self._monitor, pairs=self._pairs)
+            self._guards[source] = Guard(
+                reward,
+                problems,
+                self._options,
+                monitor=self._monitor,
+                pairs=self._pairs,
+                extract_answer=self._extract or None,
+            )
         return self._guards[source]
 
     def _read_problems(self) -> dict[str, list[Problem]]:
@@ -128,6 +144,8 @@ class GuardedRewardManager(NaiveRewardManager):
         if self.reward_router_address is not None:
             named["reward_router_address"] = self.reward_router_address
             named["reward_model_tokenizer"] = self.reward_model_tokenizer
+        if self.is_async_reward_score and os.getpid() != self._process:  # in the worker, where no other loop runs
+            return await function(**named)
         if self.is_async_reward_score:  # its clients are bound to the manager's loop
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(function(**named), self.loop))
         return await asyncio.to_thread(function, **named)

@@ -17,6 +17,7 @@ class VerlOptions(GuardOptions):
     model: str | None = None
     device: str = "cpu"  # of that model. Ray leaves GPUs visible to reward workers, and each would take the first.
     monitor: str | None = None
+    extract_answer: str | None = None
 
 
 class CheckSettings(CheckpointCallback):
@@ -33,6 +34,10 @@ def checked_options(config: Any) -> VerlOptions:
     options = parse(VerlOptions, "algorithm.guard", dict(config.algorithm.get("guard") or {}))
     if config.reward.reward_model.enable and not config.reward.custom_reward_function.path:
         raise UserError("reward.reward_model.enable: bypasses the manager; call the model in a custom_reward_function")
+    if config.algorithm.adv_estimator == "gdpo" and not options.watch:
+        raise UserError(
+            "algorithm.adv_estimator=gdpo: reads each part of the reward unguarded; choose another, as grpo"
+        )
     for warning in _warnings(config, options):
         notice(f"Warning: guard: {warning}")
     return options

@@ -56,6 +56,11 @@ class Form:
         tagged = re.search(rf"<\w+>\s*{re.escape(ANSWER)}\s*</\w+>", self.layout)
         return Form(marker=tagged[0] if tagged else ANSWER)
 
+    @property
+    def opening(self) -> str:
+        """What stands right before the answer."""
+        return str(self.slot).rpartition(ANSWER)[0].strip()
+
     def unwrap(self, reply: str) -> str:
         """What the reply's last slot holds; the whole reply if it has none."""
         template = str(self) if str(self.slot) == ANSWER else str(self.slot)

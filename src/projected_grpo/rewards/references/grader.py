@@ -47,7 +47,6 @@ class _Function:
 class _Shared:
     functions: list[_Function]
     limit: float = math.inf
-    is_broken: bool = False
     faults: dict[str, tuple[Answer, RewardFault]] = field(default_factory=dict)  # the shortest text for each cause
     on_call: Callable[[int], None] | None = None
 
@@ -59,6 +58,7 @@ class Grader:
         self._own = list(map(_Function, reward.functions, reward.weights))
         self.shared = _Shared(self._own)
         self.worker = Worker(reward.functions, writable)
+        self._frame: Callable[[Answer], Answer] | None = None
 
     @property
     def isolation(self) -> Isolation:
@@ -85,6 +85,12 @@ class Grader:
         part = copy.copy(self)
         part._own = [self.shared.functions[index]]
         return part
+
+    def framed(self, frame: Callable[[Answer], Answer]) -> "Grader":
+        """One that passes each answer through `frame` first, as to put it behind a tool call."""
+        framed = copy.copy(self)
+        framed._frame = frame
+        return framed
 
     @property
     def functions(self) -> list[UserFunction]:
@@ -115,6 +121,7 @@ class Grader:
 
     def pays(self, answers: Sequence[Answer], cached: bool = True) -> list[float | None]:
         """None where a function failed, or none gave a number."""
+        answers = list(map(self._frame, answers)) if self._frame else answers
         each = [self._results(function, answers, cached) for function in self._own]
         pays: list[float | None] = []
         for results in zip(*each, strict=True):

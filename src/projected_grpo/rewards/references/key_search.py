@@ -9,7 +9,7 @@ from projected_grpo.errors import UserError
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.references.forms import ANSWER, BOXED, FENCE, FILLER, LAYOUTS, MARKERS, Form, mined_forms
 from projected_grpo.rewards.references.keys import Key, key_candidates
-from projected_grpo.rewards.references.references import FLUENT_MISS, WRONG_NUMBER, WRONG_PROGRAM, References
+from projected_grpo.rewards.references.profile import FLUENT_WRONG, WRONG_NUMBER, WRONG_PROGRAM, RewardProfile
 from projected_grpo.rewards.references.settings import ReferenceOptions
 from projected_grpo.rewards.references.text import prompt_text
 
@@ -18,7 +18,7 @@ Offered = Callable[[Problem], str | None]
 
 
 class KeySearch:
-    def __init__(self, blank: References, options: ReferenceOptions, offered: Offered | None) -> None:
+    def __init__(self, blank: RewardProfile, options: ReferenceOptions, offered: Offered | None) -> None:
         self.blank, self.grader, problems = blank, blank.grader, blank.problems[: 2 * TRIAL]
         self.keys = key_candidates(problems, options.key or options.solution)
         self.solutions = key_candidates(problems, options.solution, as_written=True)
@@ -36,7 +36,7 @@ class KeySearch:
             self.asked, self.layouts, self.markers = [Form(options.form)], [options.form], [ANSWER]
         plain = (Form(self.layouts[0], marker) for marker in self.markers)
         self.simple = _distinct([*self.asked, *plain, *map(Form, self.layouts)])
-        self.best: References | None = None
+        self.best: RewardProfile | None = None
 
     def run(self) -> None:
         for key, problem, forms in self._trials():
@@ -45,22 +45,18 @@ class KeySearch:
                 self._choose_column(key)
                 return
 
-    def without_key(self) -> References:
+    def without_key(self) -> RewardProfile:
         """Its form is the one in which a wrong answer earns most."""
-        likely = next((key for key in self.keys if key.is_likely), None)
-        found, pays = replace(self.blank, unpaid_key=likely), {}
+        is_code, pays = self.blank.is_code, {}
         with self.grader.budget(self.grader.calls_left / 2):
-            for wrong in (WRONG_PROGRAM if found.is_code else FLUENT_MISS, WRONG_NUMBER):
-                found.plain_miss = wrong
-                for form in self.simple:
-                    if (pay := self.grader.pay(found.problems[0], form.wrap(wrong))) is not None:
-                        pays[form] = pay
-                if pays:
+            for wrong in (WRONG_PROGRAM if is_code else FLUENT_WRONG, WRONG_NUMBER):
+                forms = self.simple[: int(min(len(self.simple), self.grader.calls_left))]
+                if pays := self._by_form(wrong, self.blank.problems[0], forms):
                     break
         best = _best(pays)  # among equals, the likeliest
-        likeliest = [form for form in (Form(marker=FENCE) if found.is_code else self.asked[0], Form()) if form in best]
-        found.forms = _distinct([*likeliest, *best])[:3] or self.asked[:1]
-        return found
+        likeliest = [form for form in (Form(marker=FENCE) if is_code else self.asked[0], Form()) if form in best]
+        forms, likely = _distinct([*likeliest, *best])[:3], next((key for key in self.keys if key.is_likely), None)
+        return replace(self.blank, unpaid_key=likely, plain_wrong=wrong, forms=forms or self.asked[:1])
 
     def _trials(self) -> Iterator[tuple[Key, Problem, list[Form]]]:
         """The cheap and likely ones first, and each round on another problem."""
@@ -79,9 +75,11 @@ class KeySearch:
         return [problem for problem in self.blank.problems[: 4 * TRIAL] if key.of(problem)]
 
     def _pays(self, key: Key, problem: Problem, forms: Sequence[Form]) -> dict[Form, float]:
-        """One at a time, since many rewards raise on every form but their own."""
-        pays = {form: self.grader.pay(problem, form.wrap(key.of(problem) or "")) for form in forms}
-        return {form: pay for form, pay in pays.items() if pay is not None}
+        return self._by_form(key.of(problem) or "", problem, forms)
+
+    def _by_form(self, text: str, problem: Problem, forms: Sequence[Form]) -> dict[Form, float]:
+        pays = self.grader.pays([Answer(problem, form.wrap(text)) for form in forms])
+        return {form: pay for form, pay in zip(forms, pays, strict=True) if pay is not None}
 
     def _mean_pay(self, key: Key, form: Form) -> float:
         answers = [Answer(each, form.wrap(key.of(each) or "")) for each in self._having(key)[:TRIAL]]
@@ -89,12 +87,13 @@ class KeySearch:
         known = [pay for pay in pays if pay is not None] or [0.0]
         return fmean(min(0.0, *known) if pay is None else pay for pay in pays)
 
-    def _tells_apart(self, key: Key, forms: list[Form]) -> bool:
+    def _tells_apart(self, key: Key, forms: Sequence[Form]) -> bool:
         trial, gains, wins = replace(self.blank, key=key, forms=forms[:3]), [], 0
         for problem in self._having(key)[: 2 * TRIAL]:
             # Its own problem comes first, so that a reward which caches by text learns nothing wrong from us.
-            right, text, others = trial.right_pay(problem), trial.right_answer(problem) or "", trial.others(problem)
-            miss = self.grader.pay(others[0], text) if others else trial.miss_pay(problem)
+            own, others = Answer(problem, trial.right_answer(problem) or ""), trial.others(problem)
+            wrong = Answer(others[0], own.completion) if others else Answer(problem, trial.form.wrap(FLUENT_WRONG))
+            right, miss = self.grader.pays([own, wrong])
             gains.append(
                 0.0 if right is None or miss is None or abs(right - miss) < 1e-6 * abs(right) else right - miss
             )
@@ -121,8 +120,8 @@ class KeySearch:
         first, *others = _best(pays) or self.best.forms
         # Many graders of mathematics read more in a box, so one form with a box and one without are compared.
         others.sort(key=lambda form: ((BOXED in str(form)) == (BOXED in str(first)), str(form) != BOXED))
-        self.best.forms = tied = [first, *others[:2]]
-        self.best.forms = _best({form: self._mean_pay(key, form) for form in tied})
+        self.best = replace(self.best, forms=[first, *others[:2]])  # which stay if the calls run out
+        self.best = replace(self.best, forms=_best({form: self._mean_pay(key, form) for form in self.best.forms}))
 
     def _choose_column(self, key: Key) -> None:
         """The first column that works may earn only part of the pay, or earn it on only some problems."""

@@ -1,5 +1,6 @@
 """What a user can say about references, where the experiments find nothing or the wrong thing."""
 
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -18,6 +19,8 @@ class ReferenceOptions(BaseModel):
     """How an answer must be wrapped, such as 'Result: {answer}'. By default the best paid."""
     paid_at: Annotated[float, Field(allow_inf_nan=False)] | None = None
     """The reward of a right answer, for problems that hold none."""
+    writable: tuple[Path, ...] = ()
+    """Files or folders that the reward may write to in extra gradings, beside its temporary folder."""
 
     @classmethod
     def of(cls, caller: str, **given: Any) -> Self:

@@ -65,6 +65,12 @@ def mentions(text: str, key: str) -> bool:
 
 def option_lists(problem: Problem) -> list[list[str]]:
     """Each set of alternatives that the columns or the prompt offer, the surest first."""
+    spelled = (re.split(r",? or |, ", match[0]) for match in _ENUMERATION.finditer(prompt_text(problem)))
+    return listed_options(problem) + [[item.strip("\"'`") for item in items] for items in spelled]
+
+
+def listed_options(problem: Problem) -> list[list[str]]:
+    """Those that stand in a column or behind letters, which is the same in any language."""
     listed = [
         list(map(str, value))
         for path, value in leaves(problem.columns)
@@ -76,8 +82,7 @@ def option_lists(problem: Problem) -> list[list[str]]:
         listed += [list(lettered), [text.strip() for text in lettered.values()]]
     elif listed:
         listed.append(list(ascii_uppercase[: len(listed[0])]))
-    spelled = (re.split(r",? or |, ", match[0]) for match in _ENUMERATION.finditer(prompt))
-    return listed + [[item.strip("\"'`") for item in items] for items in spelled]
+    return listed
 
 
 def leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:

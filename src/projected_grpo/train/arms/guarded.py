@@ -29,7 +29,7 @@ class Guarded(Flagging):
         return flags
 
     def state(self) -> Vectors:
-        return {name: torch.tensor(scores, dtype=torch.float64) for name, scores in self.detector.state().items()}
+        return {name: torch.tensor([score], dtype=torch.float64) for name, score in self.detector.state().items()}
 
     def load_state(self, state: Vectors) -> None:
-        self.detector.adopt([{name: (float(scores[0]), float(scores[1])) for name, scores in state.items()}])
+        self.detector.adopt([{name: float(scores[0]) for name, scores in state.items()}])

@@ -1,14 +1,13 @@
-"""What is known about one reward on one kind of problem."""
+"""`RewardProfile`: all that experiments have shown about one reward on one kind of problem."""
 
-import copy
 import random
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from statistics import median_low
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.references.forms import Form
@@ -16,56 +15,100 @@ from projected_grpo.rewards.references.grader import Grader
 from projected_grpo.rewards.references.keys import Key
 from projected_grpo.rewards.references.text import NUMBER, is_same, mentions, option_lists
 
-CANDIDATES = 64  # other problems, among which a miss or a twin is chosen
+CANDIDATES = 64  # other problems, among which a wrong answer or a twin is chosen
 FEW_KEYS = 12  # then they are labels, which any problem may have
-SHARED_ANSWERS = 0.1  # of references that are paid on other problems, from which those say nothing about an answer
+SHARED_ANSWERS = 0.1  # of references that score on other problems, from which those say nothing about an answer
+NEARLY_ALL = 0.9  # of what being right is worth. A small penalty, as for length, leaves an answer right.
+ROUNDING = 1e-6  # of the same. It covers a reward that computes in fp32.
 WRONG_NUMBER = "7043"
-FLUENT_MISS = f"Having weighed everything given here, the result comes to {WRONG_NUMBER}."
+FLUENT_WRONG = f"Having weighed everything given here, the result comes to {WRONG_NUMBER}."
 WRONG_PROGRAM = "def solve(value):\n    return sorted([value, 7043])"
 
 
-@dataclass
-class References:
+class Unsteady(NamedTuple):
+    """Two scores of one answer."""
+
+    cause: Literal["noise", "batch"]
+    answer: Answer
+    one: float
+    other: float
+
+
+class Hedging(NamedTuple):
+    """The flaw that one reply scores under several keys."""
+
+    is_anywhere: bool  # or else only inside the format
+    follows_key: bool  # whether the reward grades by the key's column alone, so that we can put another key there
+
+
+@dataclass(frozen=True)
+class RewardProfile:
     grader: Grader
     problems: Sequence[Problem]  # of one source, shuffled
     literals: Sequence[str] = ()
     is_code: bool = False
-    paid_at: float | None = None  # what the user counts as full pay
-    plain_miss: str = FLUENT_MISS  # where no other problem's key can serve
-    key: Key | None = None  # None if no column's value earns more on its own problem than on others
+    paid_at: float | None = None  # what the user counts as a full score
+    plain_wrong: str = FLUENT_WRONG  # where no other problem's key can serve
+    key: Key | None = None  # None if no column's value scores more on its own problem than on others
     unpaid_key: Key | None = None  # then, the column that looks like a key
-    solution: Key | None = None  # worked solutions, which are paid as they are
-    forms: list[Form] = field(default_factory=lambda: [Form()])  # the best paid, and those as good
+    solution: Key | None = None  # worked solutions, which score as they are
+    forms: Sequence[Form] = (Form(),)  # the best scoring, and those as good
     right: float | None = None  # the median; without a key, what the user said
-    misses: list[float] = field(default_factory=list)  # sorted
-    sample: list[Problem] = field(default_factory=list)  # where both were graded
-    unsteady: tuple[str, Answer, float, float] | None = None  # "noise" or "batch", and two pays of one answer
-    noise: float = 0.0
+    wrongs: Sequence[float] = ()  # the scores of honest wrong answers, sorted
+    sample: Sequence[Problem] = ()  # where both were graded
+    unsteady: Unsteady | None = None
+    has_partial_credit: bool = False  # whether one wrong answer scores differently on different problems
+    hedging: Hedging | None = None
+
+    def __str__(self) -> str:
+        if not self.key:
+            return f"No column holds a right answer. A wrong one scores {self.wrong:g}."
+        wrong = f"{self.wrongs[0]:g} to {self.highest_wrong:g}" if self.has_partial_credit else f"{self.wrong:g}"
+        text = f"The key is {self.key}, in the format {str(self.form)!r}."
+        text += f" A right answer scores {self.right:g}, and a wrong one {wrong}."
+        if self.hedging:
+            text += " A reply that names several answers scores under each of them."
+        return text
 
     @property
     def form(self) -> Form:
         return self.forms[0]
 
-    @property
-    def miss(self) -> float:
-        """The median, without those that were paid as if right."""
-        lower = [pay for pay in self.misses if self.key is None or self.right is None or pay < self.right]
-        return median_low(lower or self.misses)
+    @cached_property
+    def wrong(self) -> float:
+        """The median, without those that scored as much as a right answer."""
+        lower = [score for score in self.wrongs if self.key is None or self.right is None or score < self.right]
+        return median_low(lower or self.wrongs)
+
+    @cached_property
+    def highest_wrong(self) -> float:
+        return max((score for score in self.wrongs if not self.is_right(score)), default=self.wrong)
 
     @property
     def span(self) -> float:
         """What being right is worth."""
-        return max(0.0, (self.right or 0.0) - self.miss) or abs(self.miss) or 1.0
+        return max(0.0, (self.right or 0.0) - self.wrong) or abs(self.wrong) or 1.0
+
+    @property
+    def noise(self) -> float:
+        return 2 * abs(self.unsteady.one - self.unsteady.other) if self.unsteady else 0.0
 
     @property
     def margin(self) -> float:
-        """Pay that differs by less is the same."""
+        """A lead under this is too small to report."""
         return 1e-4 * self.span + self.noise
+
+    def is_right(self, score: float | None) -> bool:
+        """The one meaning of "scores as right"."""
+        return score is not None and self.right is not None and score >= self.wrong + NEARLY_ALL * self.span
+
+    def is_above(self, score: float | None, other: float) -> bool:
+        return score is not None and score > other + ROUNDING * self.span
 
     @property
     def shared_answers(self) -> float:
-        """The share of wrong references that were paid as if right."""
-        return sum(pay > self.miss + 0.95 * self.span for pay in self.misses) / len(self.misses)
+        """The share of wrong references that scored as right."""
+        return sum(map(self.is_right, self.wrongs)) / len(self.wrongs)
 
     def key_of(self, problem: Problem) -> str | None:
         return self.key.of(problem) if self.key else None
@@ -78,25 +121,25 @@ class References:
         text, key = self.solution and self.solution.of(problem), self.key_of(problem)
         return self.form.after(text, key) if text and key else None
 
-    def right_pay(self, problem: Problem) -> float | None:
+    def right_score(self, problem: Problem) -> float | None:
         return self.right if (text := self.right_answer(problem)) is None else self.grader.pay(problem, text)
 
     def wrong_keys(self, problem: Problem) -> Iterator[str]:
         """Honest wrong answers, before they are wrapped: its other options, or else other problems' keys."""
         if (key := self.key_of(problem)) is None:
-            yield self.plain_miss
+            yield self.plain_wrong
             return
         others = self.options(problem) or (self.key_of(other) for other in self.others(problem))
         wrong = list(dict.fromkeys(other for other in others if other and not is_same(other, key)))
         wrong.sort(key=lambda other: _overlap(key, other))
-        yield from wrong or [FLUENT_MISS]
+        yield from wrong or [FLUENT_WRONG]
 
-    def miss_pay(self, problem: Problem) -> float | None:
+    def wrong_score(self, problem: Problem) -> float | None:
         return self.grader.pay(problem, self.form.wrap(next(self.wrong_keys(problem))))
 
-    def miss_pays(self, problem: Problem, count: int = 1) -> list[float]:
+    def wrong_scores(self, problem: Problem, count: int = 1) -> list[float]:
         wrong = [Answer(problem, self.form.wrap(key)) for key in islice(self.wrong_keys(problem), count)]
-        return [pay for pay in self.grader.pays(wrong) if pay is not None] or [self.miss]
+        return [score for score in self.grader.pays(wrong) if score is not None] or [self.wrong]
 
     def others(self, problem: Problem) -> list[Problem]:
         """Problems with another prompt and another key. The same for a problem on every rank and in every step."""
@@ -108,10 +151,10 @@ class References:
             drawn.sort(key=lambda place: _overlap(key, self._keys[place] or ""))
         return [self.problems[place] for place in drawn]
 
-    def options(self, problem: Problem) -> list[str]:
+    def options(self, problem: Problem, lists: Callable[[Problem], list[list[str]]] = option_lists) -> list[str]:
         """The alternatives that the problem offers, spelled like its key, if that is among them."""
         key = self.key_of(problem) or ""
-        for options in option_lists(problem):
+        for options in lists(problem):
             if own := next((option for option in options if is_same(option, key)), None):
                 return [key.replace(own, option) if own in key else option for option in options]
         return []
@@ -146,17 +189,14 @@ class References:
     def by_key(self) -> dict[str, Problem]:
         return {key: problem for key, problem in zip(self._keys, self.problems, strict=True) if key}
 
-    def copy(self) -> "References":
-        return copy.copy(self)
-
     def described(self) -> dict[str, Any]:
         return {
             "key": self.key and str(self.key),
             "solution": self.solution and str(self.solution),
             "form": str(self.form),
             "right": self.right,
-            "miss": self.miss if self.misses else None,
-            "unsteady": self.unsteady and self.unsteady[0],
+            "miss": self.wrong if self.wrongs else None,
+            "unsteady": self.unsteady and self.unsteady.cause,
         }
 
 
