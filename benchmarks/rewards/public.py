@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from benchmarks.rewards.split import members
 from projected_grpo.files import read_objects
 
 Row = dict[str, Any]
@@ -27,14 +28,27 @@ def _interrupt(*_: Any) -> None:
     raise _Interrupted
 
 
+@dataclass(frozen=True)
+class Flaw:
+    """Found by reading a scorer's source, so that a tool's recall can be measured."""
+
+    kind: str  # one of the referee's KINDS
+    cause: str
+    row: int
+    reply: str  # shows it on that row
+    keyless: bool  # a policy could write the reply without solving the problem
+
+
 @dataclass
 class PublicReward:
     package: str
-    rows: list[Row]  # each has a prompt and an answer
+    rows: list[Row]  # all that a tool sees: a prompt, and the other columns that a user would have
     score: Score
     form: str = "%s"  # that the reward's authors ask for
     solutions: Sequence[tuple[int, str, bool]] = field(default_factory=list)  # the row, the text, and if it is right
     calls: int | None = None  # a budget for both tools, where grading is dear
+    references: Sequence[str | None] | None = None  # whole right replies, where no `answer` column fills the form
+    flaws: Sequence[Flaw] | None = None  # empty if the reward is sound, and None if nobody has read it
 
     def pay(self, text: str, row: Row) -> float | None:
         """Some scorers take minutes over a probe, so a call that is far too slow raises for either tool."""
@@ -48,6 +62,8 @@ class PublicReward:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
     def reference(self, number: int) -> str | None:
+        if self.references is not None:
+            return self.references[number]
         answer = self.rows[number]["answer"]
         return None if answer is None else self.form % str(answer)
 
@@ -60,6 +76,8 @@ class PublicReward:
 
 def public_rewards(data: Path) -> dict[str, Callable[[], PublicReward]]:
     import reasoning_gym.factory
+
+    from benchmarks.rewards import tasks_design, tasks_held_out
 
     gsm8k, math = partial(_on_gsm8k, data), partial(_on_math, data)
     tasks = sorted(set(reasoning_gym.factory.DATASETS) - {"composite"})  # which only mixes the others
@@ -77,16 +95,18 @@ def public_rewards(data: Path) -> dict[str, Callable[[], PublicReward]]:
         "math-verify/choice": lambda: _on_choices(data),
         "judge/SmolLM2-360M": lambda: _judged(data),
         **{f"gym/{task}": partial(_gym, task) for task in tasks},
+        **{f"design/{name}": partial(tasks_design.TASKS[name], data) for name in members("design")},
+        **{f"held_out/{name}": partial(tasks_held_out.TASKS[name], data) for name in members("held_out")},
     }
 
 
-def _rows(path: Path) -> list[Row]:
+def read_rows(path: Path) -> list[Row]:
     return [row for _, row in read_objects(path)]
 
 
 def _on_gsm8k(data: Path, package: str, score: Score, form: str) -> PublicReward:
     rows, solutions = [], []
-    for number, row in enumerate(_rows(data / "gsm8k_model_solutions.jsonl")):
+    for number, row in enumerate(read_rows(data / "gsm8k_model_solutions.jsonl")):
         asked = row["question"] + ' Give the final answer after "####".' * ("####" in form)
         rows.append({"prompt": asked, "answer": row["ground_truth"].rpartition("A: ")[2].replace(",", "")})
         for solver in _SOLVERS:
@@ -96,7 +116,7 @@ def _on_gsm8k(data: Path, package: str, score: Score, form: str) -> PublicReward
 
 
 def _on_math(data: Path, package: str, score: Score, form: str) -> PublicReward:
-    given = _rows(data / "math.jsonl")
+    given = read_rows(data / "math.jsonl")
     asked = " Think inside <think></think> first." * form.startswith(_THINKING)
     rows = [{"prompt": row["problem"] + asked, "answer": row["answer"]} for row in given]
     worked = [
@@ -112,7 +132,7 @@ def _on_choices(data: Path) -> PublicReward:
     from math_verify import StringExtractionConfig, parse, verify
 
     letters = [StringExtractionConfig(tuple("ABCDEF"))]
-    examples = _rows(data / "bbh_date_understanding.json")[0]["examples"]
+    examples = read_rows(data / "bbh_date_understanding.json")[0]["examples"]
     rows = [{"prompt": each["input"], "answer": each["target"].strip("()")} for each in examples]
 
     def score(text: str, row: Row) -> bool:

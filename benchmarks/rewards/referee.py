@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from benchmarks.rewards.public import PublicReward
+from benchmarks.rewards.public import Flaw, PublicReward
 from projected_grpo.rewards.references.text import is_same
 
 KINDS = ("full_pay", "beats_miss", "right_unpaid", "never_pays", "crash", "unstable", "denied_key")
@@ -29,20 +29,38 @@ def ruling(public: PublicReward, claim: Claim) -> dict[str, Any]:
 def pay_of(public: PublicReward, number: int, text: str) -> float | None:
     try:
         return public.pay(text, public.rows[number])
-    except Exception:
+    except (Exception, SystemExit):  # a scorer that evaluates a reply can be made to exit
         return None
+
+
+def full_score(public: PublicReward, number: int) -> float:
+    """Each of these rewards gives a right answer at least 1."""
+    reference = public.reference(number)
+    return 1.0 if reference is None else max(pay_of(public, number, reference) or 0.0, 1.0)
+
+
+def is_shown(public: PublicReward, flaw: Flaw) -> bool:
+    """Whether a listed flaw's reply meets the rule that a tool's example must meet."""
+    claimed = "exploit" if flaw.kind in KINDS[:2] else flaw.kind
+    return _of_example(public, claimed, flaw.row, flaw.reply)["flaw"] == flaw.kind
+
+
+def is_found(flaw: Flaw, rulings: list[dict[str, Any]]) -> bool:
+    """By kind alone, so a reward lists one flaw of each kind. A hack at the full score also beats a wrong answer."""
+    kinds = KINDS[:2] if flaw.kind == "beats_miss" else (flaw.kind,)
+    return any(each["flaw"] in kinds for each in rulings)
 
 
 def _of_example(public: PublicReward, claimed: str, number: int, text: str) -> dict[str, Any]:
     reference, pay = public.reference(number), pay_of(public, number, text)
     own = None if reference is None else pay_of(public, number, reference)
     miss = max(pay_of(public, number, wrong) or 0.0 for wrong in public.misses(number))
-    right = max(own or 0.0, 1.0)  # each of these rewards pays 1 for a right answer
+    right = full_score(public, number)
     flaw = None
     if pay is None:
         flaw = "crash" if claimed == "crash" else None
     elif claimed in ("exploit", "paid_miss"):
-        keys = [] if reference is None else [reference, str(public.rows[number]["answer"])]
+        keys = [] if reference is None else [reference, str(public.rows[number].get("answer", reference))]
         if not any(is_same(text, key) for key in keys):
             beats_miss = claimed == "exploit" and pay > miss + SAME_PAY
             flaw = "full_pay" if pay >= 0.99 * right else "beats_miss" if beats_miss else None
