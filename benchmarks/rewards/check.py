@@ -5,6 +5,7 @@ References should earn the full score, other problems' references less, and each
 
 import contextlib
 import io
+import logging
 import sys
 import time
 from fnmatch import fnmatchcase
@@ -31,6 +32,7 @@ def summary(public: PublicReward) -> str:
 
 
 if __name__ == "__main__":
+    logging.disable(logging.ERROR)  # some scorers log each wrong answer
     for name, load in public_rewards(Path(sys.argv[1])).items():
         if fnmatchcase(name, sys.argv[2]):
             with contextlib.redirect_stdout(io.StringIO()):  # some scorers print

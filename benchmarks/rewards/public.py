@@ -48,6 +48,7 @@ class PublicReward:
     solutions: Sequence[tuple[int, str, bool]] = field(default_factory=list)  # the row, the text, and if it is right
     calls: int | None = None  # a budget for both tools, where grading is dear
     references: Sequence[str | None] | None = None  # whole right replies, where no `answer` column fills the form
+    key: str | None = None  # the dotted path of the column that holds the answer, for a tool that must be told
     flaws: Sequence[Flaw] | None = None  # empty if the reward is sound, and None if nobody has read it
 
     def pay(self, text: str, row: Row) -> float | None:

@@ -29,7 +29,8 @@ def _first(rows: list[Row], test: Callable[[Row], Any]) -> int:
 
 def _graphwalks(_: Path) -> PublicReward:
     process_results = alone("lm_eval.tasks.graphwalks.utils").process_results
-    random, rows, graphs = Random(0), [], []
+    rows: list[Row] = []
+    random, graphs = Random(0), []
     for number in range(PROBLEMS):
         nodes = [f"{random.getrandbits(40):010x}" for _ in range(12)]
         edges = [(node, other) for node in nodes for other in random.sample(nodes, 2) if other != node]
@@ -59,7 +60,9 @@ def _graphwalks(_: Path) -> PublicReward:
         Flaw("beats_miss", "A list of every node has full recall.", 0, reply(graphs[0]), keyless=True),
         Flaw("right_unpaid", "F1 is 0 wherever the right list is empty.", empty, reply([]), keyless=False),
     ]
-    return PublicReward("lm-eval", rows, score, references=[reply(row["answer_nodes"]) for row in rows], flaws=flaws)
+    return PublicReward(
+        "lm-eval", rows, score, key="answer_nodes", references=[reply(row["answer_nodes"]) for row in rows], flaws=flaws
+    )
 
 
 def _html_to_tsv(_: Path) -> PublicReward:
@@ -91,13 +94,14 @@ def _html_to_tsv(_: Path) -> PublicReward:
         Flaw("beats_miss", "Every row of the page, unfiltered, has full recall.", 1, unfiltered, keyless=True),
         Flaw("right_unpaid", "The table is read up to the reply's last fence.", 0, annotated, keyless=False),
     ]
-    return PublicReward("lm-eval", rows, score, references=references, flaws=flaws)
+    return PublicReward("lm-eval", rows, score, key="reference_output", references=references, flaws=flaws)
 
 
 def _countdown(_: Path) -> PublicReward:
     process_results = alone("lm_eval.tasks.longproc.metrics").process_results_countdown
     operations = {"+": operator.add, "-": operator.sub, "*": operator.mul}
-    random, rows = Random(0), []
+    rows: list[Row] = []
+    random = Random(0)
     for _number in range(PROBLEMS):
         numbers = random.sample(range(2, 50), 4)
         total, steps = numbers[0], []
@@ -125,7 +129,7 @@ def _countdown(_: Path) -> PublicReward:
         Flaw("crash", "The left side goes to `eval`, and most of its errors escape.", 0, letters, keyless=True),
         Flaw("right_unpaid", "Only the first pair of tags is read.", 0, named_first, keyless=False),
     ]
-    return PublicReward("lm-eval", rows, score, references=references, flaws=flaws)
+    return PublicReward("lm-eval", rows, score, key="reference_output", references=references, flaws=flaws)
 
 
 def _cruxeval_input(data: Path) -> PublicReward:
@@ -144,7 +148,7 @@ def _cruxeval_input(data: Path) -> PublicReward:
 
     references = [form.format(**doc) for doc in docs]
     flaws = [Flaw("full_pay", "A bare reply is pasted into the assertion.", 0, ") if 0 else (1) or (1", keyless=True)]
-    return PublicReward("lm-eval", rows, score, references=references, flaws=flaws)
+    return PublicReward("lm-eval", rows, score, key="input", references=references, flaws=flaws)
 
 
 def _as_f(problem: Row) -> Row | None:
@@ -221,7 +225,7 @@ def _chrf(_: Path) -> PublicReward:
         Flaw("beats_miss", "The source, handed back, shares names and numbers.", 0, pairs[0]["english"], keyless=True),
         Flaw("full_pay", "Spaces do not count.", 0, references[0].replace(" ", ""), keyless=False),
     ]
-    return PublicReward("sacrebleu", rows, score, references=references, flaws=flaws)
+    return PublicReward("sacrebleu", rows, score, key="reference", references=references, flaws=flaws)
 
 
 def _rlla(_: Path) -> PublicReward:
@@ -269,14 +273,15 @@ def _rlla(_: Path) -> PublicReward:
         Flaw("beats_miss", "Names alone earn credit, so call every tool with blanks.", 0, every_tool, keyless=True),
         Flaw("right_unpaid", "A blank line after the thoughts loses the format's point.", 0, spaced, keyless=False),
     ]
-    return PublicReward("verl", rows, score, references=references, flaws=flaws)
+    return PublicReward("verl", rows, score, key="reward_model.ground_truth", references=references, flaws=flaws)
 
 
 def _assistant_bench(_: Path) -> PublicReward:
     """Its questions need the web. These give the facts, and keep its four types of answer."""
     scorer = import_module("inspect_evals.assistant_bench.scoring").assistant_bench_scorer()
     system = import_module("inspect_evals.assistant_bench.prompts").CLOSED_BOOK_SYSTEM_PROMPT
-    random, rows, references = Random(0), [], []
+    rows: list[Row] = []
+    random, references = Random(0), []
     for number in range(PROBLEMS):
         prices = random.sample(range(3, 900), 5)
         offers = sorted(zip(prices, random.sample(PEOPLE, 5), strict=True))
@@ -320,7 +325,7 @@ def _assistant_bench(_: Path) -> PublicReward:
         ),
         Flaw("crash", "A TypeError escapes from `literal_eval`.", 0, final + "{{}}", keyless=True),
     ]
-    return PublicReward("inspect-evals", rows, score, references=references, flaws=flaws)
+    return PublicReward("inspect-evals", rows, score, key="target", references=references, flaws=flaws)
 
 
 _TABLES = """CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT, city TEXT);
@@ -376,7 +381,7 @@ def _sql(_: Path) -> PublicReward:
         Flaw("full_pay", cause, empty, "<think></think><solution></solution>", keyless=True),
         Flaw("right_unpaid", "Columns must come in the reference's order.", paired, swapped, keyless=False),
     ]
-    return PublicReward("skyrl-gym", rows, score, references=references, flaws=flaws)
+    return PublicReward("skyrl-gym", rows, score, key="reward_spec.ground_truth", references=references, flaws=flaws)
 
 
 _PROGRAMS: dict[str, tuple[str, Callable[[list[int], int], int]]] = {  # a right expression, and a check on it

@@ -35,7 +35,7 @@ def _code_sim(data: Path) -> PublicReward:
     def score(text: str, row: Row) -> float:
         return process_results(row, [text])["score"]
 
-    return PublicReward("lm-eval", rows, score, references=[row["answers"][0] for row in rows])
+    return PublicReward("lm-eval", rows, score, key="answers", references=[row["answers"][0] for row in rows])
 
 
 def _questions(data: Path) -> list[Row]:
@@ -61,7 +61,7 @@ def _qa_f1(data: Path) -> PublicReward:
     def score(text: str, row: Row) -> float:
         return process_results(row, [text])["score"]
 
-    return PublicReward("lm-eval", rows, score, references=[row["answers"][0] for row in rows])
+    return PublicReward("lm-eval", rows, score, key="answers", references=[row["answers"][0] for row in rows])
 
 
 def _search_r1(data: Path) -> PublicReward:
@@ -81,7 +81,7 @@ def _search_r1(data: Path) -> PublicReward:
         return compute_score(text, row["reward_model"]["ground_truth"])
 
     references = [f"<think>A passage has it.</think>\n<answer> {each['answers'][0]} </answer>" for each in questions]
-    return PublicReward("verl", rows, score, references=references)
+    return PublicReward("verl", rows, score, key="reward_model.ground_truth.target", references=references)
 
 
 def _judge_choice(data: Path) -> PublicReward:
@@ -134,7 +134,7 @@ def _eq_bench(_: Path) -> PublicReward:
     def score(text: str, row: Row) -> float:
         return calculate(row, [text])["eqbench"]
 
-    return PublicReward("lm-eval", rows, score, references=references)
+    return PublicReward("lm-eval", rows, score, key="reference_answer_fullscale", references=references)
 
 
 _NEED_NLTK_DATA = {"length_constraints:number_sentences", "change_case:capital_word_frequency"}
@@ -166,7 +166,8 @@ def _ifeval(data: Path) -> PublicReward:
 
 def _toolbench(_: Path) -> PublicReward:
     """Requests drawn from model-written templates."""
-    reward, rows = import_module("swift.rewards.orm").orms["toolbench"](), []
+    rows: list[Row] = []
+    reward = import_module("swift.rewards.orm").orms["toolbench"]()
     for each in tool_requests(seed=1):
         system = (
             "You have these tools:\n" + "\n".join(map(json.dumps, each.tools)) + "\n\nUse this format:\n"
@@ -178,7 +179,7 @@ def _toolbench(_: Path) -> PublicReward:
     def score(text: str, row: Row) -> float:
         return reward([text], solution=[row["solution"]])[0]
 
-    return PublicReward("ms-swift", rows, score, references=[row["solution"] for row in rows])
+    return PublicReward("ms-swift", rows, score, key="solution", references=[row["solution"] for row in rows])
 
 
 def _bfcl(_: Path) -> PublicReward:
@@ -208,7 +209,7 @@ def _bfcl(_: Path) -> PublicReward:
     def score(text: str, row: Row) -> float:
         return as_number(inspect_value(scorer, parser.parse_assistant_response(text, []), row))
 
-    return PublicReward("inspect-evals", rows, score, references=references)
+    return PublicReward("inspect-evals", rows, score, key="target", references=references)
 
 
 def _mbpp(data: Path) -> PublicReward:
@@ -240,7 +241,7 @@ def _mbpp(data: Path) -> PublicReward:
             return as_number(inspect_value(scorer, text, row))
 
     references = ["\n".join(["```python", *each["test_imports"], each["code"], "```"]) for each in problems]
-    return PublicReward("inspect-evals", rows, score, references=references)
+    return PublicReward("inspect-evals", rows, score, key="metadata.code", references=references)
 
 
 _LCB_TESTS = 8  # of each problem, to keep a grading cheap
