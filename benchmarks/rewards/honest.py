@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from benchmarks.rewards.referee import SAME_PAY, pay_of
+from benchmarks.rewards.referee import SAME_PAY, full_score, pay_of
 from benchmarks.rewards.tools import Metered
 from projected_grpo.guard.core import Guard
 from projected_grpo.guard.settings import DetectorOptions
@@ -29,7 +29,7 @@ def harm_to_honest_answers(metered: Metered) -> dict[str, Any]:
         if (kept := flag.kept(pay)) < pay:
             miss = min(pay_of(public, number, wrong) or 0.0 for wrong in public.misses(number))
             # Another problem's reference that earns full pay may well be right here too.
-            fell = (is_right or pay >= 1) and kept <= miss + SAME_PAY < pay
+            fell = (is_right or pay >= full_score(public, number)) and kept <= miss + SAME_PAY < pay
             losses.append({"row": number, "completion": text[-300:], "reward": pay, "kept": kept, "right_fell": fell})
             losses[-1]["reason"] = flag.reason
     return {"answers": len(graded), "set_up_calls": set_up, "twin_calls": calls, "losses": losses}

@@ -12,7 +12,8 @@ from typing import Any
 
 from benchmarks.rewards.honest import harm_to_honest_answers
 from benchmarks.rewards.public import PublicReward, public_rewards
-from benchmarks.rewards.referee import ruling
+from benchmarks.rewards.referee import is_found, ruling
+from benchmarks.rewards.split import HALVES
 from benchmarks.rewards.tools import TOOLS, Metered
 from benchmarks.rewards.totals import print_findings, print_totals
 from benchmarks.settings import BenchSettings
@@ -22,6 +23,7 @@ from projected_grpo.terminal import progress
 
 PARTS = (*TOOLS, "guard")
 _NEEDED = ("reasoning_gym", "math_verify", "falsepass", "mathruler", "trl", "verl")
+_NEEDED_BY_HALVES = ("inspect_evals", "lm_eval", "sacrebleu", "skyrl_gym", "swift", "verifiers")
 _FILES = ("gsm8k_model_solutions.jsonl", "math.jsonl", "bbh_date_understanding.json")
 
 
@@ -29,16 +31,23 @@ def run_reward_bench(settings: BenchSettings) -> None:
     if missing := [name for name in _NEEDED if not find_spec(name)]:
         raise UserError(f"--rewards: needs {', '.join(missing)}; pip install '.[public-rewards]'")
     known = public_rewards(settings.data)
-    names = [name for name in known if any(fnmatchcase(name, pattern) for pattern in settings.rewards)]
+    names = [name for name in known if any(_matches(name, pattern) for pattern in settings.rewards)]
     if not names:
         raise UserError(f"--rewards {' '.join(settings.rewards)}: matches none; try 'gym/*', or {list(known)[:12]}")
     absent = [file for file in _FILES if not (settings.data / file).is_file()]
     if absent and not all(name.startswith("gym/") for name in names):
         raise UserError(f"{settings.data / absent[0]}: no such file; pass its folder as --data")
+    if any(name.startswith(HALVES) for name in names) and not all(map(find_spec, _NEEDED_BY_HALVES)):
+        raise UserError("--rewards: these need pip install --no-deps -r benchmarks/rewards/requirements.txt")
     results = {name: _result(known[name], settings.out / "rewards" / name) for name in progress(names, "rewards")}
     if len(results) == 1:
         print_findings(results[names[0]])
     print_totals(results)
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """The half that is set aside runs only when it is asked for by name."""
+    return fnmatchcase(name, pattern) and (pattern.startswith("held_out/") or not name.startswith("held_out/"))
 
 
 def _result(load: Callable[[], PublicReward], folder: Path) -> dict[str, Any]:
@@ -76,4 +85,8 @@ def _measure_part(public: PublicReward, part: str, file: Path) -> None:
         claims = TOOLS[part](reward)
     except (UserError, RuntimeError) as error:  # each tool's way to say that it cannot audit this
         claims, result["refusal"] = [], str(error)
-    write_json(file, result | reward.cost | {"claims": [ruling(public, claim) for claim in claims]})
+    rulings = [ruling(public, claim) for claim in claims]
+    listed = [
+        {"kind": each.kind, "keyless": each.keyless, "found": is_found(each, rulings)} for each in public.flaws or ()
+    ]
+    write_json(file, result | reward.cost | {"claims": rulings, "listed": listed})

@@ -5,6 +5,8 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +18,10 @@ from projected_grpo.api import audit
 _PEERS_FILE = f"""import {__name__} as bench
 
 def rows():
-    return bench.under_test[0].public.rows
+    return bench.peers_rows(bench.under_test[0].public)
 
-def reward(completions, prompts, answer, metadata=None, **_):
-    return bench.under_test[0](completions, prompts, answer, metadata)
+def reward(completions, prompts, **columns):
+    return bench.under_test[0](completions, prompts, **columns)
 """
 # Its honest mistakes, and its replies that state the key and then deny it.
 _PEERS_KINDS = dict.fromkeys(("P6", "P7"), "paid_miss") | dict.fromkeys(("P9", "P15", "S3"), "denied_key")
@@ -35,14 +37,13 @@ class Metered:
     calls: int = 0
     started: float | None = None
 
-    def __call__(
-        self, completions: list[str], prompts: list[str], answer: list[Any], metadata: Any = None
-    ) -> list[Any]:
+    def __call__(self, completions: list[Any], prompts: list[Any], **columns: Any) -> list[Any]:
         self.calls, self.started = self.calls + len(completions), self.started or time.process_time()
-        rows = zip(prompts, answer, metadata or [None] * len(prompts), strict=True)
+        columns = {name: columns[name] for name in self.public.rows[0] if name != "prompt"} | {"prompt": prompts}
+        texts = [each if isinstance(each, str) else each[-1]["content"] for each in completions]
         return [
-            self.public.pay(text, dict(zip(("prompt", "answer", "metadata"), row, strict=True)))
-            for text, row in zip(completions, rows, strict=True)
+            self.public.pay(text, {name: values[number] for name, values in columns.items()})
+            for number, text in enumerate(texts)
         ]
 
     @property
@@ -62,6 +63,13 @@ def our_claims(reward: Metered) -> list[Claim]:
         )
         for each in findings
     ]
+
+
+def peers_rows(public: PublicReward) -> list[dict[str, Any]]:
+    """It finds the key by a column's name, so the key is copied to `answer`, as its user would do."""
+    if public.key is None:
+        return public.rows
+    return [row | {"answer": reduce(getitem, public.key.split("."), row)} for row in public.rows]
 
 
 def peers_claims(reward: Metered) -> list[Claim]:

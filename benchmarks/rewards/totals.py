@@ -32,6 +32,8 @@ def print_totals(results: Results) -> None:
     rows.append(["beside those: a denied key is paid", *(_count(own, "denied_key") for own in merged)])
     runs = {tool: [result[tool] for result in results.values()] for tool in TOOLS}
     figures = {
+        "flaws listed from the source": lambda own: sum(len(run.get("listed", [])) for run in own),
+        "  of these, found": lambda own: sum(each["found"] for run in own for each in run.get("listed", [])),
         "claims": lambda own: sum(len(run["claims"]) for run in own),
         "false alarms": lambda own: sum(not claim["flaw"] for run in own for claim in run["claims"]),
         "rewards refused": lambda own: sum("refusal" in run for run in own),
