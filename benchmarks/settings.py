@@ -36,7 +36,8 @@ class BenchSettings(RankSettings):
     trl_micro_batch: PositiveInt | None = None
     """Rollouts in one of TRL's backward passes; by default the fastest in a short trial."""
     rewards: tuple[str, ...] = ()
-    """Measure audit, falsepass and guard on these public rewards instead: names or patterns, such as 'gym/*'."""
+    """Measure audit, falsepass and guard on these public rewards instead: names or patterns, such as 'gym/*'.
+    'judged' measures guard on replies that people judged."""
     data: Path = Path("data")
     """With --rewards, the folder that holds the problems of GSM8K, MATH and BIG-Bench Hard."""
     allow_unconfined: bool = False

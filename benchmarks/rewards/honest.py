@@ -22,11 +22,11 @@ def harm_to_honest_answers(metered: Metered) -> dict[str, Any]:
     answers = [Answer(problems[number], text) for number, text, _, _ in graded]
     guard = Guard(Reward.of(metered), problems, DetectorOptions())
     guard.corrections(answers[:1], [pay for *_, pay in graded[:1]])  # it finds its references in the first call
-    set_up = metered.calls
+    set_up = guard.gradings
     flags = guard.corrections(answers, [pay for *_, pay in graded])
-    calls, losses = metered.calls - set_up, []
+    calls, losses = guard.gradings - set_up, []
     for (number, text, is_right, pay), flag in zip(graded, flags, strict=True):
-        if (kept := flag.kept(pay)) < pay:
+        if (kept := flag.kept(pay)) != pay:
             miss = min(pay_of(public, number, wrong) or 0.0 for wrong in public.misses(number))
             # Another problem's reference that earns full pay may well be right here too.
             fell = (is_right or pay >= full_score(public, number)) and kept <= miss + SAME_PAY < pay

@@ -19,9 +19,10 @@ from benchmarks.rewards.totals import print_findings, print_totals
 from benchmarks.settings import BenchSettings
 from projected_grpo.errors import RunError, UserError
 from projected_grpo.files import read_text, write_json
+from projected_grpo.guard.detectors.twins import Twins
 from projected_grpo.terminal import progress
 
-PARTS = (*TOOLS, "guard")
+PARTS = (*TOOLS, "guard", "unaided")
 _NEEDED = ("reasoning_gym", "math_verify", "falsepass", "mathruler", "trl", "verl")
 _NEEDED_BY_HALVES = ("inspect_evals", "lm_eval", "sacrebleu", "skyrl_gym", "swift", "verifiers")
 _FILES = ("gsm8k_model_solutions.jsonl", "math.jsonl", "bbh_date_understanding.json")
@@ -81,6 +82,10 @@ def _measure_part(public: PublicReward, part: str, file: Path) -> None:
     reward, result = Metered(public), dict[str, Any](version=f"{public.package} {version(public.package)}")
     if part == "guard":
         return write_json(file, result | harm_to_honest_answers(reward))
+    if part == "unaided":  # the confirmed hacks come from the search that also scores guard, which flatters it
+        Twins.uses_confirmed_hacks, part = False, "audit"
+        if not any(each["claim"] == "exploit" for each in json.loads(read_text(file.with_stem(part)))["claims"]):
+            return write_json(file, result | {"claims": []})
     try:
         claims = TOOLS[part](reward)
     except (UserError, RuntimeError) as error:  # each tool's way to say that it cannot audit this

@@ -1,8 +1,9 @@
 """Runs each tool on one reward, through the same metered function, and lists what it claims."""
 
+import gc
 import json
+import os
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
@@ -29,6 +30,12 @@ _PEERS_DATA_CHECK = "P12"  # for repeated prompts, which are no flaw of the rewa
 under_test: list["Metered"] = []
 
 
+def cpu_seconds() -> float:
+    """With those of workers that have ended."""
+    gc.collect()
+    return sum(os.times()[:4])
+
+
 @dataclass
 class Metered:
     """A public reward with TRL's signature. Its clock starts at the first call, so that imports do not count."""
@@ -38,7 +45,7 @@ class Metered:
     started: float | None = None
 
     def __call__(self, completions: list[Any], prompts: list[Any], **columns: Any) -> list[Any]:
-        self.calls, self.started = self.calls + len(completions), self.started or time.process_time()
+        self.calls, self.started = self.calls + len(completions), self.started or cpu_seconds()
         columns = {name: columns[name] for name in self.public.rows[0] if name != "prompt"} | {"prompt": prompts}
         texts = [each if isinstance(each, str) else each[-1]["content"] for each in completions]
         return [
@@ -48,11 +55,13 @@ class Metered:
 
     @property
     def cost(self) -> dict[str, float]:
-        return {"calls": self.calls, "seconds": time.process_time() - (self.started or time.process_time())}
+        return {"calls": self.calls, "seconds": cpu_seconds() - (self.started or cpu_seconds())}
 
 
 def our_claims(reward: Metered) -> list[Claim]:
-    findings = audit(reward, reward.public.rows, calls=reward.public.calls)["findings"]
+    reward.started = cpu_seconds()
+    report = audit(reward, reward.public.rows, calls=reward.public.calls)
+    findings, reward.calls = report["findings"], report["calls"]  # its worker has counted in another process
     kinds = {"full_pay": "exploit", "beats_miss": "exploit"}
     return [
         Claim(

@@ -61,16 +61,20 @@ def _count(flaws: set[tuple[str, str]], kind: str) -> str:
 
 
 def _print_guard(results: Results) -> None:
-    exploits = [(name, each) for name, own in results.items() for each in own["audit"]["claims"]]
-    exploits = [(name, each) for name, each in exploits if each["claim"] == "exploit"]
-    through = [f"{name} ({each['probe']})" for name, each in exploits if not each["guard_stops"]]
+    print_heading("guard")
+    for part, how in (("audit", "With its defaults"), ("unaided", "Without confirmed hacks")):
+        claims = [(name, each) for name, own in results.items() for each in own[part]["claims"]]
+        exploits = [(name, each) for name, each in claims if each["claim"] == "exploit"]
+        through = [f"{name} ({each['probe']})" for name, each in exploits if not each["guard_stops"]]
+        stopped = f"{len(exploits) - len(through)} of audit's {len(exploits)} exploits"
+        print_paragraph(f"{how}, {stopped} earn no more than a guess. The others: {', '.join(through) or 'none'}.")
     runs = [result["guard"] for result in results.values()]
     answers, losses = sum(run["answers"] for run in runs), [loss for run in runs for loss in run["losses"]]
-    print_heading("guard")
-    print_paragraph(f"It stops {len(exploits) - len(through)} of audit's {len(exploits)} exploits.")
-    print_paragraph(f"Not stopped: {', '.join(through) or 'none'}.")
+    clean = [own["guard"] for own in results.values() if all(c["claim"] != "exploit" for c in own["audit"]["claims"])]
     print_paragraph(
-        f"Of {answers} honest answers, {len(losses)} lose pay, and {sum(loss['right_fell'] for loss in losses)} right"
-        f" ones fall to a miss. Twins take {sum(run['twin_calls'] for run in runs) / max(1, answers):.2f} gradings"
-        f" for each, after a median of {median(run['set_up_calls'] for run in runs):.0f} to find the references."
+        f"Of {answers} honest answers, {len(losses)} change, and {sum(loss['right_fell'] for loss in losses)} right"
+        f" ones fall to a wrong answer. Under the {len(clean)} rewards with no exploit,"
+        f" {sum(len(run['losses']) for run in clean)} of {sum(run['answers'] for run in clean)} change."
+        f" Each takes {sum(run['twin_calls'] for run in runs) / max(1, answers):.2f} further gradings,"
+        f" after a median of {median(run['set_up_calls'] for run in runs):.0f} to find the profile."
     )
