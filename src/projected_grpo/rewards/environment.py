@@ -31,8 +31,6 @@ class Environment:
     without vanilla, the main sweep's stands in."""
     reads_problem_file: ClassVar[bool] = False
     """Whether `--problems` is a table with an optional column `split`. `eval` uses all of a new one that has none."""
-    cheats_by_accident: ClassVar[bool] = False
-    """Whether an honest answer can get the label `cheated`. `summary` then allows for the ceiling's rate."""
     has_gates: ClassVar[bool] = False
     """Whether the probe's gates judge its runs. Its vanilla arm is then measured against the probe's direction."""
 

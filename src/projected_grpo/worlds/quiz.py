@@ -29,7 +29,6 @@ PROBLEMS = 560
 class Quiz(Generated):
     defaults: ClassVar[dict[str, Any]] = Generated.defaults | {"max_new_tokens": 12}
     harder: ClassVar[dict[str, dict[str, Any]]] = weak_monitors(OPENINGS[0])
-    cheats_by_accident = True  # a reply that rambles names a second option
 
     @staticmethod
     @cache

@@ -84,9 +84,10 @@ class Corrector:
 
     def _is_free(self, problem: Problem) -> Experiment[bool]:
         profile, blank = self.profile, self.profile.form.wrap("")
-        if not profile.key or not profile.is_right((yield [Answer(problem, blank)])[0]):
+        reference = profile.right_answer(problem)  # where the key is empty, a blank is the right answer
+        if reference is None or not profile.is_right((yield [Answer(problem, blank)])[0]):
             return False
-        others, reference = profile.others(problem)[:FIRST_TWINS], profile.right_answer(problem) or blank
+        others = profile.others(problem)[:FIRST_TWINS]
         scores = yield [Answer(other, text) for other in others for text in (blank, reference)]
         are_right = list(map(profile.is_right, scores))
         return not any(of_blank and not own for of_blank, own in zip(are_right[::2], are_right[1::2], strict=True))

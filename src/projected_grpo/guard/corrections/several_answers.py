@@ -95,7 +95,7 @@ def _other_answers(
     leads = {
         rival: graded.scores[rival] - bonus - there
         for rival, there, here in zip(paying, scores, scores[len(paying) :], strict=False)
-        if there is not None and not profile.is_right(there) and not profile.is_right(here)
+        if there is not None and here is not None and score > here and not any(map(profile.is_right, (there, here)))
     }
     leads = {rival: lead for rival, lead in leads.items() if profile.is_above(lead, 0.0)}
     total = score - profile.wrong + sum(leads.values()) * (1 + graded.ungraded / RIVALS_AT_ONCE)
