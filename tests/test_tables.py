@@ -111,6 +111,14 @@ def test_cells_come_back_as_pythons_csv_wrote_them(tmp_path_factory, cells, mark
     assert rows(path) == [{"a": first, "2024": second} for first, second in cells]
 
 
+def test_a_number_that_would_print_otherwise_keeps_its_column_text(tmp_path):
+    (path := tmp_path / "t.csv").write_text("answer,power,weight\n7.50,1e3,0.5\n3,2,1e-05\n")
+    assert rows(path) == [
+        {"answer": "7.50", "power": "1e3", "weight": 0.5},
+        {"answer": "3", "power": "2", "weight": 1e-5},
+    ]
+
+
 def test_csv_keeps_text_that_only_looks_like_numbers(tmp_path):
     (path := tmp_path / "t.csv").write_text("id,prompt,completion,zip,score\n1.10,1,2,007,NaN\n,,,,\n\n1.1,2,,8,3\n")
     assert rows(path) == [
