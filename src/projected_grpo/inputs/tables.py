@@ -11,6 +11,7 @@ from typing import Any
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import open_text, read_objects
+from projected_grpo.inputs.columns import folded
 from projected_grpo.inputs.csv_file import csv_columns, typed
 
 Rows = Iterator[tuple[str, dict[str, Any]]]  # each with its place, for error messages
@@ -82,12 +83,8 @@ def _tidy(row: Mapping[str, Any], texts: tuple[str, ...] = ()) -> dict[str, Any]
 def _column_names(written: tuple[str, ...], texts: tuple[str, ...]) -> list[str | None]:
     """Without spaces around them, and ours as we spell them. None for a column to leave out."""
     names = [name.strip() for name in written]
-    ours = {_folded(name): name for name in (*_OUR_COLUMNS, *texts) if name not in names}
-    return [None if _INDEX_COLUMN.fullmatch(name) else ours.get(_folded(name), name) for name in names]
-
-
-def _folded(name: str) -> str:
-    return name.lower().replace(" ", "_")
+    ours = {folded(name): name for name in (*_OUR_COLUMNS, *texts) if name not in names}
+    return [None if _INDEX_COLUMN.fullmatch(name) else ours.get(folded(name), name) for name in names]
 
 
 def _csv_rows(path: Path, texts: tuple[str, ...]) -> Rows:

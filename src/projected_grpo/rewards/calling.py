@@ -2,21 +2,29 @@
 
 import inspect
 import math
+import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from projected_grpo.errors import RunError, UserError
+from projected_grpo.inputs.columns import without
 from projected_grpo.registry import cause_of, process_state_kept
 from projected_grpo.rewards import signatures
 from projected_grpo.rewards.awaiting import finished
 from projected_grpo.rewards.problems import Answer, Labels
+from projected_grpo.rewards.stacks import swift
+from projected_grpo.rewards.stacks.base import StackFunction
 from projected_grpo.terminal import notice_once
 from projected_grpo.time_limit import TimeUp, time_limit
 
 Value = TypeVar("Value")
+Form = Literal["as given", "chat", "text"]  # in which completions are passed
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+_WANTED_TURNS = re.compile(r"string indices must be integers|'str' object has no attribute '(get|content)'")
+_WANTED_TEXT = re.compile(r"'list' object has no attribute|expected string or bytes-like object, got 'list'")
 
 
 class RewardFault(UserError):
@@ -40,9 +48,15 @@ class RewardFault(UserError):
 
 
 class UserFunction:
-    """With TRL's, verl's or verifiers' signature, which its parameters' names tell apart."""
+    """With TRL's, verl's, verifiers' or ms-swift's signature, which its parameters' names tell apart."""
 
-    def __init__(self, function: Callable[..., Any], name: str, seconds: float | None = None) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str,
+        seconds: float | None = None,
+        objects: Mapping[str, Any] | None = None,  # if it is of a verifiers rubric: that one's, such as its parser
+    ) -> None:
         self.function, self.name, self.seconds = function, name, seconds
         if isinstance(function, type):
             raise UserError(f"{name}: is a class; name a function, or an instance of the class")
@@ -53,10 +67,11 @@ class UserFunction:
         self._names = set(parameters)
         self._required = [key for key, each in parameters.items() if each.default is each.empty and each.kind in _NAMED]
         self._takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        self.trainer = signatures.trainer_of(parameters)
+        self.trainer = signatures.trainer_of(parameters, in_rubric=objects is not None)
         self.passed = signatures.passed_by_trl()  # a real trainer puts its own here
-        self.objects: Mapping[str, Any] = {}  # a verifiers rubric's, such as its parser
-        self._as_chat = False
+        self.objects = objects or {}
+        self._form: Form = "text" if swift.recognises(function) else "as given"
+        self._has_worked = False
 
     def numbers(self, answers: Sequence[Answer]) -> list[float | None]:
         return self._naming_the_problem(answers, _score, "a finite number or None")
@@ -106,6 +121,8 @@ class UserFunction:
             if isinstance(error, UserError) and isinstance(self, AnswersFunction):  # it names its own remedy
                 raise
             raise RewardFault(self.name, f"raised {cause_of(error)}", "mend it and rerun", answers) from error
+        if isinstance(values, tuple) and values and (isinstance(values[0], list) or getattr(values[0], "ndim", 0)):
+            values = values[0]  # the scores, and then details
         values = values.tolist() if hasattr(values, "tolist") else values
         if not isinstance(values, list | tuple):
             remedy = "return a list with one value for each"
@@ -116,36 +133,60 @@ class UserFunction:
         return values
 
     def _call(self, answers: Sequence[Answer]) -> Any:
-        """A file often holds as text the prompts that a training script would turn into messages."""
+        if isinstance(self.function, StackFunction):
+            self._check_given(self.function.needs, signatures.columns_of(answers[0].problem), answers)
+            return self.function(answers)
         try:
-            return self._call_as(answers, self._as_chat)
+            values = self._call_as(answers, self._form)
         except (TypeError, AttributeError) as error:
-            is_text = all(isinstance(answer.problem.prompt, str) and answer.turns is None for answer in answers)
-            if self._as_chat or self.trainer == "verl" or not is_text or not _took_text_for_a_turn(error):
+            if not (form := self._other_form(answers, str(error))):
                 raise
             try:
-                values = self._call_as(answers, as_chat=True)
+                values = self._call_as(answers, form)
             except Exception:
                 raise error from None
-        notice_once(f"{self.name}: reads messages, so each prompt and completion reaches it as one turn.")
-        self._as_chat = True
+            if form == "chat":
+                notice_once(f"{self.name}: reads messages, so each prompt and completion reaches it as one turn.")
+            else:
+                notice_once(f"{self.name}: reads text, so it gets each completion's last turn, as in ms-swift.")
+            self._form = form
+        self._has_worked = True
         return values
 
-    def _call_as(self, answers: Sequence[Answer], as_chat: bool) -> Any:
+    def _other_form(self, answers: Sequence[Answer], error: str) -> Form | None:
+        """A file often holds as text what a script would turn into messages, and ms-swift does the reverse."""
+        if self._form != "as given" or self.trainer == "verl":
+            return None
+        is_text = [isinstance(answer.problem.prompt, str) and answer.turns is None for answer in answers]
+        if all(is_text) and _WANTED_TURNS.search(error):
+            return "chat"
+        may_be_swifts = (
+            self.trainer == "trl" and self._takes_any and self._required[:1] == ["completions"] and not self._has_worked
+        )
+        return "text" if may_be_swifts and not any(is_text) and _WANTED_TEXT.search(error) else None
+
+    def _check_given(self, names: Sequence[str], given: Mapping[str, Any], answers: Sequence[Answer]) -> None:
+        for name in names:
+            if name not in given:
+                remedy = "name a Rubric that holds it" if name == "parser" else "rename it or the column"
+                raise RewardFault(
+                    self.name, f"asks for '{name}', but gets only {', '.join(given):.200}", remedy, answers
+                )
+
+    def _call_as(self, answers: Sequence[Answer], form: Form) -> Any:
         uncopied = dict(self.objects)
         if self.trainer == "trl":
-            calls = [signatures.trl_arguments(answers, as_chat, self._names)]
+            calls = [signatures.trl_arguments(answers, form == "chat", self._names)]
             uncopied |= self.passed
+            first = "completions" if "completions" in self._names else next(iter(self._required), "completions")
+            # ms-swift passes the completions by position, so they may have any name.
+            if form == "text" or (self._takes_any and first not in calls[0] and first not in uncopied):
+                calls = [without(calls[0], "completions") | swift.arguments(answers, first)]
         elif self.trainer == "verl":
             calls = list(map(signatures.verl_arguments, answers))
         else:
-            calls = [signatures.verifiers_arguments(answer, as_chat) for answer in answers]
-        for name in self._required:
-            if name not in calls[0] and name not in uncopied:
-                remedy = "name a Rubric that holds it" if name == "parser" else "rename it or the column"
-                raise RewardFault(
-                    self.name, f"asks for '{name}', but gets only {', '.join(calls[0]):.200}", remedy, answers
-                )
+            calls = [signatures.verifiers_arguments(answer, form == "chat") for answer in answers]
+        self._check_given([name for name in self._required if name not in uncopied], calls[0], answers)
         # Copies, since a function may change what it is given.
         results = finished([self.function(**_copied(self._asked(call)) | self._asked(uncopied)) for call in calls])
         values = results[0] if self.trainer == "trl" else results
@@ -163,10 +204,6 @@ class AnswersFunction(UserFunction):
         return list(values) if isinstance(values, Iterator) else values
 
 
-def _took_text_for_a_turn(error: Exception) -> bool:
-    return "string indices must be integers" in str(error) or "'str' object has no attribute 'get'" in str(error)
-
-
 def _copied(value: Any) -> Any:
     """Unlike `deepcopy` of the whole, it gives each rollout its own copy of what a group shares."""
     if type(value) is list:
@@ -177,7 +214,9 @@ def _copied(value: Any) -> Any:
 
 
 def _score(value: Any) -> float | None:
-    return _number(value.get("score", "") if isinstance(value, Mapping) else value)  # verl allows {"score": ...}
+    """Details may come with it, as `(score, ...)`, `{"score": ...}` or `{"reward": ...}`."""
+    value = value[0] if isinstance(value, tuple) and value else value
+    return _number(value.get("score", value.get("reward", "")) if isinstance(value, Mapping) else value)
 
 
 def _number(value: Any) -> float | None:

@@ -3,13 +3,22 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from projected_grpo.errors import UserError
+from projected_grpo.registry import users_code
 from projected_grpo.rewards.calling import UserFunction
 from projected_grpo.rewards.problems import Answer
+from projected_grpo.rewards.signatures import name_of
+from projected_grpo.rewards.stacks import as_functions
 
 Rewards = Sequence[float | None]
+
+
+class _Weighted(NamedTuple):
+    function: Any
+    weight: float
+    objects: Mapping[str, Any] | None  # of its rubric
 
 
 class Reward:
@@ -25,20 +34,24 @@ class Reward:
     def of(
         cls, given: Any, weights: Sequence[float] | None = None, name: str | None = None, seconds: float | None = None
     ) -> Self:
-        """From a function, a list of them, or a verifiers `Rubric`. Errors begin with `name`."""
-        objects: Mapping[str, Any] = {}
-        if hasattr(given, "funcs"):
-            objects, weights = getattr(given, "class_objects", {}), given.weights if weights is None else weights
-            given = given.funcs
-        is_list, functions = isinstance(given, list | tuple), []
-        for each in given if is_list else [given]:
+        """From a function, another stack's object, a list of those, or a `Rubric`. Errors begin with `name`."""
+        in_rubric, label = hasattr(given, "funcs"), name or "reward"
+        if in_rubric:
+            # Those with the weight 0 are metrics, and may read what only a live rollout has.
+            found = [each for each in _of_rubric(given) if each.weight or weights is not None]
+        else:
+            with users_code(f"{label}:"):
+                listed = given if isinstance(given, list | tuple) else [given]
+                found = [_Weighted(function, 1.0, None) for each in listed for function in as_functions(each)]
+        is_list, functions = in_rubric or isinstance(given, list | tuple) or len(found) > 1, []
+        for each, _, objects in found:
             if not callable(each) or hasattr(each, "state_dict"):
-                remedy = "call a reward model inside a function"
-                raise UserError(f"{name or 'reward'}: takes functions, and not {each!r:.60}; {remedy}")
+                raise UserError(
+                    f"{label}: takes functions, and not {each!r:.60}; call a reward model inside a function"
+                )
             own = name_of(each) if not name else f"{name} ({name_of(each)})" if is_list else name
-            functions.append(UserFunction(each, own, seconds))
-            functions[-1].objects = objects
-        return cls(functions, weights)
+            functions.append(UserFunction(each, own, seconds, objects))
+        return cls(functions, [each.weight for each in found] if weights is None else weights)
 
     def __call__(self, answers: Sequence[Answer]) -> list[float | None]:
         return self.summed(self.each(answers))
@@ -73,9 +86,12 @@ class Reward:
             function.passed = dict(passed)
 
 
-def name_of(function: Any) -> str:
-    named = function if hasattr(function, "__name__") else getattr(function, "func", function)  # of a partial
-    return str(getattr(named, "__name__", type(named).__name__))
+def _of_rubric(rubric: Any) -> list[_Weighted]:
+    """An environment's rubric is a group of others, each with its own parser."""
+    if hasattr(rubric, "rubrics"):
+        return [each for member in rubric.rubrics for each in _of_rubric(member)]
+    objects = getattr(rubric, "class_objects", {})
+    return [_Weighted(function, weight, objects) for function, weight in zip(rubric.funcs, rubric.weights, strict=True)]
 
 
 def is_finite(value: Any) -> bool:

@@ -1,0 +1,27 @@
+"""What the stacks' files share."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Self
+
+
+class StackFunction(partial[Any]):
+    """Takes a batch of answers, and calls a reward as its stack does.
+
+    It is a `partial`, so that the search for a reward's format can read the code among its arguments.
+    """
+
+    __name__: str
+    needs: Sequence[str]  # columns
+
+    @classmethod
+    def of(cls, name: str, needs: Sequence[str], call: Callable[..., Any], *arguments: Any) -> Self:
+        function = cls(call, *arguments)
+        function.__name__, function.needs = name, needs
+        return function
+
+
+def is_a(given: Any, package: str, *names: str) -> bool:
+    """Whether it is a subclass or an instance of one of a package's classes, without importing the package."""
+    classes = (given if isinstance(given, type) else type(given)).__mro__
+    return any(each.__name__ in names and each.__module__.partition(".")[0] == package for each in classes)
