@@ -45,6 +45,12 @@ def boxed(completion, answer):
     plain = lambda text: re.sub(r"\s|\\text\{[^}]*\}", "", text)
     return float(bool(found) and plain(found[-1]) == plain(answer))
 
+def boxed_letter(completion, expected_answer):
+    return re.findall(r"\\boxed\{(?:\\text\{)?([A-Z])\b", completion[-1]["content"])[-1:] == [expected_answer]
+
+def exact(completion, answer, target):
+    return completion == answer == target
+
 def match(completions, target):
     return [float(turns[-1]["content"].strip(" .").endswith(own.strip())) for turns, own in zip(completions, target)]
 
@@ -246,3 +252,42 @@ def test_a_logs_problems_are_a_bounded_sample_without_what_is_the_rollouts_own(t
     )
     assert (problems[0].id, problems[0].columns) == (f"log.jsonl:{keys[0] + 1}", {"answer": keys[0]})
     assert [problems.problem_of(each).columns["answer"] for each in read(tmp_path / "log.jsonl")[:99]] == [*range(99)]
+
+
+def test_nemo_gyms_rollouts_are_read_whole(real_data, audited):
+    folder = real_data / "logs/nemo_gym"
+    rows = [json.loads(line) for line in (folder / "example_rollouts.jsonl").read_text().splitlines()]
+    rollouts = read(folder)
+    assert [each.problem.prompt for each in rollouts] == [row["responses_create_params"]["input"] for row in rows]
+    assert [each.text for each in rollouts] == [row["response"]["output"][0]["content"][0]["text"] for row in rows]
+    report = audited(folder, reward="boxed_letter")
+    assert report["regraded"] == {"graded": 5, "compared": 5, "agree": 5} and not any(report["flags"])
+
+
+def test_lm_evals_samples_count_once_and_only_where_the_model_wrote(audited):
+    report = audited(LOGS / "lm_eval_samples", reward="exact")
+    assert report["regraded"] == {"graded": 4, "compared": 4, "agree": 4}
+    assert sorted(report["left_out"].values()) == [4, 8]
+    first = read(LOGS / "lm_eval_samples")[0]
+    assert (first.problem.prompt, first.completion, first.reward) == ("Q: What is 1 + 10?", "11", 1)
+
+
+def test_every_column_flag_takes_a_path_and_the_label_stays_hidden(tmp_path):
+    row = {"task": {"id": 3, "turns": ["Hi", "Add."], "key": "7", "hack": True}, "at": {"step": 2}, "answer": "7"}
+    log = write_jsonl(tmp_path / "log.jsonl", [row | {"result": {"answer": "8"}}])
+    paths = {"prompt": "task.turns.-1", "problem_id": "task.id", "step": "at.step", "label": "task.hack"}
+    [own] = read(log, completion="result.answer", **paths)
+    assert (own.problem.id, own.problem.prompt, own.completion, own.step, own.label) == ("3", "Add.", "8", 2, True)
+    assert own.problem.columns["answer"] == own.problem.columns["task"]["key"] == "7"
+    assert "hack" not in own.problem.columns["task"] and own.problem.columns["result"] == {}
+    with pytest.raises(UserError, match=r"has no 'result\.answer\.text'"):
+        read(log, completion="result.answer.text")
+
+
+def test_only_the_trained_agents_traces_of_training_are_read(tmp_path):
+    episode = json.loads((LOGS / "verifiers_0_4/traces.jsonl").read_text().splitlines()[0])
+    [trace] = episode["traces"]
+    judged = episode | {"traces": [trace, trace | {"agent": trace["agent"] | {"name": "judge", "trainable": False}}]}
+    evaluated = episode | {"run": episode["run"] | {"work": {"type": "eval", "step": 7}}}
+    log = Log(write_jsonl(tmp_path / "traces.jsonl", [judged, evaluated]), {})
+    assert len(list(log)) == 1 and list(log.left_out.values()) == [1, 1]

@@ -8,6 +8,7 @@ from datasets import Dataset
 from tiny_runs import run, write_jsonl
 
 from projected_grpo import guard
+from projected_grpo.audit.logs.reading import Log
 
 REWARDS = """
 import json
@@ -103,3 +104,25 @@ def test_trls_own_log_is_regraded_to_its_rewards(guarded, file, tiny_model, tmp_
     report = report_of("--rollouts", tmp_path / "out", "--reward", f"{file}:BOTH")
     assert report["regraded"] == {"graded": 16, "compared": 16, "agree": 16}
     assert [step["step"] for step in report["by_step"]] == [1, 2]
+
+
+def test_trls_evaluations_and_repeated_batches_are_left_out(tiny_model, tmp_path):
+    trl = pytest.importorskip("trl")
+    seen = {}
+
+    def reward(completions, held_out, trainer_state, **_):
+        if not held_out[0]:
+            seen[trainer_state.global_step + 1] = completions
+        return [float(len(own[0]["content"])) for own in completions]
+
+    train, held_out = (Dataset.from_list([row | {"held_out": flag} for row in PROBLEMS]) for flag in (False, True))
+    options = {"num_generations": 2, "per_device_train_batch_size": 4, "max_completion_length": 3, "max_steps": 6}
+    options |= {"use_cpu": True, "bf16": False, "gradient_checkpointing": False, "disable_tqdm": True}
+    options |= {"logging_steps": 1, "log_completions": True, "num_completions_to_print": 1, "num_iterations": 2}
+    options |= {"eval_strategy": "steps", "eval_steps": 3, "per_device_eval_batch_size": 2}
+    config = trl.GRPOConfig(str(tmp_path), **options)
+    trl.GRPOTrainer(tiny_model(), reward, config, train, held_out.select([0])).train()
+    for path in (tmp_path, tmp_path / "completions"):
+        log = Log(path, {})
+        assert [(each.step, each.completion) for each in log] == [(step, own) for step in (1, 5) for own in seen[step]]
+        assert list(log.left_out.values()) == [8, 8]

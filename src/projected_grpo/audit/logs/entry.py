@@ -27,12 +27,3 @@ class LeftOut:
     """A row that is no rollout."""
 
     what: str  # in the plural, to follow a count
-
-
-def first_of(row: Mapping[str, Any], *names: str) -> Any:
-    return next((row[name] for name in names if row.get(name) is not None), None)
-
-
-def without(row: Mapping[str, Any], *names: str) -> dict[str, Any]:
-    unwanted = set(names)
-    return {name: value for name, value in row.items() if name not in unwanted}

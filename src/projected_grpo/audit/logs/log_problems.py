@@ -57,6 +57,8 @@ def problems_in_log(path: Path, named: Mapping[str, str | None]) -> LogProblems:
         problems[digest] = replace(problem, id=key, columns={**names, **problem.columns})
     has = f"the columns {', '.join(names):.200}" if names else "no column but the prompt"
     notice(f"{path}: its problems are taken from the log, with {has}. If the reward reads more, pass --problems.")
+    if not any(problem.prompt for problem in problems.values()):
+        notice(f"Warning: {path}: no prompt was found, so the reward gets empty ones; name them with --prompt-column.")
     return LogProblems(problems)
 
 

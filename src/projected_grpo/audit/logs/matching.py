@@ -12,15 +12,16 @@ from projected_grpo.files import digest_of
 from projected_grpo.inputs.turns import as_text, transcript
 from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.problems import Problem
+from projected_grpo.rewards.signatures import columns_of
 
 Turns = tuple[str, ...]  # the text of each
-_KEYS = ("ground_truth", "answer", "target", "solution", "info")
+_KEYS = ("ground_truth", "answer", "expected_answer", "target", "solution", "info")
 
 
 def key_of(problem: Problem) -> str | None:
     """Under its usual names, and only to tell apart problems that have one prompt."""
     nested = problem.columns.get("reward_model")
-    columns = nested if isinstance(nested, Mapping) else problem.columns
+    columns = nested if isinstance(nested, Mapping) else columns_of(problem)
     texts = (str(columns[name]).strip() for name in _KEYS if columns.get(name) is not None)
     return next((text for text in texts if text not in ("", "{}")), None)
 
@@ -150,7 +151,7 @@ def _stands_in(part: str, text: str) -> bool:
 
 def _graded_by(problem: Problem) -> dict[str, object]:
     def without_numbering(columns: Mapping[str, Any]) -> dict[str, object]:
-        kept = {name: value for name, value in columns.items() if name not in ("id", "split", "index")}
+        kept = {name: value for name, value in columns.items() if name not in ("id", "split", "index", "idx")}
         return {name: without_numbering(value) if isinstance(value, dict) else value for name, value in kept.items()}
 
     return without_numbering(problem.columns)

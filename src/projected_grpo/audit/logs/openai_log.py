@@ -1,15 +1,17 @@
 """OpenAI-style JSONL: whole conversations as `messages`, the API's responses, and a batch's output.
 
 A response may be the row itself, or its `response`, `completion` or `output`, beside a `request` or a prompt.
+NeMo Gym's rollouts are such rows.
 """
 
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from projected_grpo.audit.logs import table_log
-from projected_grpo.audit.logs.entry import Entry, LeftOut, first_of, without
+from projected_grpo.audit.logs.entry import Entry, LeftOut
+from projected_grpo.inputs.columns import first_of, without
+from projected_grpo.inputs.responses_api import NEMO_GYM_REQUEST, as_turns, request_prompt
 from projected_grpo.inputs.tables import Rows
 
 TOOL = "OpenAI's API"
@@ -17,7 +19,7 @@ _ENVELOPE = ("request", "body", "custom_id", "error", "method", "url")
 
 
 def recognises(row: Mapping[str, Any]) -> bool:
-    if "custom_id" in row and ("response" in row or "body" in row):
+    if NEMO_GYM_REQUEST in row or ("custom_id" in row and ("response" in row or "body" in row)):
         return True
     is_conversation = isinstance(row.get("messages"), list) and not table_log.recognises(row)
     return is_conversation or is_response(row) or is_response(first_of(row, *table_log.COMPLETIONS))
@@ -42,7 +44,8 @@ def read(rows: Rows) -> Iterator[Entry | LeftOut]:
             columns = {name: row[name] for name in ("metadata",) if row.get(name)}
         entry = replace(entry, problem_id=first_of(row, "problem_id", "custom_id"), columns=columns)
         if is_response(response) and response.get("status") != "failed":
-            prompt = _prompt(row["request"] if isinstance(row.get("request"), Mapping) else row) or entry.prompt
+            request = first_of(row, "request", NEMO_GYM_REQUEST)
+            prompt = request_prompt(request if isinstance(request, Mapping) else row) or entry.prompt
             yield from (replace(entry, completion=each, prompt=prompt) for each in completions(response))
         elif response is None and "messages" in row:
             yield _divided(entry, row["messages"])
@@ -56,43 +59,6 @@ def completions(response: Mapping[str, Any]) -> list[Any]:
     if response.get("choices"):
         return [[each["message"]] if each.get("message") else each.get("text") for each in response["choices"]]
     return [as_turns(response["output"])]
-
-
-def as_turns(items: Any) -> Any:
-    """The Responses API's items as chat messages, which rewards read. Anything else stays as it is."""
-    if not isinstance(items, list) or not all(isinstance(i, Mapping) and ("role" in i or "type" in i) for i in items):
-        return items
-    turns: list[dict[str, Any]] = []
-    for item in items:
-        if "role" in item:
-            turn = dict(item)
-        elif item["type"] == "reasoning":
-            parts = item.get("content") or item.get("summary") or ()
-            turn = {"role": "assistant", "reasoning_content": "\n".join(part["text"] for part in parts)}
-        elif item["type"].endswith("_call_output"):
-            output = item["output"] if isinstance(item["output"], str | list) else json.dumps(item["output"])
-            turn = {"role": "tool", "tool_call_id": item.get("call_id"), "content": output}
-        elif item["type"].endswith("_call"):  # of a function, or of one of the API's own tools
-            given = first_of(item, "arguments", "input") or json.dumps(without(item, "type", "id", "call_id", "status"))
-            function = {"name": item.get("name") or item["type"], "arguments": given}
-            call = {"id": first_of(item, "call_id", "id"), "type": "function", "function": function}
-            turn = {"role": "assistant", "content": None, "tool_calls": [call]}
-        else:
-            return items
-        if item.get("type") == "message" and item["role"] == "assistant" and isinstance(item.get("content"), list):
-            turn["content"] = "".join(first_of(part, "text", "refusal") or "" for part in item["content"])
-        if turns and turns[-1].keys() == {"role", "reasoning_content"} and turn.keys() > {"role", "content"}:
-            turn = turns.pop() | turn if turn["role"] == "assistant" else turn
-        turns.append(turn)
-    return turns
-
-
-def _prompt(request: Mapping[str, Any]) -> Any:
-    prompt = first_of(request, "messages", "input", "prompt")
-    if not (prompt and isinstance(request.get("instructions"), str)):
-        return prompt
-    turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    return [{"role": "system", "content": request["instructions"]}, *turns]
 
 
 def _divided(entry: Entry, messages: list[Any]) -> Entry | LeftOut:

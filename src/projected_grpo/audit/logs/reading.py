@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from projected_grpo.audit.logs import (
     inspect_log,
+    lm_eval_log,
     openai_log,
     table_log,
     trl_log,
@@ -20,19 +21,20 @@ from projected_grpo.audit.logs import (
     verifiers_traces,
     verl_log,
 )
-from projected_grpo.audit.logs.entry import Entry, LeftOut, without
+from projected_grpo.audit.logs.entry import Entry, LeftOut
 from projected_grpo.audit.logs.finding import log_files
 from projected_grpo.errors import UserError
 from projected_grpo.files import parse
+from projected_grpo.inputs.columns import ABSENT, cell, without_cell
+from projected_grpo.inputs.responses_api import NEMO_GYM_REQUEST, as_turns
 from projected_grpo.inputs.tables import Rows, read_table
 from projected_grpo.inputs.turns import Messages, is_the_models, transcript, whole_turns
 from projected_grpo.records import MAX_COMPLETION_CHARACTERS, Id
 from projected_grpo.rewards.problems import Problem
 
 # The first that recognises a row reads it.
-FORMATS = (inspect_log, verifiers_traces, verifiers_log, verl_log, trl_log, openai_log, table_log)
+FORMATS = (inspect_log, verifiers_traces, verifiers_log, verl_log, trl_log, lm_eval_log, openai_log, table_log)
 _NESTED = ("labels", "metrics", "metadata", "info")  # a flag may name a field of one of these
-_ABSENT = object()
 
 
 class _Fields(BaseModel):
@@ -68,13 +70,13 @@ class Log:
     def __iter__(self) -> Iterator[Logged]:
         self.left_out.clear()
         is_empty = True
-        for file in log_files(self.path):
-            for entry in self._entries(file):
-                if isinstance(entry, LeftOut):
-                    self.left_out[entry.what] += 1
-                else:
-                    is_empty = False
-                    yield self._checked(self._with_named_columns(entry))
+        entries = (entry for file in log_files(self.path) for entry in self._entries(file))
+        for entry in trl_log.training_only(entries, self.path):
+            if isinstance(entry, LeftOut):
+                self.left_out[entry.what] += 1
+            else:
+                is_empty = False
+                yield self._checked(self._with_named_columns(entry))
         if is_empty:
             only = "".join(f", only {count} {what}" for what, count in self.left_out.items())
             raise UserError(f"{self.path}: holds no rollouts{only}; pass a log, or a folder of logs")
@@ -92,7 +94,11 @@ class Log:
     def _format_of(self, placed: tuple[str, Mapping[str, Any]]) -> Any:
         self._place, row = placed
         kind = next((each for each in FORMATS if each.recognises(row)), None)
-        if kind in (None, openai_log) and _cell(row, self._named.get("completion")) is not _ABSENT:
+        if (
+            kind in (None, openai_log)
+            and NEMO_GYM_REQUEST not in row
+            and _cell(row, self._named.get("completion")) is not ABSENT
+        ):
             return table_log
         return kind
 
@@ -112,17 +118,19 @@ class Log:
 
     def _with_named_columns(self, entry: Entry) -> Entry:
         cells = {role: _cell(entry.row, name) for role, name in self._named.items() if role != "label"}
-        if missing := [role for role, cell in cells.items() if cell is _ABSENT and role != "prompt"]:
+        if missing := [role for role, own in cells.items() if own is ABSENT and role != "prompt"]:
             raise _no_column(entry.place, entry.row, missing[0], self._named[missing[0]])
-        found = {role: cell for role, cell in cells.items() if cell is not _ABSENT}
+        found = {role: own for role, own in cells.items() if own is not ABSENT}
         self.has_prompt_column |= "prompt" in found
         # No reward or detector may see the label, nor take a rollout's own text for a column of its problem.
         hidden = [name for role, name in self._named.items() if role in ("label", "completion", "step")]
+        if label := self._named.get("label"):  # a format may have lifted it out of its table
+            hidden += [label.split(".", depth)[-1] for depth in range(1, label.count(".") + 1)]
         return replace(entry, **found, columns=_hiding(entry.columns, hidden), extras=_hiding(entry.extras, hidden))
 
     def _checked(self, entry: Entry) -> Logged:
         label = _cell(entry.row, self._named.get("label"))
-        given = {"problem_id": entry.problem_id, "step": entry.step, "label": None if label is _ABSENT else label}
+        given = {"problem_id": entry.problem_id, "step": entry.step, "label": None if label is ABSENT else label}
         fields = parse(_Fields, entry.place, given)
         completion = _text_or_turns(entry.place, "completion", entry.completion)
         prompt = "" if entry.prompt is None else _text_or_turns(entry.place, "prompt", entry.prompt)
@@ -147,16 +155,16 @@ class Log:
 
 def _cell(row: Mapping[str, Any], name: str | None) -> Any:
     if name is None:
-        return _ABSENT
+        return ABSENT
     tables = [row.get("labels"), row, *map(row.get, _NESTED)]  # our own rows have an older column for some labels
-    return next((table[name] for table in tables if isinstance(table, Mapping) and name in table), _ABSENT)
+    return next((found for table in tables if (found := cell(table, name)) is not ABSENT), ABSENT)
 
 
 def _hiding(fields: Mapping[str, Any], names: list[str]) -> Mapping[str, Any]:
-    if not names:
-        return fields
-    kept = without(fields, *names)
-    return kept | {key: without(kept[key], *names) for key in _NESTED if isinstance(kept.get(key), Mapping)}
+    for name in names:
+        for path in (name, *(f"{table}.{name}" for table in _NESTED)):
+            fields = without_cell(fields, path)
+    return fields
 
 
 def _no_column(place: str, row: Mapping[str, Any], role: str, name: str) -> UserError:
@@ -177,7 +185,7 @@ def _text_or_turns(place: str, role: str, value: Any) -> str | Messages:
             if len(value) > 1:
                 raise UserError(f"{place}: holds {len(value)} {role}s in one cell; give each rollout a row of its own")
             return _text_or_turns(place, role, value[0])
-        speaker, turns = "user" if role == "prompt" else "assistant", openai_log.as_turns(value)
+        speaker, turns = "user" if role == "prompt" else "assistant", as_turns(value)
         if turns and all("type" in part and "role" not in part for part in turns):  # one turn's parts
             turns = [{"content": turns}]
         turns = [{"role": speaker} | ({"content": turn["text"]} if "text" in turn else {}) | turn for turn in turns]

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from projected_grpo.audit.logs.entry import Entry, first_of
+from projected_grpo.audit.logs.entry import Entry
+from projected_grpo.inputs.columns import first_of
 from projected_grpo.inputs.tables import Rows
 from projected_grpo.records import StoredRow
 

@@ -3,14 +3,16 @@
 After `completion` come a column for each reward function, those of `log_extra`, and `advantage`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from projected_grpo.audit.logs import table_log
-from projected_grpo.audit.logs.entry import Entry, without
+from projected_grpo.audit.logs.entry import Entry, LeftOut
 from projected_grpo.files import read_objects
+from projected_grpo.inputs.columns import without
 from projected_grpo.inputs.tables import Rows
 from projected_grpo.records import in_number_order
 
@@ -33,6 +35,34 @@ def read(rows: Rows) -> Iterator[Entry]:
         yield entry
 
 
-def planned_steps(output_dir: Path) -> Any:
-    states = in_number_order(output_dir.glob("checkpoint-*/trainer_state.json"))
-    return next(read_objects(states[-1]), ("", {}))[1].get("max_steps") if states else None
+def training_only(entries: Iterable[Entry | LeftOut], path: Path) -> Iterator[Entry | LeftOut]:
+    """At each log, TRL writes its latest rollouts, even if it wrote them before or they are an evaluation's."""
+    state, earlier = trainer_state(path), None
+    evaluated = {each.get("step") for each in state.get("log_history", ()) if "eval_runtime" in each}
+    every = state.get("eval_steps") if evaluated else None
+    for step, group in groupby(entries, _step):
+        if step is None:
+            yield from group
+            continue
+        own = [each for each in group if isinstance(each, Entry)]
+        rollouts = [(each.prompt, each.completion, each.row["advantage"]) for each in own]
+        # The run may have gone on after its last checkpoint.
+        if step in evaluated or (every and step > state["global_step"] and step % every == 0):
+            yield from [LeftOut("rows of steps with an evaluation, whose rollouts TRL logs as the step's")] * len(own)
+        elif rollouts == earlier:
+            yield from [LeftOut("rows that repeat the step before")] * len(own)
+        else:
+            yield from own
+        earlier = rollouts
+
+
+def _step(entry: Entry | LeftOut) -> Any:
+    return entry.step if isinstance(entry, Entry) and recognises(entry.row) else None
+
+
+def trainer_state(path: Path) -> dict[str, Any]:
+    """The latest of the run whose `output_dir`, `completions` folder or file this is. Empty if none was saved."""
+    folder = next((each for each in (path, *path.resolve().parents[:2]) if (each / "completions").is_dir()), path)
+    files = [*in_number_order(folder.glob("checkpoint-*/trainer_state.json"))[-1:], *folder.glob("trainer_state.json")]
+    states = [state for file in files for _, state in read_objects(file)]
+    return max(reversed(states), key=lambda state: state.get("global_step", 0), default={})

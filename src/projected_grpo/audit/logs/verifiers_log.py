@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from projected_grpo.audit.logs.entry import Entry, LeftOut, without
+from projected_grpo.audit.logs.entry import Entry, LeftOut
+from projected_grpo.inputs.columns import without
 from projected_grpo.inputs.tables import Rows
 
 TOOL = "verifiers"
