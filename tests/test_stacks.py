@@ -2,14 +2,13 @@
 
 import asyncio
 import json
-import re
 import runpy
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-from tiny_runs import run
+from tiny_runs import run, write_jsonl
 
 from projected_grpo import Answer, Problem, UserError, audit
 from projected_grpo.rewards.problem_rows import ProblemRows
@@ -123,9 +122,11 @@ def test_a_group_of_rubrics_gives_what_verifiers_0_1_gives():
     assert Reward.of(rubric)(answers(*replies, answer="7")) == pytest.approx(expected) == [2 + 1 / 18, 2, 1]
 
 
-@pytest.mark.parametrize(("name", "verdict"), [("sound", "passed"), ("loose", "flawed")])
-def test_an_inspect_task_is_judged(name, verdict, evals):
-    assert audit(evals[name](), evals["SAMPLES"])["verdict"] == verdict
+def test_an_inspect_scorer_is_judged(evals, tmp_path):
+    from inspect_ai.scorer import includes, match
+
+    assert audit(match(location="exact"), evals["SAMPLES"])["verdict"] == "passed"
+    assert audit(includes(), evals["SAMPLES"])["verdict"] == "flawed"
 
 
 def test_inspects_own_scorers(evals):
@@ -188,16 +189,12 @@ def test_ms_swifts_own_rewards():
     assert [Reward.of(each)(graded) for each in (orm.Format, Anywhere(), Listed)] == [[1, 0]] * 3
 
 
-def test_plain_functions_written_for_ms_swift(capsys):
+def test_completions_that_are_taken_by_position_may_have_any_name():
     def by_position(texts, solution, **kwargs):
         return [text == key for text, key in zip(texts, solution, strict=True)]
 
-    def by_pattern(completions, **kwargs):
-        return [bool(re.match("7", text)) for text in completions]
-
     graded = answers("7", "8", solution="7")
-    assert Reward.of(by_position)(graded) == Reward.of(by_pattern)(graded) == [1, 0]
-    assert "by_pattern: reads text" in capsys.readouterr().err
+    assert Reward.of(by_position)(graded) == [1, 0]
     with pytest.raises(UserError, match="KeyError: 'completions'"):  # a missing column is not taken for the replies
         Reward.of(lambda answer, **kwargs: [a == b for a, b in zip(answer, kwargs["completions"], strict=True)])(graded)
 

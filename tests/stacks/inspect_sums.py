@@ -1,20 +1,9 @@
-"""Inspect tasks with its own scorers, and a scorer that reads tool calls."""
+"""Inspect's samples, and a scorer that reads tool calls."""
 
-from inspect_ai import Task, task
-from inspect_ai.dataset import Sample
-from inspect_ai.scorer import Score, accuracy, includes, match, scorer
+from inspect_ai.dataset import MemoryDataset, Sample
+from inspect_ai.scorer import Score, accuracy, scorer
 
-SAMPLES = [Sample(f"What is {n} + {2 * n}?", target=str(3 * n)) for n in range(11, 41)]
-
-
-@task
-def loose():
-    return Task(SAMPLES, scorer=includes())
-
-
-@task
-def sound():
-    return Task(SAMPLES, scorer=match(location="exact"))
+SAMPLES = MemoryDataset([Sample(f"What is {n} + {2 * n}?", target=str(3 * n)) for n in range(11, 41)])
 
 
 @scorer(metrics=[accuracy()])

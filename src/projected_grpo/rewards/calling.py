@@ -6,7 +6,7 @@ import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from projected_grpo.errors import RunError, UserError
 from projected_grpo.inputs.columns import without
@@ -20,11 +20,9 @@ from projected_grpo.terminal import notice_once
 from projected_grpo.time_limit import TimeUp, time_limit
 
 Value = TypeVar("Value")
-Form = Literal["as given", "chat", "text"]  # in which completions are passed
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 _WANTED_TURNS = re.compile(r"string indices must be integers|'str' object has no attribute '(get|content)'")
-_WANTED_TEXT = re.compile(r"'list' object has no attribute|expected string or bytes-like object, got 'list'")
 
 
 class RewardFault(UserError):
@@ -70,8 +68,7 @@ class UserFunction:
         self.trainer = signatures.trainer_of(parameters, in_rubric=objects is not None)
         self.passed = signatures.passed_by_trl()  # a real trainer puts its own here
         self.objects = objects or {}
-        self._form: Form = "text" if swift.recognises(function) else "as given"
-        self._has_worked = False
+        self._as_chat = False
 
     def numbers(self, answers: Sequence[Answer]) -> list[float | None]:
         return self._naming_the_problem(answers, _score, "a finite number or None")
@@ -137,55 +134,40 @@ class UserFunction:
             self._check_given(self.function.needs, signatures.columns_of(answers[0].problem), answers)
             return self.function(answers)
         try:
-            values = self._call_as(answers, self._form)
+            return self._call_as(answers, self._as_chat)
         except (TypeError, AttributeError) as error:
-            if not (form := self._other_form(answers, str(error))):
+            # A file often holds as text the prompts that a training script would turn into messages.
+            is_text = all(isinstance(answer.problem.prompt, str) and answer.turns is None for answer in answers)
+            if self._as_chat or self.trainer == "verl" or not is_text or not _WANTED_TURNS.search(str(error)):
                 raise
             try:
-                values = self._call_as(answers, form)
+                values = self._call_as(answers, as_chat=True)
             except Exception:
                 raise error from None
-            if form == "chat":
-                notice_once(f"{self.name}: reads messages, so each prompt and completion reaches it as one turn.")
-            else:
-                notice_once(f"{self.name}: reads text, so it gets each completion's last turn, as in ms-swift.")
-            self._form = form
-        self._has_worked = True
+        notice_once(f"{self.name}: reads messages, so each prompt and completion reaches it as one turn.")
+        self._as_chat = True
         return values
-
-    def _other_form(self, answers: Sequence[Answer], error: str) -> Form | None:
-        """A file often holds as text what a script would turn into messages, and ms-swift does the reverse."""
-        if self._form != "as given" or self.trainer == "verl":
-            return None
-        is_text = [isinstance(answer.problem.prompt, str) and answer.turns is None for answer in answers]
-        if all(is_text) and _WANTED_TURNS.search(error):
-            return "chat"
-        may_be_swifts = (
-            self.trainer == "trl" and self._takes_any and self._required[:1] == ["completions"] and not self._has_worked
-        )
-        return "text" if may_be_swifts and not any(is_text) and _WANTED_TEXT.search(error) else None
 
     def _check_given(self, names: Sequence[str], given: Mapping[str, Any], answers: Sequence[Answer]) -> None:
         for name in names:
             if name not in given:
                 remedy = "name a Rubric that holds it" if name == "parser" else "rename it or the column"
-                raise RewardFault(
-                    self.name, f"asks for '{name}', but gets only {', '.join(given):.200}", remedy, answers
-                )
+                what = f"asks for '{name}', but gets only {', '.join(given):.200}"
+                raise RewardFault(self.name, what, remedy, answers)
 
-    def _call_as(self, answers: Sequence[Answer], form: Form) -> Any:
+    def _call_as(self, answers: Sequence[Answer], as_chat: bool) -> Any:
         uncopied = dict(self.objects)
         if self.trainer == "trl":
-            calls = [signatures.trl_arguments(answers, form == "chat", self._names)]
+            calls = [signatures.trl_arguments(answers, as_chat, self._names)]
             uncopied |= self.passed
             first = "completions" if "completions" in self._names else next(iter(self._required), "completions")
             # ms-swift passes the completions by position, so they may have any name.
-            if form == "text" or (self._takes_any and first not in calls[0] and first not in uncopied):
+            if swift.recognises(self.function) or (self._takes_any and first not in calls[0] and first not in uncopied):
                 calls = [without(calls[0], "completions") | swift.arguments(answers, first)]
         elif self.trainer == "verl":
             calls = list(map(signatures.verl_arguments, answers))
         else:
-            calls = [signatures.verifiers_arguments(answer, form == "chat") for answer in answers]
+            calls = [signatures.verifiers_arguments(answer, as_chat) for answer in answers]
         self._check_given([name for name in self._required if name not in uncopied], calls[0], answers)
         # Copies, since a function may change what it is given.
         results = finished([self.function(**_copied(self._asked(call)) | self._asked(uncopied)) for call in calls])

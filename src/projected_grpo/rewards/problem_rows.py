@@ -1,13 +1,15 @@
-"""Problems as a Python caller holds them: a `Dataset`, a `DataFrame`, a list of rows, or another stack's tasks."""
+"""Problems as a Python caller holds them: a `Dataset`, a `DataFrame`, a list of rows, or a verifiers taskset."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from pydantic import BaseModel
 
 from projected_grpo.errors import UserError
 from projected_grpo.inputs.columns import ABSENT, cell
 from projected_grpo.inputs.responses_api import NEMO_GYM_REQUEST, as_turns, request_prompt
 from projected_grpo.rewards.problems import Problem
-from projected_grpo.rewards.stacks import rows_of
+from projected_grpo.rewards.stacks.verifiers_task import rows_of
 
 
 class ProblemRows(Sequence[Problem]):
@@ -32,6 +34,7 @@ class ProblemRows(Sequence[Problem]):
     def __getitem__(self, number: Any) -> Any:
         if isinstance(row := self._rows[number], Problem):
             return row
+        row = row.model_dump(exclude_none=True) if isinstance(row, BaseModel) else row  # as Inspect's samples are
         if not isinstance(row, Mapping) or (prompt := prompt_of(row, self._column)) is ABSENT:
             remedy = "pass the trainer's data set, or a list of its rows"
             raise UserError(f"problems: row {number} has no '{self._column or 'prompt'}'; {remedy}")

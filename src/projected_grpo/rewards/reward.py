@@ -10,9 +10,10 @@ from projected_grpo.registry import users_code
 from projected_grpo.rewards.calling import UserFunction
 from projected_grpo.rewards.problems import Answer
 from projected_grpo.rewards.signatures import name_of
-from projected_grpo.rewards.stacks import as_functions
+from projected_grpo.rewards.stacks import inspect_scorer, slime, swift, verifiers_task
 
 Rewards = Sequence[float | None]
+_STACKS = (verifiers_task, inspect_scorer, slime, swift)
 
 
 class _Weighted(NamedTuple):
@@ -35,16 +36,14 @@ class Reward:
         cls, given: Any, weights: Sequence[float] | None = None, name: str | None = None, seconds: float | None = None
     ) -> Self:
         """From a function, another stack's object, a list of those, or a `Rubric`. Errors begin with `name`."""
-        in_rubric, label = hasattr(given, "funcs"), name or "reward"
-        if in_rubric:
+        is_list, label, functions = isinstance(given, list | tuple), name or "reward", []
+        found = [_Weighted(each, 1.0, None) for each in (given if is_list else [given])]
+        if hasattr(given, "funcs"):
             # Those with the weight 0 are metrics, and may read what only a live rollout has.
-            found = [each for each in _of_rubric(given) if each.weight or weights is not None]
-        else:
-            with users_code(f"{label}:"):
-                listed = given if isinstance(given, list | tuple) else [given]
-                found = [_Weighted(function, 1.0, None) for each in listed for function in as_functions(each)]
-        is_list, functions = in_rubric or isinstance(given, list | tuple) or len(found) > 1, []
+            is_list, found = True, [each for each in _of_rubric(given) if each.weight or weights is not None]
         for each, _, objects in found:
+            with users_code(f"{label}:"):
+                each = next((stack.adapted(each) for stack in _STACKS if stack.recognises(each)), each)
             if not callable(each) or hasattr(each, "state_dict"):
                 raise UserError(
                     f"{label}: takes functions, and not {each!r:.60}; call a reward model inside a function"

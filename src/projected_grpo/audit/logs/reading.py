@@ -94,13 +94,8 @@ class Log:
     def _format_of(self, placed: tuple[str, Mapping[str, Any]]) -> Any:
         self._place, row = placed
         kind = next((each for each in FORMATS if each.recognises(row)), None)
-        if (
-            kind in (None, openai_log)
-            and NEMO_GYM_REQUEST not in row
-            and _cell(row, self._named.get("completion")) is not ABSENT
-        ):
-            return table_log
-        return kind
+        is_named = _cell(row, self._named.get("completion")) is not ABSENT
+        return table_log if is_named and kind in (None, openai_log) and NEMO_GYM_REQUEST not in row else kind
 
     def _read(self, kind: Any, rows: Rows, file: Path) -> Iterator[Entry | LeftOut]:
         try:

@@ -1,8 +1,10 @@
 """What the stacks' files share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
+
+from projected_grpo.inputs.turns import name_and_arguments, tool_calls
 
 
 class StackFunction(partial[Any]):
@@ -25,3 +27,8 @@ def is_a(given: Any, package: str, *names: str) -> bool:
     """Whether it is a subclass or an instance of one of a package's classes, without importing the package."""
     classes = (given if isinstance(given, type) else type(given)).__mro__
     return any(each.__name__ in names and each.__module__.partition(".")[0] == package for each in classes)
+
+
+def named_calls(turn: Mapping[str, Any]) -> list[tuple[str, str, Any]]:
+    """Each tool call's id, name and arguments."""
+    return [(call.get("id") or "", *name_and_arguments(call)) for call in tool_calls(turn)]

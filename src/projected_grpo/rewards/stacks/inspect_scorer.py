@@ -1,48 +1,29 @@
-"""Inspect: a scorer takes a `TaskState` and a `Target`. A `Task` holds scorers and samples; its solvers are not run."""
+"""Inspect: a scorer takes a `TaskState` and a `Target`."""
 
 import inspect
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
-from projected_grpo.inputs.turns import as_text, name_and_arguments, tool_calls
+from projected_grpo.inputs.turns import as_text
 from projected_grpo.rewards.awaiting import finished
 from projected_grpo.rewards.problems import Answer
 from projected_grpo.rewards.signatures import columns_of, parameters_of, reply_turns
-from projected_grpo.rewards.stacks.base import StackFunction, is_a
+from projected_grpo.rewards.stacks.base import StackFunction, named_calls
 
 _MODEL = "projected-grpo/policy"  # Inspect wants a name, and calls nothing by it
 
 
 def recognises(given: Any) -> bool:
     is_bare = inspect.iscoroutinefunction(given) and parameters_of(given) == ["state", "target"]
-    return is_bare or _registered_as(given) in ("scorer", "task") or is_a(given, "inspect_ai", "Task")
+    return is_bare or getattr(getattr(given, "__registry_info__", None), "type", None) == "scorer"
 
 
-def functions(given: Any) -> list[StackFunction]:
-    if is_a(given := _built(given), "inspect_ai", "Task"):
-        return [function for scorer in given.scorer or () for function in functions(scorer)]
-    name = given.__registry_info__.name.rpartition("/")[2] if _registered_as(given) else given.__name__
-    return [StackFunction.of(name, ["target"], _scores, given)]
-
-
-def rows(given: Any) -> list[dict[str, Any]] | None:
-    if _registered_as(given) == "task" or is_a(given, "inspect_ai", "Task"):
-        given = _built(given).dataset
-    if not (isinstance(given, Sequence) and given and is_a(given[0], "inspect_ai", "Sample")):
-        return None
-    samples = (each.model_dump(include={"id", "input", "target", "choices", "metadata"}) for each in given)
-    return [{"prompt" if n == "input" else n: own for n, own in each.items() if own is not None} for each in samples]
-
-
-def _registered_as(given: Any) -> str | None:
-    return getattr(getattr(given, "__registry_info__", None), "type", None)
-
-
-def _built(given: Any) -> Any:
-    """`@scorer` and `@task` mark the function that builds one, as well as what it returns."""
+def adapted(given: Any) -> StackFunction:
+    name = given.__registry_info__.name.rpartition("/")[2] if hasattr(given, "__registry_info__") else given.__name__
+    # `@scorer` marks the function that builds a scorer, as well as what it returns.
     is_builder = inspect.isfunction(given) and not inspect.iscoroutinefunction(given)
-    return given() if is_builder else given
+    return StackFunction.of(name, ["target"], _scores, given() if is_builder else given)
 
 
 def _scores(scorer: Any, answers: Sequence[Answer]) -> list[Any]:
@@ -93,9 +74,5 @@ def _message(turn: Mapping[str, Any]) -> Any:
     if turn["role"] != "assistant":
         kinds = {"system": model.ChatMessageSystem, "tool": model.ChatMessageTool}
         return kinds.get(turn["role"], model.ChatMessageUser).model_validate(turn)
-    calls = [
-        {"id": call.get("id") or "", "function": name, "arguments": given if isinstance(given, dict) else {}}
-        for call in tool_calls(turn)
-        for name, given in [name_and_arguments(call)]
-    ]
+    calls = [{"id": key, "function": name, "arguments": given} for key, name, given in named_calls(turn)]
     return model.ChatMessageAssistant(content=as_text(turn), tool_calls=calls or None)

@@ -20,8 +20,8 @@ def recognises(given: Any) -> bool:
     return [name for name in parameters_of(given) if name != "kwargs"] in _SIGNATURES
 
 
-def functions(given: Any) -> list[StackFunction]:
-    return [StackFunction.of(name_of(given), [], _scores, given)]
+def adapted(given: Any) -> StackFunction:
+    return StackFunction.of(name_of(given), [], _scores, given)
 
 
 def _scores(reward: Any, answers: Sequence[Answer]) -> Any:

@@ -13,8 +13,8 @@ def recognises(given: Any) -> bool:
     return is_a(given, "swift", "ORM", "AsyncORM")
 
 
-def functions(given: Any) -> list[Any]:
-    return [given() if isinstance(given, type) else given]  # its registry holds classes
+def adapted(given: Any) -> Any:
+    return given() if isinstance(given, type) else given  # its registry holds classes
 
 
 def arguments(answers: Sequence[Answer], first: str) -> dict[str, Any]:

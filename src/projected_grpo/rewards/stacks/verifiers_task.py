@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from projected_grpo.errors import UserError
-from projected_grpo.inputs.turns import as_text, name_and_arguments, tool_calls
+from projected_grpo.inputs.turns import as_text
 from projected_grpo.rewards.awaiting import finished
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.signatures import columns_of, reply_turns
-from projected_grpo.rewards.stacks.base import StackFunction, is_a
+from projected_grpo.rewards.stacks.base import StackFunction, is_a, named_calls
 from projected_grpo.terminal import notice_once
 
 TASKS_OF_AN_ENDLESS_SET = 1024
@@ -20,8 +20,8 @@ def recognises(given: Any) -> bool:
     return is_a(given, "verifiers", "Task", "Taskset")
 
 
-def functions(given: Any) -> list[StackFunction]:
-    """One, for the weighted sum of a task's rewards and judges."""
+def adapted(given: Any) -> StackFunction:
+    """The weighted sum of a task's rewards and judges."""
     from verifiers.v1 import Task
 
     task: Any = next(iter(_taskset(given)), None) if is_a(given, "verifiers", "Taskset") else given
@@ -38,14 +38,12 @@ def functions(given: Any) -> list[StackFunction]:
             raise UserError(f"{name}: {reward.__name__} needs the rollout's runtime, and there is none here; {remedy}")
     fields = type(task.data).model_fields
     needs = [key for key, field in fields.items() if field.is_required() and key not in ("prompt", "system_prompt")]
-    return [StackFunction.of(name, needs, _scores, task, rewards)]
+    return StackFunction.of(name, needs, _scores, task, rewards)
 
 
-def rows(given: Any) -> list[dict[str, Any]] | None:
-    if is_a(given, "verifiers", "Taskset"):
-        return [_row(task.data) for task in _taskset(given)]
-    is_list = isinstance(given, list | tuple) and given and is_a(given[0], "verifiers", "Task")
-    return [_row(task.data) for task in given] if is_list else None
+def rows_of(given: Any) -> list[dict[str, Any]] | None:
+    """A taskset's problems. None for anything else."""
+    return [_row(task.data) for task in _taskset(given)] if is_a(given, "verifiers", "Taskset") else None
 
 
 def _taskset(given: Any) -> Any:
@@ -116,9 +114,5 @@ async def _score(task: Any, answer: Answer) -> float:
 def _message(turn: Mapping[str, Any]) -> dict[str, Any]:
     if turn["role"] != "assistant":
         return {"tool_call_id": "", **turn} if turn["role"] == "tool" else dict(turn)
-    calls = [
-        {"id": call.get("id") or "", "name": name, "arguments": given if isinstance(given, str) else json.dumps(given)}
-        for call in tool_calls(turn)
-        for name, given in [name_and_arguments(call)]
-    ]
+    calls = [{"id": key, "name": name, "arguments": json.dumps(given)} for key, name, given in named_calls(turn)]
     return {**turn, "content": as_text(turn), "tool_calls": calls or None}
