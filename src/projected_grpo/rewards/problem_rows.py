@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from projected_grpo.errors import UserError
 from projected_grpo.inputs.columns import ABSENT, cell
-from projected_grpo.inputs.responses_api import NEMO_GYM_REQUEST, as_turns, request_prompt
+from projected_grpo.inputs.responses_api import NEMO_GYM_REQUEST, request_prompt
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.rewards.stacks.verifiers_task import rows_of
 
@@ -45,7 +45,7 @@ def prompt_of(row: Mapping[str, Any], column: str | None) -> Any:
     """A problem's prompt: in `column`, or else where ours, NeMo Gym's, ms-swift's or Inspect's files have it."""
     for name in filter(None, (column, "prompt")):  # the column may be a log's
         if (prompt := cell(row, name)) is not ABSENT:
-            return as_turns(prompt)
+            return prompt
     if column:
         return ABSENT
     if isinstance(request := row.get(NEMO_GYM_REQUEST), Mapping):
