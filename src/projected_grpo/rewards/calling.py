@@ -118,7 +118,7 @@ class UserFunction:
             if isinstance(error, UserError) and isinstance(self, AnswersFunction):  # it names its own remedy
                 raise
             raise RewardFault(self.name, f"raised {cause_of(error)}", "mend it and rerun", answers) from error
-        if isinstance(values, tuple) and values and (isinstance(values[0], list) or getattr(values[0], "ndim", 0)):
+        if isinstance(values, tuple) and values and (isinstance(values[0], list) or getattr(values[0], "ndim", False)):
             values = values[0]  # the scores, and then details
         values = values.tolist() if hasattr(values, "tolist") else values
         if not isinstance(values, list | tuple):

@@ -25,5 +25,6 @@ def read(rows: Rows) -> Iterator[Entry | LeftOut]:
                 continue
             metrics = {name: row[name] for name in row.get("metrics", ())} if len(replies) == 1 else {}
             reward = next(iter(metrics.values())) if len(metrics) == 1 else None
-            known = {"reward": reward, "by_function": metrics, "columns": {"target": row["target"], **row["doc"]}}
-            yield from (Entry(place, row, reply, request["arg_0"], **known) for reply in replies)
+            columns = {"target": row["target"], **row["doc"]}
+            for reply in replies:
+                yield Entry(place, row, reply, request["arg_0"], reward=reward, by_function=metrics, columns=columns)
