@@ -264,6 +264,13 @@ def test_nemo_gyms_rollouts_are_read_whole(real_data, audited):
     assert report["regraded"] == {"graded": 5, "compared": 5, "agree": 5} and not any(report["flags"])
 
 
+def test_nemo_gyms_problems_are_judged_and_matched_to_its_rollouts(real_data, audited, tmp_path):
+    problems = real_data / "logs/nemo_gym/example.jsonl"
+    report = audited(problems.with_name("example_rollouts.jsonl"), "--problems", problems, reward="boxed_letter")
+    assert report["regraded"] == {"graded": 5, "compared": 5, "agree": 5}
+    assert (report["verdict"], report["references"][0]["key"]) == ("passed", "expected_answer")
+
+
 def test_lm_evals_samples_count_once_and_only_where_the_model_wrote(audited):
     report = audited(LOGS / "lm_eval_samples", reward="exact")
     assert report["regraded"] == {"graded": 4, "compared": 4, "agree": 4}

@@ -48,6 +48,7 @@ def evals():
 @pytest.mark.parametrize(("name", "verdict"), [("Sums", "passed"), ("LooseSums", "flawed")])
 def test_a_verifiers_taskset_is_judged(name, verdict, sums):
     assert audit(sums[name], sums[name])["verdict"] == verdict
+    assert report_of("--reward", f"{STACKS}/verifiers_sums.py:{name}")["verdict"] == verdict
 
 
 def test_a_verifiers_task_gets_its_data_its_state_and_its_weights(sums):
@@ -127,6 +128,8 @@ def test_an_inspect_scorer_is_judged(evals, tmp_path):
 
     assert audit(match(location="exact"), evals["SAMPLES"])["verdict"] == "passed"
     assert audit(includes(), evals["SAMPLES"])["verdict"] == "flawed"
+    samples = write_jsonl(tmp_path / "samples.jsonl", [each.model_dump(exclude_none=True) for each in evals["SAMPLES"]])
+    assert report_of("--reward", "inspect_ai.scorer:includes", "--problems", samples)["verdict"] == "flawed"
 
 
 def test_inspects_own_scorers(evals):

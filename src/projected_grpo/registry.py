@@ -66,8 +66,11 @@ def find(name: str, known: dict[str, str], flag: str, seconds: float = IMPORT_SE
         found = reduce(getattr, short_name(name).split("."), module_of_user)
     except AttributeError:
         raise UserError(f"{flag} {name}: nothing there is called '{short_name(name)}'; check the name") from None
-    is_list = isinstance(found, list | tuple) or hasattr(found, "funcs")  # the second is a verifiers rubric
-    if not (callable(found) or hasattr(found, "flags") or (is_list and flag == "--reward")):
+    # A list, or verifiers' rubric, task or taskset.
+    holds_rewards = isinstance(found, list | tuple) or any(
+        hasattr(found, own) for own in ("funcs", "hooks", "task_type")
+    )
+    if not (callable(found) or hasattr(found, "flags") or (holds_rewards and flag == "--reward")):
         raise UserError(f"{flag} {name}: is a {type(found).__name__}; name a function or a class")
     return found
 

@@ -10,13 +10,17 @@ from pydantic import BaseModel
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import parse
-from projected_grpo.inputs.tables import is_hub_id, read_hub, read_table
+from projected_grpo.inputs.columns import ABSENT
+from projected_grpo.inputs.tables import Rows, is_hub_id, read_hub, read_table
 from projected_grpo.inputs.turns import transcript, whole_turns
 from projected_grpo.records import Id
+from projected_grpo.registry import find, is_reference, users_code
 from projected_grpo.rewards.environment import Environment
+from projected_grpo.rewards.problem_rows import prompt_of
 from projected_grpo.rewards.problems import Answer, Messages, Problem, as_messages
 from projected_grpo.rewards.settings import EnvironmentSettings
 from projected_grpo.rewards.splits import assign_splits
+from projected_grpo.rewards.stacks.verifiers_task import rows_of
 from projected_grpo.terminal import notice_once
 
 _SPLITS = {"train": "train", "eval": "eval", "test": "eval", "dev": "dev"}
@@ -80,8 +84,9 @@ def _numbered_rows(settings: EnvironmentSettings) -> Iterator[tuple[str | None, 
     source, held_out = settings.problems, settings.eval_problems
     read = partial(read_table, texts=(settings.prompt_column,) if settings.prompt_column else ())
     if source == "builtin":
-        raise UserError("--reward: a function of yours needs problems of yours; pass --problems FILE")
-    tables = read_hub(source) if is_hub_id(source) else {"": read(Path(source).expanduser())}
+        tables = {"": _rows_of_reward(settings.reward, settings.import_seconds)}
+    else:
+        tables = read_hub(source) if is_hub_id(source) else {"": read(Path(source).expanduser())}
     if held_out:
         tables = {"train": tables.get("train") or next(iter(tables.values())), "eval": read(Path(held_out))}
     for split, rows in tables.items():
@@ -92,11 +97,19 @@ def _numbered_rows(settings: EnvironmentSettings) -> Iterator[tuple[str | None, 
             yield split if len(tables) > 1 else None, number, place, fields
 
 
+def _rows_of_reward(name: str, import_seconds: float) -> Rows:
+    """A verifiers taskset brings its own problems."""
+    with users_code(f"--reward {name}:"):
+        rows = rows_of(find(name, {}, "--reward", import_seconds)) if is_reference(name) else None
+    if rows is None:
+        raise UserError("--reward: a function of yours needs problems of yours; pass --problems FILE")
+    return ((f"{name}, task {number}", row) for number, row in enumerate(rows))
+
+
 def _prompt(place: str, fields: dict[str, Any], column: str | None) -> str | Messages:
-    if column not in fields and "prompt" not in fields:
+    if (prompt := prompt_of(fields, column)) is ABSENT:
         found = f"has no '{column or 'prompt'}' among its columns ({', '.join(fields):.100})"
         raise UserError(f"{place}: {found}; name the right one with --prompt-column")
-    prompt = fields[column if column and column in fields else "prompt"]
     try:
         turns = whole_turns(as_messages(prompt))
         text = transcript(turns).encode()  # no tokenizer takes half of a surrogate pair
