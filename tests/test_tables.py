@@ -112,10 +112,10 @@ def test_cells_come_back_as_pythons_csv_wrote_them(tmp_path_factory, cells, mark
 
 
 def test_a_number_that_would_print_otherwise_keeps_its_column_text(tmp_path):
-    (path := tmp_path / "t.csv").write_text("answer,power,weight\n7.50,1e3,0.5\n3,2,1e-05\n")
+    (path := tmp_path / "t.csv").write_text("answer,small,weight\n7.50,0.00001,0.5\n3,2,1E-05\n")
     assert rows(path) == [
-        {"answer": "7.50", "power": "1e3", "weight": 0.5},
-        {"answer": "3", "power": "2", "weight": 1e-5},
+        {"answer": "7.50", "small": "0.00001", "weight": 0.5},
+        {"answer": "3", "small": "2", "weight": 1e-5},
     ]
 
 

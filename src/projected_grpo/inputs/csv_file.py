@@ -102,7 +102,7 @@ def _value(cell: str) -> Any:
             value = parse(cell.strip())
         except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             continue
-        if isinstance(value, float) and repr(value) != cell.strip():  # a key of 7.50 is not the key 7.5
+        if isinstance(value, float) and "e" not in word and repr(value) != word:  # a key of 7.50 is not 7.5
             return cell
         if value is ... or isinstance(value, int | float | list | dict):
             return value
