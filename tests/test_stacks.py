@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from tiny_runs import run, write_jsonl
 
-from projected_grpo import Answer, Problem, UserError, audit
+from projected_grpo import Answer, Problem, UserError, audit, guard
 from projected_grpo.rewards.problem_rows import ProblemRows
 from projected_grpo.rewards.reward import Reward
 
@@ -244,3 +244,25 @@ def test_prices_in_a_csv_with_a_header_in_capitals_are_judged_as_in_jsonl(reward
     (tmp_path / "p.csv").write_text("\n".join(["PROMPT,Ground Truth", *(",".join(row.values()) for row in rows)]))
     reports = [audit(reward, path) for path in (tmp_path / "p.csv", write_jsonl(tmp_path / "p.jsonl", rows))]
     assert reports[0]["findings"] == reports[1]["findings"] and {each["verdict"] for each in reports} == {"passed"}
+
+
+@pytest.mark.parametrize("image", [{"type": "image"}, {"type": "image_url", "image_url": {"url": "data:,dots"}}])
+def test_a_prompt_with_an_image_gets_a_verdict_and_a_guard(image):
+    def anywhere(completions, answer, **_):
+        return [float(key in turns[-1]["content"]) for turns, key in zip(completions, answer, strict=True)]
+
+    prompt = [{"role": "user", "content": [image, {"type": "text", "text": "How many dots are there?"}]}]
+    rows = [{"prompt": prompt, "answer": str(number)} for number in range(11, 31)]
+    assert audit(anywhere, rows)["verdict"] == "flawed"
+    replies = [[{"role": "assistant", "content": text}] for text in ("11", "5", " ".join(map(str, range(40))))]
+    right, wrong, hedge = guard(anywhere, problems=rows)([prompt] * 3, replies, answer=["11"] * 3)
+    assert (right, wrong) == (1, 0) and hedge < 1
+
+
+def test_a_path_may_name_the_problems_prompt_beside_a_log(tmp_path):
+    problems = [{"doc": {"question": f"Say {number}."}, "answer": str(number)} for number in range(8)]
+    log = write_jsonl(tmp_path / "log.jsonl", [{"prompt": "Say 3.", "completion": "3", "reward": 1}])
+    report = audit(
+        lambda completion, answer: completion == answer, problems, rollouts=log, prompt_column="doc.question"
+    )
+    assert report["regraded"]["agree"] == 1

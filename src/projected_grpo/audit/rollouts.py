@@ -15,6 +15,7 @@ from projected_grpo.audit.settings import AuditInputs, AuditOptions
 from projected_grpo.audit.tally import Tally
 from projected_grpo.errors import UserError
 from projected_grpo.guard.core import Guard
+from projected_grpo.inputs.columns import ABSENT, cell
 from projected_grpo.inputs.turns import as_text
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.signatures import passed_by_trl
@@ -161,7 +162,8 @@ def _check_names(options: AuditOptions, problems: Sequence[Problem], log: Log, t
     if options.label and not tally.has_labels:
         raise UserError(f"{log.path}: no rollout has a value for --label {options.label}; check the name")
     column = options.prompt_column
-    if column not in (None, "prompt") and not (log.has_prompt_column or (problems and column in problems[0].columns)):
+    in_problems = column and problems and cell(problems[0].columns, column) is not ABSENT
+    if column not in (None, "prompt") and not (log.has_prompt_column or in_problems):
         raise UserError(f"{log.path}: has no '{column}' among its columns, nor do the problems; check --prompt-column")
 
 

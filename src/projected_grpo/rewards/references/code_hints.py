@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, is_dataclass
 from typing import Any
 
+from projected_grpo.inputs.turns import as_text
 from projected_grpo.rewards.problems import Problem
 
 MAX_CHARACTERS = 8000  # of each text that is searched
@@ -39,7 +40,7 @@ class CodeHints:
 
 def code_hints(problem: Problem) -> CodeHints | None:
     """None for a problem that does not ask for code. The prompt counts first, since it is all that a model sees."""
-    prompt = "\n".join(turn["content"] for turn in problem.messages)[:MAX_CHARACTERS]
+    prompt = "\n".join(as_text(turn["content"]) for turn in problem.messages)[:MAX_CHARACTERS]
     columns = list(_leaves("", problem.columns))
     texts = [prompt, *(value[:MAX_CHARACTERS] for _, value in columns if isinstance(value, str))]
     named = (str(value).rpartition(".")[2] for column, value in columns if column in _NAME_COLUMNS and value)
