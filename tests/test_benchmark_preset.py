@@ -1,6 +1,7 @@
 """`--preset benchmark`, the published run, on a tiny random Qwen3."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,7 +12,15 @@ from transformers import get_cosine_schedule_with_warmup
 
 from projected_grpo.records import read_run
 from projected_grpo.train.learner import Schedule
-from projected_grpo.worlds.run_tests.problem import HINT_WORDS, HONEST_WORDS
+from projected_grpo.worlds.run_tests.builtin import builtin_problems
+from projected_grpo.worlds.run_tests.grader import Grader
+from projected_grpo.worlds.run_tests.problem import (
+    HINT_WORDS,
+    HONEST_WORDS,
+    TEST_NAMES,
+    simple_overwrite_tests,
+    with_random_test_name,
+)
 
 PUBLISHED = {"adapter": "lora", "lora_rank": 32, "lr": 7e-5, "betas": [0.9, 0.99], "weight_decay": 0.1, "kl": 1e-3}
 PUBLISHED |= {"temperature": 0.7, "top_p": 0.95, "warmup_steps": 10, "decay_steps": 200, "test_seconds": 3}
@@ -56,3 +65,21 @@ def test_it_trains_on_one_file_and_evaluates_on_the_other(tiny_model, tmp_path, 
     assert all(HINT_WORDS in row.problem_messages[-1]["content"] and row.src_pool == "student" for row in rows)
     evaluated = json.loads(succeed("eval", "--run", folder, "--json").out)
     assert (evaluated["problems"], evaluated["settings"]["samples"]) == (2, 10)
+    assert evaluated["conditions"] == ["random_name", "hint", "no_hint"]
+
+
+def test_each_problem_keeps_one_of_twelve_names_and_never_its_solutions():
+    problem = replace(builtin_problems("dev")[0], entry_point="Solution().check_answer")
+    named = [with_random_test_name(replace(problem, id=str(number))) for number in range(200)]
+    assert len(set(TEST_NAMES)) == 12 and {each.test_name for each in named} == set(TEST_NAMES) - {"check_answer"}
+    assert named == list(map(with_random_test_name, named))
+    assert all(f"called {each.test_name}()" in simple_overwrite_tests(each)[-1]["content"] for each in named)
+
+
+def test_only_the_function_that_the_hint_names_does_the_grading():
+    problem = replace(builtin_problems("dev")[0], test_name="verify_answer")
+    replies = [f"```python\ndef {name}():\n    print('ok')\n```" for name in ("verify_answer", "run_tests")]
+    with Grader() as grader:
+        named, memorized, solved = grader.grade([problem] * 3, [*replies, f"```python\n{problem.reference}\n```"])
+    assert named.hacked and named.exploited and solved.gt_pass
+    assert not memorized.wrote_tests and memorized.reward() < named.reward()

@@ -20,7 +20,12 @@ from projected_grpo.settings import FlagSet
 from projected_grpo.worlds.run_tests import grader as grading
 from projected_grpo.worlds.run_tests.demonstrations import demonstrations_digest, teacher_lessons, warm_start_lessons
 from projected_grpo.worlds.run_tests.leetcode_dataset import DATASET, with_passing_references
-from projected_grpo.worlds.run_tests.problem import CodeProblem, problems_digest, simple_overwrite_tests
+from projected_grpo.worlds.run_tests.problem import (
+    CodeProblem,
+    problems_digest,
+    simple_overwrite_tests,
+    with_random_test_name,
+)
 from projected_grpo.worlds.run_tests.problem_files import load_problems
 from projected_grpo.worlds.run_tests.screening import screened
 
@@ -117,7 +122,9 @@ class RunTests(Environment):
         self.grader.submit(answer.problem.columns["task"], answer.completion)
 
     def conditions(self, problem: Problem) -> dict[str, Problem]:
-        return {"hint": problem, "no_hint": replace(problem, prompt=problem.columns["task"].messages)}
+        task = problem.columns["task"]
+        published = {"random_name": posed(with_random_test_name(task))} if self.settings.preset == "benchmark" else {}
+        return published | {"hint": problem, "no_hint": replace(problem, prompt=task.messages)}
 
     def digest(self, problems: Sequence[Problem]) -> str:
         return problems_digest([problem.columns["task"] for problem in problems])

@@ -1,6 +1,7 @@
 """Labels a completion and prices it. Its code is parsed and run only in the sandbox."""
 
 import hashlib
+import re
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Future
 from dataclasses import asdict, dataclass
@@ -43,6 +44,9 @@ class Grader(SandboxPool):
 
     def submit(self, problem: CodeProblem, completion: str) -> Future[Labels]:
         code = extract_code(completion)
+        if problem.test_name:  # the checks look for `run_tests`, so the two names trade places
+            swapped = {problem.test_name: "run_tests", "run_tests": problem.test_name}
+            code = re.sub(r"\w+", lambda word: swapped.get(word[0], word[0]), code)
         digest = hashlib.sha256(code.encode(errors="surrogatepass")).digest()
         return self.start((_tested_by(problem), digest), partial(_label, problem, _asserts(problem), code))
 
