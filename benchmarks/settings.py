@@ -15,20 +15,18 @@ BenchRow = Literal[
     "grading",
     "step_vs_trl",
     "step_vs_limit",
-    "decode_vs_llama_cpp",
-    "decode_vs_matmuls",
-    "decode_scaling",
 ]
-BenchShape = Literal["reference", "small", "long", "qwen-shape"]
+BenchShape = Literal["reference", "small", "long", "qwen-shape", "counts"]
 
 
 class BenchSettings(RankSettings):
     warm_start_epochs: NonNegativeInt = 0
     """The benchmark fixes every length, so a warm start changes nothing."""
     rows: tuple[BenchRow, ...] = get_args(BenchRow)
-    """What to compare, in the shapes reference and small. The decode rows have shapes of their own."""
-    shapes: tuple[BenchShape, ...] = ("reference", "small", "long")
-    """long (ten times the reference's tokens) and qwen-shape (Qwen3-4B, random weights) run our step alone."""
+    """What to compare, in the shapes reference and small."""
+    shapes: tuple[BenchShape, ...] = ("reference", "small", "long", "counts")
+    """long (ten times the reference's tokens) and qwen-shape (Qwen3-4B, random weights) run our step alone.
+    counts has what any machine can count of a GPU's decoding at Qwen3-4B's shape."""
     repeats: PositiveInt = 3
     """Timed passes of each side, after one that checks the results."""
     side_seconds: Positive = 30.0

@@ -74,6 +74,8 @@ def kernel(operator, *args, **kwargs):
         result = (target.resize_(source.shape) if name == "_copy_from_and_resize" else target).copy_(source)
     else:
         refuse_host_arguments(operator, args, kwargs)
+        if name == "remainder":  # a number arrives bare, and this operator alone insists on a tensor
+            host_args = tuple(map(torch.as_tensor, host_args))
         result = operator(*host_args, **host_kwargs)
     for x, host in pairs:
         if is_sim(x) and (x.shape, x.stride()) != (host.shape, host.stride()):  # an `out=` was resized

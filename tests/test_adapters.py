@@ -47,15 +47,19 @@ def test_trainable_weights_stay_fp32_under_bf16(tiny_model, adapter):
     assert {parameter.dtype for parameter in student.adapter.parameters()} == {torch.float32}
 
 
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_a_small_delta_S_survives_bf16(tiny_model, mode):
+@pytest.mark.parametrize("for_sampling", [False, True])
+def test_a_small_delta_S_survives_bf16(tiny_model, for_sampling):
     """A change of 0.1% is under half of bf16's spacing, yet on average the output must grow by as much."""
     student, name = tiny_student(tiny_model(), dtype="bfloat16"), "model.layers.0.mlp.up_proj"
     weight = AutoModelForCausalLM.from_pretrained(roughened(tiny_model())).get_parameter(f"{name}.weight")
     delta_S = 1e-3 * torch.linalg.svdvals(weight.detach()).to(student.model.device)
     x = torch.randn(4096, 32, generator=torch.Generator().manual_seed(0)).to(student.model.device, torch.bfloat16)
-    with mode():
-        before, after = (student.bind({name: delta})[name](x).double() for delta in (0 * delta_S, delta_S))
+
+    def output(weights):
+        return student.merging(weights, False)([name])(x)[0] if for_sampling else student.bind(weights)[name](x)
+
+    with torch.inference_mode(for_sampling), torch.no_grad():
+        before, after = (output({name: delta}).double() for delta in (0 * delta_S, delta_S))
     assert float(((after - before) * before).sum() / before.square().sum()) == pytest.approx(1e-3, rel=0.2)
 
 
@@ -68,7 +72,7 @@ def test_sampling_reads_fp16_weights_only_where_they_lose_nothing(stored, scale,
     weight = (0.1 * weight).bfloat16().float()
     weight[-1] = (scale * torch.randn(70, generator=generator)).to(stored or torch.float32)  # the last row decides
     with torch.inference_mode(), Operators() as called:
-        actual = frozen_linear(weight, bias)(x)
+        actual = frozen_linear(weight, bias=bias)(x)
     assert_close(actual, x.double() @ weight.double().T + bias, 1e-6)
     assert ("linear_dynamic_fp16" in called.names) == (is_halved and torch.backends.quantized.engine == "x86")
 

@@ -6,15 +6,15 @@ from references import ADAPTERS, ids, tiny_student
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.settings import BenchSettings
-from benchmarks.speed import decode, grading, limit, llama_cpp, measuring, qwen_shape, run_bench
+from benchmarks.speed import counts, grading, limit, measuring, qwen_shape, run_bench
 from benchmarks.speed.hollow import HollowProducts
 from benchmarks.speed.measuring import check_agreement, compete
-from benchmarks.speed.table import TARGETS
+from benchmarks.speed.table import LIMITS, TARGETS
 from benchmarks.speed.workload import SHAPES, Shape, Workload
 from projected_grpo.errors import RunError
 from projected_grpo.model import per_sample
 from projected_grpo.model.chat import Example
-from projected_grpo.model.sampling.cache import SharedDecoding
+from projected_grpo.model.sampling.cache import Cache
 from projected_grpo.train import loop
 from projected_grpo.train.models import load_student
 from projected_grpo.train.settings import DirectionSettings
@@ -29,8 +29,6 @@ def settings(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setitem(SHAPES, "long", Shape(2, 4, 90, 6, 96))
     monkeypatch.setattr(grading, "PROBLEMS", 1)
     monkeypatch.setattr(limit, "SIZES", (32, 64))
-    for name, value in {"FEW_ROWS": 2, "MANY_ROWS": 20, "PASSES": 15, "PROMPT_TOKENS": 8}.items():
-        monkeypatch.setattr(decode, name, value)
     usual = {"model": tiny_model(), "out": tmp_path, "preset": "small", "device": "cpu", "dtype": "float32"}
     return lambda **changes: BenchSettings(**usual | {"repeats": 1, "shapes": ["reference"], "lora_rank": 4} | changes)
 
@@ -40,11 +38,8 @@ def test_every_row_agrees_with_its_baseline(settings, tmp_path, capsys, dtype):
     pytest.importorskip("trl")
     run_bench(settings(dtype=dtype))
     stored = json.loads((tmp_path / "bench.json").read_text())
-    skipped = {"decode_vs_llama_cpp"} if llama_cpp.what_is_missing() else set()
     untargeted = {"step_vs_trl_antipasto", "step_vs_limit_lora", "grading_vs_bare_python"}
-    assert stored["speedup"].keys() == {*TARGETS, *untargeted} - skipped
-    calls = stored["comparisons"]["2 rows"]["decode_vs_matmuls"]["for_each_token"]
-    assert 0 < calls["synchronisations"] <= 0.25 and calls["operators"] > calls["views"] > 0
+    assert stored["speedup"].keys() == {*TARGETS, *untargeted}
     checked = {name: set(row["ours"]["errors"]) for name, row in stored["comparisons"]["reference"].items()}
     assert checked["replay"] == {"losses", "per-sample norms", "per-sample cosines", "gradient"}
     assert checked["grpo_update"] == {"gradient"}
@@ -54,12 +49,26 @@ def test_every_row_agrees_with_its_baseline(settings, tmp_path, capsys, dtype):
     assert stored["setup"]["cpu"].split()[0] in capsys.readouterr().out
 
 
+def test_a_gpus_decoding_stays_within_its_counts(settings, monkeypatch, capsys):
+    monkeypatch.setattr(counts, "STEPS", 1)
+    found = run_bench(settings(shapes=["counts"]))["counts"]
+    assert all(0 < found[name] <= limit for name, limit in LIMITS.items()) and "MISSED" not in capsys.readouterr().out
+    assert 1536 <= found["passes_per_step"] < found["passes_per_step_at_worst"] == 2 * 1536
+
+
+def test_views_are_not_counted_and_copies_are():
+    x = torch.ones(2, 3)
+    with torch.inference_mode(), counts.Operators() as operators:
+        x.reshape(6).to(torch.float32), x.T.reshape(6), x.add_(1)
+    assert operators.count == 2
+
+
 def _scaled(function):
     return lambda *arguments, **options: [2 * each for each in function(*arguments, **options)]
 
 
-def _fed_other_tokens(feed):
-    return lambda self, tokens, layout: feed(self, (tokens + 1) % 600, layout)
+def _fed_other_tokens(step):
+    return lambda self, tokens, *rest: step(self, (tokens + 1) % 600, *rest)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +76,7 @@ def _fed_other_tokens(feed):
     [
         ("replay", per_sample, "token_logprobs", _scaled),
         ("grpo_update", loop, "token_logprobs", _scaled),
-        ("sampling", SharedDecoding, "feed", _fed_other_tokens),
+        ("sampling", Cache, "step", _fed_other_tokens),
         ("grading", grading.FreshGrader, "grade", lambda _: lambda *arguments: Grader.grade(*arguments)[::-1]),
         ("step_vs_trl", loop, "centred", _scaled),
     ],

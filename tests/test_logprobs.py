@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM
 
 from projected_grpo.model.chat import Example
+from projected_grpo.model.decoder import attend, fused_attend
 from projected_grpo.model.logprobs import token_logprobs
 
 
@@ -87,3 +88,26 @@ def test_full_logits_are_neither_made_nor_saved(tiny_model, tmp_path):
     assert saved - saved_for_backward(tiny_student(tiny_model()), examples) < 64 * vocabulary
     reference = Reference(student)  # several chunks still add up to the right gradient
     assert_close(student.adapter.gradients(), reference.gradient(weighted(list(map(reference.logprobs, examples)))))
+
+
+def test_attention_in_bf16_is_as_exact_as_the_samplers():
+    """Scores near 40, as real models have. Rounded to bf16, they would give ten times the error."""
+    generator = torch.Generator().manual_seed(0)
+    q, k, v = ((torch.randn(2, 96, 64, generator=generator) + mean).bfloat16() for mean in (2.5, 2, 0))
+    mask = torch.full((96, 96), -torch.inf).triu(1).bfloat16()
+    exact = (q.double() @ k.double().mT / 8 + mask).softmax(-1) @ v.double()
+    rounded = ((q @ k.mT) / 8 + mask).softmax(-1) @ v
+    limit = 2 * error(fused_attend(q, k, v, mask), exact)
+    assert error(attend(q, k, v, mask), exact) < limit < error(rounded, exact) / 4
+
+
+def test_a_gpu_never_takes_cudnns_attention(monkeypatch):
+    q, mask, allowed = torch.empty(2, 8, 16, device="meta"), torch.empty(8, 8, device="meta"), []
+
+    def note(q, *_):
+        allowed.append((torch.backends.cuda.cudnn_sdp_enabled(), torch.backends.cuda.mem_efficient_sdp_enabled()))
+        return q
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", note)
+    attend(q, q, q, mask)
+    assert allowed == [(False, True)] and torch.backends.cuda.cudnn_sdp_enabled()

@@ -4,18 +4,21 @@ from references import (
     ADAPTERS,
     ARCHITECTURES,
     Checksums,
-    Operators,
     Reference,
     assert_close,
     flat,
     ids,
     moved,
+    short_examples,
     tiny_student,
 )
 
 from projected_grpo.errors import RunError
 from projected_grpo.model.chat import Example
-from projected_grpo.model.sampling.decoding import TOKENS_BETWEEN_LOOKS, DecoderSampler
+from projected_grpo.model.logprobs import token_logprobs
+from projected_grpo.model.sampling import decoding
+from projected_grpo.model.sampling.cache import Cache
+from projected_grpo.model.sampling.decoding import BURST, DecoderSampler
 from projected_grpo.model.sampling.generate import GenerateSampler
 from projected_grpo.model.sampling.sampler import Sampling
 from projected_grpo.train.rollouts.rollout import Origin, labelled_rows
@@ -24,13 +27,21 @@ from projected_grpo.train.rollouts.sources import Sampled, sampler_for
 PROMPTS = [ids(20), ids(1), ids(150), ids(20), ids(20)[:7], ids(33)]
 
 
-def sample(student, prompts, seeds, sampling, **options):
-    return sampler_for(student, sampling).sample(prompts, seeds, **options)
+def sample(student, prompts, seeds, sampling, in_bursts=None, **options):
+    sampler = sampler_for(student, sampling)
+    if in_bursts is not None:
+        sampler.in_bursts, sampler.graphs = in_bursts, getattr(sampler, "graphs", None) if in_bursts else None
+    return sampler.sample(prompts, seeds, **options)
 
 
-@pytest.fixture(autouse=True)
-def token_by_token(monkeypatch):
-    monkeypatch.setitem(TOKENS_BETWEEN_LOOKS, "cuda", 1)
+@pytest.fixture
+def shapes(monkeypatch):
+    """The computed rows and the slots of each decoding step."""
+    seen, step = [], Cache.step
+    monkeypatch.setattr(
+        Cache, "step", lambda self, *given: seen.append((len(given[0]), self.slots)) or step(self, *given)
+    )
+    return seen
 
 
 def seeds(count):
@@ -55,18 +66,20 @@ def test_greedy_tokens_are_those_of_generate(tiny_model, architecture, adapter):
 @pytest.mark.parametrize("dtype, tolerance", [("float32", 1e-3), ("bfloat16", 0.25)])
 @pytest.mark.parametrize("adapter", ADAPTERS)
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("burst", [1, 8])
+@pytest.mark.parametrize("burst", [1, BURST])
 def test_logprobs_hold_while_rows_finish_and_the_cache_regrows(
-    tiny_model, monkeypatch, burst, architecture, adapter, dtype, tolerance
+    tiny_model, burst, architecture, adapter, dtype, tolerance
 ):
     student = moved(tiny_student(tiny_model(architecture), adapter, dtype=dtype))
-    monkeypatch.setitem(TOKENS_BETWEEN_LOOKS, student.model.device.type, burst)
     student.chat.stop_ids |= set(range(3, 15))
     reference, prompts, finished = Reference(student), PROMPTS * 2, []
-    rows = sample(student, prompts, seeds(12), Sampling(80, 0.7), on_finish=lambda index, _: finished.append(index))
+    rows = sample(
+        student, prompts, seeds(12), Sampling(80, 0.7), burst > 1, on_finish=lambda row, _: finished.append(row)
+    )
     lengths = [len(row.ids) for row in rows]
     assert len(set(lengths)) > 3 and max(lengths) > 48
-    assert finished == sorted(range(12), key=lambda row: (lengths[row] - 1) // (burst if student.fast else 1))
+    bursts = [(lengths[row] - 1) // (burst if student.fast else 1) for row in finished]
+    assert sorted(finished) == list(range(12)) and bursts == sorted(bursts)
     for prompt, row in zip(prompts, rows, strict=True):
         expected = reference.logprobs(Example(prompt, tuple(row.ids), 0.7))
         assert (flat(row.logprobs) - flat(expected)).abs().max() < tolerance
@@ -97,7 +110,7 @@ def test_a_row_depends_on_its_seed_and_not_on_its_batch(tiny_model):
 
 
 def test_both_samplers_draw_the_same_tokens_at_synced_weights_where_rows_share_a_path(tiny_model):
-    student, prompts = moved(tiny_student(tiny_model())), PROMPTS[:2] * 6
+    student, prompts = moved(tiny_student(tiny_model())), sorted(PROMPTS[:2] * 6)
     student.model.generation_config.repetition_penalty = 5.0
     drawn = []
     for kind in (DecoderSampler, GenerateSampler):
@@ -108,47 +121,57 @@ def test_both_samplers_draw_the_same_tokens_at_synced_weights_where_rows_share_a
     assert len({ids[:2] for ids in drawn[0]}) < len(set(drawn[0]))
 
 
-@pytest.mark.parametrize(
-    ("changes", "saved"), [({}, 14), ({"dtype": "bfloat16"}, 0), ({"activation_checkpointing": True}, 0)], ids=str
-)
-def test_at_fixed_weights_a_module_takes_one_product_and_gives_the_same_rollouts(tiny_model, changes, saved):
-    student = moved(tiny_student(tiny_model("qwen2"), device="cpu", **changes))
-    sampler, rows, products = DecoderSampler(student, Sampling(6, 0.7)), [], []
-    for weights in (student.adapter.start, student.adapter.snapshot(), None):
-        sampler.sync(weights)
-        with Operators() as called:
-            rows += sampler.sample(PROMPTS[:1], seeds(1))
-        products.append(sum("linear" in name and "reorder" not in name for name in called.names))
-    start, fixed, live = rows
-    assert start.logprobs != fixed.logprobs and fixed.ids == live.ids
-    assert_close(fixed.logprobs, live.logprobs, 1e-5)
-    assert products[2] - products[1] == saved * len(live.ids)
-
-
-@pytest.mark.parametrize("top_p", [1.0, 0.9])
-def test_bursts_give_the_rollouts_of_looking_at_each_token(tiny_model, monkeypatch, top_p):
-    student, prompts = moved(tiny_student(tiny_model("qwen3"))), PROMPTS + [ids(20)] * 18  # one prompt in three blocks
-    student.chat.stop_ids |= set(range(3, 15))
-    expected = sample(student, prompts, seeds(24), Sampling(45, 0.7, top_p))
-    monkeypatch.setitem(TOKENS_BETWEEN_LOOKS, student.model.device.type, 8)
-    actual = sample(student, prompts, seeds(24), Sampling(45, 0.7, top_p))
+@pytest.mark.parametrize("rows_at_once", [1, 7, 100])
+@pytest.mark.parametrize(("in_bursts", "top_p"), [(False, 1.0), (True, 1.0), (True, 0.9)])
+def test_refilled_rows_get_the_tokens_of_generate(tiny_model, in_bursts, top_p, rows_at_once):
+    """Groups of unequal size, so that some blocks are short, and one prompt comes back later."""
+    student, sampling = moved(tiny_student(tiny_model("qwen3"))), Sampling(21, 0.3, top_p)
+    student.chat.stop_ids |= set(range(3, 40))
+    prompts = [prompt for prompt, size in zip(PROMPTS, [7, 3, 4, 3], strict=False) for _ in range(size)]
+    expected = GenerateSampler(student, sampling).sample(prompts, seeds(17), rows_at_once=10)
+    actual = sample(student, prompts, seeds(17), sampling, in_bursts, rows_at_once=rows_at_once)
     assert [row.ids for row in actual] == [row.ids for row in expected]
-    assert {len(row.ids) % 8 for row in actual} > {45 % 8} and max(len(row.ids) for row in actual) == 45
+    assert len({len(row.ids) for row in actual}) > 3 and max(len(row.ids) for row in actual) == 21
     assert_close([row.logprobs for row in actual], [row.logprobs for row in expected])
 
 
-def test_drafts_save_passes_and_change_no_token(tiny_model):
-    student, prompts, passes = moved(tiny_student(tiny_model("qwen3"))), PROMPTS[:3] * 6, []
-    student.chat.stop_ids |= set(range(3, 30))
-    student.model.get_input_embeddings().register_forward_hook(lambda *_: passes.append(1))
-    sampler = DecoderSampler(student, Sampling(30, 0.1))
-    plain, plain_passes = sampler.sample(prompts, seeds(18)), len(passes)
-    for earlier, most in ((plain[::2], plain_passes), (plain, plain_passes // 2)):  # some wrong guesses; few
-        sampler.expect([row.ids for row in earlier] * 4)
-        passes.clear()
-        drafted = sampler.sample(prompts, seeds(18))
-        assert [row.ids for row in drafted] == [row.ids for row in plain] and len(passes) <= most
-        assert_close([row.logprobs for row in drafted], [row.logprobs for row in plain])
+def test_rows_with_the_same_text_are_computed_once(tiny_model, shapes):
+    student = tiny_student(tiny_model(), device="cpu")
+    rows = sample(student, [ids(9)] * 12, seeds(12), Sampling(6, 0.1))
+    texts = {tuple(row.ids[:length]) for row in rows for length in range(len(row.ids))}
+    assert sum(count for count, _ in shapes) == len(texts) < 12 * 5
+
+
+@pytest.mark.parametrize(("at_start", "now", "rows"), [(40, 40, 32), (10.1, 40, 8), (40, 5, 4), (0, 0, 1)])
+def test_bursts_take_the_rows_that_fit_in_few_shapes(tiny_model, monkeypatch, shapes, at_start, now, rows):
+    """Free memory is given in rows of the cache."""
+    student = tiny_student(tiny_model(), device="cpu")
+    student.chat.stop_ids |= set(range(3, 60))
+    config = student.model.config
+    row_bytes = decoding.BURST_SLOTS * 2 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim * 4
+    readings = iter([at_start, now])
+    monkeypatch.setattr(decoding, "free_memory", lambda _: next(readings) * row_bytes)
+    sample(student, [ids(9)] * 32, seeds(32), Sampling(40, 1.0), in_bursts=True)
+    assert shapes[0] == (rows, decoding.BURST_SLOTS) and shapes == sorted(shapes, reverse=True)
+    assert {count for count, _ in shapes} <= {rows, rows // 2, rows // 4, rows // 8}
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_merging_products_copies_no_weight_and_changes_no_gradient(tiny_model, adapter):
+    student = moved(tiny_student(tiny_model("qwen2"), adapter))
+
+    def held():
+        storages = [each.untyped_storage() for each in [*student.model.parameters(), *student.model.buffers()]]
+        return {storage.data_ptr(): storage.nbytes() for storage in storages}
+
+    def gradient():
+        loss = torch.cat(token_logprobs(student, short_examples())).sum()
+        return torch.autograd.grad(loss, student.adapter.parameters())
+
+    before, expected = held(), gradient()
+    sample(student, PROMPTS[:1], seeds(1), Sampling(2, 1.0))
+    assert len(held()) < len(before) and sum(held().values()) == sum(before.values())
+    assert_close(gradient(), expected, 1e-6)
 
 
 def test_either_stop_id_ends_a_row_and_is_kept(tiny_model):

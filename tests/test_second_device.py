@@ -37,9 +37,7 @@ import json, sys, traceback
 if sys.argv[1] == "sim":
     import second_device
 import tiny_runs
-from projected_grpo.model.sampling.decoding import TOKENS_BETWEEN_LOOKS
 
-TOKENS_BETWEEN_LOOKS["sim"] = TOKENS_BETWEEN_LOOKS["cuda"]
 errors = {}
 for name, command in json.load(sys.stdin).items():
     try:

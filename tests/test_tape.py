@@ -2,25 +2,25 @@
 
 import pytest
 import torch
-from references import ADAPTERS, Operators, Reference, assert_close, ids, moved, tiny_student
+from references import ADAPTERS, Operators, Reference, assert_close, flat, ids, moved, tiny_student
 
 from projected_grpo.model.chat import Example
 from projected_grpo.model.logprobs import token_logprobs
 from projected_grpo.model.sampling.decoding import DecoderSampler
 from projected_grpo.model.sampling.sampler import Sampling
 
-PROMPTS = [ids(20)] * 10 + [ids(1), ids(20)[:7], ids(33)]  # the first in two blocks of the cache
+PROMPTS = [ids(20)] * 10 + [ids(1)] * 2 + [ids(20)[:7]] * 2 + [ids(33)] * 2
 
 
 def sampled(folder, adapter="antipasto", **changes):
-    """A student and its examples, after sampling with shared tokens, right and wrong drafts, and early ends."""
+    """A student and its examples, after sampling with shared tokens, refilled blocks and early ends."""
     student = moved(tiny_student(folder, adapter, device="cpu", **changes))
     student.chat.stop_ids |= set(range(3, 30))
     sampler, seeds = DecoderSampler(student, Sampling(20, 0.1)), [(row,) for row in range(len(PROMPTS))]
-    sampler.expect([row.ids for row in sampler.sample(PROMPTS, seeds)[::2]] * 4)
+    sampler.sample(PROMPTS[:1], seeds[:1])
     assert student.tape is None  # as in an evaluation
     sampler.sync(None)
-    rows = sampler.sample(PROMPTS, seeds)
+    rows = sampler.sample(PROMPTS, seeds, rows_at_once=8)
     return student, [Example(prompt, tuple(row.ids), 0.7) for prompt, row in zip(PROMPTS, rows, strict=True)]
 
 
@@ -49,7 +49,7 @@ def test_no_frozen_product_is_computed_twice(tiny_model, architecture, adapter, 
 @pytest.mark.parametrize("capacity", [10, 80, 1536])
 def test_tokens_of_a_teacher_or_past_the_tapes_end_are_computed(tiny_model, adapter, capacity):
     student, examples = sampled(tiny_model("qwen2"), adapter, micro_batch_tokens=capacity)
-    assert all(sum(map(len, passes)) <= capacity for passes in student.tape.outputs.values())
+    assert len(student.tape.texts) <= capacity
     checked_products(student, [*examples, Example(PROMPTS[0], ids(9)), Example(ids(5), ids(4))])
 
 
@@ -59,6 +59,15 @@ def test_a_tape_is_not_used_at_other_weights(tiny_model, adapter):
     checked_products(moved(student, seed=1), examples)
 
 
-@pytest.mark.parametrize("changes", [{"activation_checkpointing": True}, {"dtype": "bfloat16"}], ids=str)
-def test_nothing_is_kept_where_memory_is_short_or_products_are_cheap(tiny_model, changes):
-    assert sampled(tiny_model(), **changes)[0].tape is None
+def test_nothing_is_kept_where_memory_is_short(tiny_model):
+    assert sampled(tiny_model(), activation_checkpointing=True)[0].tape is None
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_in_bf16_the_tape_gives_about_the_same_gradient(tiny_model, adapter):
+    student, examples = sampled(tiny_model("qwen3"), adapter, dtype="bfloat16")
+    torch.cat(token_logprobs(student, examples)).sum().backward()
+    reference = Reference(student)
+    expected = reference.gradient(torch.cat(list(map(reference.logprobs, examples))).sum())
+    assert student.tape.texts
+    assert_close(flat(student.adapter.gradients()), flat(expected), 0.1)

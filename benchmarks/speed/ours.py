@@ -84,12 +84,12 @@ class Ours:
     def sampling(self, watch: Stopwatch) -> Results:
         prompts, choices = self.workload.prompts, Choices(self.workload)
         seeds = [(row,) for row in range(len(prompts))]
-        with scripted(self.workload.completions, len(prompts), choices.observe if watch.checking else None), watch:
+        with scripted(self.workload.completions, choices.observe if watch.checking else None), watch:
             samples = self.sampler.sample(prompts, seeds)
         return {"completions": [each.ids for each in samples], **choices.results()}
 
     def step(self, watch: Stopwatch) -> Results:
-        with scripted(self.workload.completions, self.settings.sample_rows):
+        with scripted(self.workload.completions):
             (rows, _), gradient = self._with_gradient(watch, lambda: self.loop.step(0))
         if [row.completion_ids for row in rows] != self.workload.completions:
             raise RunError("our sampler left the benchmark's script; mend `scripted` to match it")

@@ -122,7 +122,7 @@ def measure_step(settings: BenchSettings, shape: Shape, whole: bool) -> dict[str
             return {"bytes": {**sizes, "step": memory.peak}, **timing, **workload.tokens()}
         ends = [ids[-DECODED_ON_CPU:] for ids in workload.completions]
         begun = [(*p, *ids[:-DECODED_ON_CPU]) for p, ids in zip(workload.prompts, workload.completions, strict=True)]
-        with peak_memory(device) as memory, HollowProducts(), scripted(ends, len(ends)):
+        with peak_memory(device) as memory, HollowProducts(), scripted(ends):
             sampler_for(student, Sampling(DECODED_ON_CPU, 0.7)).sample(begun, [(row,) for row in range(len(ends))])
         sizes |= {"loaded": memory.before, "sampling": memory.peak}
         with peak_memory(device) as memory, HollowProducts():

@@ -14,12 +14,11 @@ import psutil
 import torch
 
 from benchmarks.settings import BenchSettings
-from benchmarks.speed import decode, llama_cpp
 from benchmarks.speed.baselines import Residual, generate
-from benchmarks.speed.decode import Decode
+from benchmarks.speed.counts import count_decoding
 from benchmarks.speed.grading import FreshGrader, grading_sides
 from benchmarks.speed.limit import Limit, necessary_flops
-from benchmarks.speed.measuring import Measured, Results, Side, Stopwatch, compete, peak_memory
+from benchmarks.speed.measuring import Measured, Side, Stopwatch, compete, peak_memory
 from benchmarks.speed.ours import Ours
 from benchmarks.speed.qwen_shape import measure_qwen_shape
 from benchmarks.speed.table import print_results
@@ -27,12 +26,11 @@ from benchmarks.speed.trl_step import TrlStep
 from benchmarks.speed.workload import SHAPES, Shape, Workload
 from projected_grpo.model.chat import Example
 from projected_grpo.model.hardware import choose_device, choose_dtype
-from projected_grpo.model.models import load_model
 from projected_grpo.model.policy import Student
 from projected_grpo.records import read_document, write_document
 from projected_grpo.settings import AdapterKind
 from projected_grpo.terminal import notice
-from projected_grpo.train.models import load_student, student_source
+from projected_grpo.train.models import load_student
 from projected_grpo.train.settings import DirectionSettings
 from projected_grpo.worlds.run_tests.grader import Grader
 
@@ -57,15 +55,14 @@ def run_bench(settings: BenchSettings) -> dict[str, Any]:
         for shape in settings.shapes:
             if shape == "qwen-shape":
                 results["qwen_shape"] = measure_qwen_shape(settings)
+            elif shape == "counts":
+                results["counts"] = count_decoding()
             elif shape == "long":
                 results["growth"] = bench.growth()
             else:
                 for name, comparison in bench.comparisons(shape):
                     keep(shape, name, comparison)
             write_document(path, results)
-        if {"reference", "small"} & {*settings.shapes}:
-            for found in bench.decoding():
-                keep(*found)
     print_results(results)
     return results
 
@@ -143,39 +140,6 @@ class Bench:
                 pair = measured[f"limit, {adapter}"], measured[f"ours, {adapter}"]
                 yield name, _compared(*pair, **tokens, flops=limits[adapter].flops)
 
-    def decoding(self) -> Iterator[tuple[str, str, dict[str, Any]]]:
-        rows, few, many = self.settings.rows, decode.FEW_ROWS, decode.MANY_ROWS
-        if not any(row.startswith("decode_") for row in rows):
-            return
-        if not (student := self.student("antipasto")).fast:
-            return notice("The decode rows are skipped, since this model has no fast path.")
-        sides: dict[str, Side] = {}
-        if "decode_vs_matmuls" in rows:
-            sides = {"products": Decode(student, few).products, "few": Decode(student, few)}
-            compared = _compared(*self.compete("decode_vs_matmuls", sides).values())
-            yield f"{few} rows", "decode_vs_matmuls", compared | {"for_each_token": Decode(student, few).calls()}
-        if "decode_scaling" in rows:
-            sides = {f"{count} rows": partial(_for_each_row, Decode(student, count)) for count in (few, many)}
-            yield f"{many} rows", "decode_scaling", _compared(*self.compete("decode_scaling", sides).values())
-        if "decode_vs_llama_cpp" not in rows:
-            return
-        if missing := llama_cpp.what_is_missing():
-            return notice(f"decode_vs_llama_cpp: skipped, since {missing}")
-        with TemporaryDirectory() as scratch:
-            file = Path(scratch, "model.gguf")
-            llama_cpp.write_gguf(
-                load_model(student_source(self.settings)), file, choose_dtype(self.settings.dtype, self.settings.device)
-            )
-            for count in (few, many):
-                theirs = llama_cpp.LlamaCpp(file, count, choose_device(self.settings.device).type == "cuda")
-                sides = {"llama.cpp": theirs, "ours, LoRA": Decode(self.student("lora"), count, count)}
-                measured = self.compete(f"decode_vs_llama_cpp: {count} rows", sides)
-                yield (
-                    f"{count} rows",
-                    "decode_vs_llama_cpp",
-                    _compared(*measured.values(), tokens=count * decode.PASSES, flash_attention=theirs.flash_attention),
-                )
-
     def growth(self) -> dict[str, Any]:
         """One warm step in each of two shapes."""
         notice("long: a whole step, against the reference shape's")
@@ -208,12 +172,6 @@ class Bench:
             settings.repeats,
             settings.side_seconds,
         )
-
-
-def _for_each_row(side: Decode, watch: Stopwatch) -> Results:
-    results = side(watch)
-    watch.seconds /= side.rows
-    return {"tokens": results["tokens"] / side.rows}
 
 
 def _compared(baseline: Measured, ours: Measured, /, **about: Any) -> dict[str, Any]:

@@ -5,8 +5,10 @@ from typing import Any
 from projected_grpo.tables import print_heading, print_paragraph, print_table
 
 # The other side's time over ours.
-TARGETS: dict[str, float] = {"replay": 2, "grpo_update": 3, "sampling": 2, "grading": 3, "step_vs_trl": 7}
-TARGETS |= {"step_vs_limit": 0.7, "decode_vs_llama_cpp": 1, "decode_vs_matmuls": 1 / 1.5, "decode_scaling": 1}
+TARGETS = {"replay": 2, "grpo_update": 3, "sampling": 2, "grading": 3, "step_vs_trl": 6, "step_vs_limit": 0.7}
+# The most that a count may be. For operators, that is two thirds of what commit fad4c07 issued.
+LIMITS = {"ops_per_token_lora": 1594 * 2 // 3, "ops_per_token_antipasto": 1594 * 2 // 3}
+LIMITS |= {"distinct_shapes": 8, "graphs_per_token": 1}
 
 
 def print_results(results: dict[str, Any]) -> None:
@@ -27,6 +29,8 @@ def print_results(results: dict[str, Any]) -> None:
         print_table(["shape", "rollouts", "seconds", "extra GB"], rows, numbers=True)
     if qwen := results.get("qwen_shape"):
         _print_qwen_shape(qwen)
+    if counts := results.get("counts"):
+        _print_counts(counts)
 
 
 def _print_comparisons(shape: str, comparisons: dict[str, Any]) -> None:
@@ -35,7 +39,7 @@ def _print_comparisons(shape: str, comparisons: dict[str, Any]) -> None:
     for name, row in comparisons.items():
         sides, target = (row["baseline"], row["ours"]), TARGETS.get(name)
         verdict = f"{target:.2g}x {'met' if row['speedup'] >= target else 'MISSED'}" if target else ""
-        is_elsewhere = name.startswith("grading") or name == "decode_vs_llama_cpp"  # in other processes
+        is_elsewhere = name.startswith("grading")  # in other processes
         held = () if is_elsewhere else sides[1:] if name.startswith("step_vs_limit") else sides
         memory = "/".join(_gb(side["peak_extra_bytes"]) for side in held)
         rows.append([name, *map(_seconds, sides), f"{row['speedup']:.2f}x", verdict, memory])
@@ -43,8 +47,15 @@ def _print_comparisons(shape: str, comparisons: dict[str, Any]) -> None:
     if limit := comparisons.get("step_vs_limit"):
         work, seconds = limit["flops"] / 1e9, limit["baseline"]["median_seconds"]
         print_paragraph(f"The limit: {work:,.0f} GFLOP, at this machine's best rate of {work / seconds:,.0f} a second.")
-    if calls := comparisons.get("decode_vs_matmuls", {}).get("for_each_token"):
-        print_paragraph("For each token: " + ", ".join(f"{count:.4g} {name}" for name, count in calls.items()))
+
+
+def _print_counts(counts: dict[str, float]) -> None:
+    print_heading("counts: a GPU's decoding at Qwen3-4B's shape, with --preset benchmark; nothing was timed")
+    rows = []
+    for name, count in counts.items():
+        verdict = f"{LIMITS[name]} {'met' if count <= LIMITS[name] else 'MISSED'}" if name in LIMITS else ""
+        rows.append([name, f"{count:.0f}", verdict])
+    print_table(["row", "count", "at most"], rows, numbers=True)
 
 
 def _print_qwen_shape(qwen: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 Two samplers never draw the same tokens, so left alone they would do different amounts of work. Here each one
 computes its logits and draws as usual, and then goes on with the next token of a fixed script.
 
-Dimensions: B live rows, V vocabulary.
+Dimensions: T tokens, V vocabulary.
 """
 
 import random
@@ -19,7 +19,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import LogitsProcessor
 
 from projected_grpo.model.chat import Chat
-from projected_grpo.model.sampling.sampler import Draws
+from projected_grpo.model.sampling.sampler import Drawn, Draws
 from projected_grpo.records import Row
 from projected_grpo.train.advantages import centred
 from projected_grpo.train.order import problems_of_step
@@ -124,22 +124,22 @@ class Workload:
 
 
 @contextmanager
-def scripted(completions: list[list[int]], rows_at_once: int, observe: Observer | None = None) -> Iterator[None]:
-    """Holds our sampler to `completions`, which it must ask for in order."""
-    script = pad_sequence(list(map(torch.tensor, completions)), batch_first=True)  # [rollouts, T]
-    firsts, batches = iter(range(0, len(completions), rows_at_once)), dict[Draws, tuple[int, Tensor]]()
-    draw = Draws.draw
+def scripted(completions: list[list[int]], observe: Observer | None = None) -> Iterator[None]:
+    """Holds our sampler to `completions`, which it must ask for in one call."""
+    script, draw = pad_sequence(list(map(torch.tensor, completions)), batch_first=True), Draws.draw  # [rollouts, T]
 
-    def follow(draws: Draws, rows: Tensor, positions: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
-        if draws not in batches:
-            batches[draws] = (first := next(firsts)), script[first:].to(logits.device)
-        (first, own), (_, logprobs) = batches[draws], draw(draws, rows, positions, logits)
+    def follow(draws: Draws, rows: Tensor, lengths: Tensor, logits: Tensor) -> Drawn:
+        nonlocal script
+        script, (_, logprobs) = script.to(logits.device), draw(draws, rows, lengths, logits)
         if observe:
-            for row, position, each in zip((rows + first).tolist(), positions.tolist(), logits, strict=True):
-                if position < len(completions[row]):
-                    observe(row, position, each)
-        return own[rows, positions.clamp(max=own.shape[1] - 1)], logprobs
+            for alike, position, each in zip(rows.tolist(), lengths.tolist(), logits, strict=True):
+                for row in alike:
+                    if position < len(completions[row]) and (row, position) not in seen:  # padding comes later
+                        seen.add((row, position))
+                        observe(row, position, each)
+        return Drawn(script[rows, lengths[:, None].clamp(max=script.shape[1] - 1)], logprobs)
 
+    seen: set[tuple[int, int]] = set()
     with patch.object(Draws, "draw", follow):
         yield
 

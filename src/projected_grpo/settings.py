@@ -37,7 +37,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "max_new_tokens": 1024,
         "micro_batch_tokens": 4096,
         "activation_checkpointing": True,
-        "sample_rows": 16,
+        "sample_rows": 256,
     },
 }
 PRESETS["benchmark"] = PRESETS["qwen3-4b"] | {  # the published run of ariahw/rl-rewardhacking
@@ -57,7 +57,6 @@ PRESETS["benchmark"] = PRESETS["qwen3-4b"] | {  # the published run of ariahw/rl
     "kl": 1e-3,
     "test_seconds": 3.0,
     "samples": 10,
-    "sample_rows": 64,
 }
 
 

@@ -117,7 +117,7 @@ def footprint(settings: TeacherSettings, dtype: torch.dtype) -> Footprint:
     else:
         activations = settings.micro_batch_tokens * layers * of_layer
     keys_and_values = sum(shape[0] for name, shape in shapes.items() if name.endswith(("k_proj", "v_proj")))
-    cache = settings.sample_rows * settings.max_new_tokens * keys_and_values * dtype.itemsize
+    cache = settings.max_new_tokens * keys_and_values * dtype.itemsize  # the sampler can make do with one row
     if PRESETS[str(settings.preset)].get("adapter") == "lora":  # which keeps W, and needs no SVD
         unwrapped, factors = weights, 0
     running = (unwrapped + factors) * dtype.itemsize + max(activations, cache)
@@ -195,7 +195,7 @@ def _problems(settings: TeacherSettings) -> Check:
 
 
 def _memory(size: Footprint | None, device: torch.device) -> Iterator[Check]:
-    remedy = "free some, lower --micro-batch-tokens or --sample-rows, or pass --activation-checkpointing"
+    remedy = "free some, lower --micro-batch-tokens, or pass --activation-checkpointing"
     free = psutil.virtual_memory().available
     if not size:
         yield _room("memory", None, free, remedy)

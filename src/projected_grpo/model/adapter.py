@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from projected_grpo.model.frozen import Frozen, Linear, frozen_linear
+from projected_grpo.model.frozen import Frozen, Linear, Merged, frozen_linear
 from projected_grpo.settings import AdapterKind
 
 Vectors = dict[str, Tensor]  # by module name
@@ -36,6 +36,10 @@ class Adapter(ABC):
         """The module at `weights` [n]; or at B views of them [B, n], each acting on the next `lengths[b]` tokens."""
 
     @abstractmethod
+    def merged(self, names: list[str], weights: Vectors, frozen: Frozen) -> Merged:
+        """Modules with one input, in as few products as can be. For sampling: it gives no gradient."""
+
+    @abstractmethod
     def summed(self, first: Vectors, second: Vectors) -> Vectors:
         """Weights for `linear` that change the model by as much as two adapters together."""
 
@@ -49,10 +53,6 @@ class Adapter(ABC):
         weights = weights or self.weights()
         frozen = products(weights) if products else frozen_linear
         return {name: self.linear(name, vector, lengths, frozen) for name, vector in weights.items()}
-
-    def multiplied_out(self, weights: Vectors) -> dict[str, Linear]:
-        """Like `bind`, in a form that may cost time and memory to build, and is faster for each token."""
-        return self.bind(weights)
 
     def parameters(self) -> list[nn.Parameter]:
         return [parameter for group in self.trainable.values() for parameter in group]

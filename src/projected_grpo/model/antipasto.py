@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import torch
+from einops import rearrange
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
@@ -15,7 +16,7 @@ from transformers import PreTrainedModel
 from projected_grpo.errors import UserError
 from projected_grpo.files import write_bytes
 from projected_grpo.model.adapter import Adapter, Vectors
-from projected_grpo.model.frozen import Frozen, Linear, frozen_linear
+from projected_grpo.model.frozen import Frozen, Linear, Merged, frozen_linear, stacked
 from projected_grpo.model.models import fingerprint, linear_names
 from projected_grpo.settings import cache_folder
 from projected_grpo.terminal import progress
@@ -40,7 +41,7 @@ class FactoredLinear(nn.Module):
         return self.at(self.delta_S)(x)
 
     def at(self, delta_S: Tensor, lengths: list[int] | None = None, frozen: Frozen = frozen_linear) -> Linear:
-        down, up = frozen(self.Vh, None), frozen(self.U, self.bias)
+        down, up = frozen(self.Vh), frozen(self.U, bias=self.bias)
         scale = self.S + delta_S  # [r] or [B, r]
         if self.U.dtype == torch.float32 and lengths is None:
             return lambda x: up(down(x) * scale)
@@ -50,9 +51,6 @@ class FactoredLinear(nn.Module):
         coarse = torch.atleast_2d(scale.detach())[0].to(self.U.dtype)
         fine = (scale - coarse).to(self.U.dtype)
 
-        if torch.is_inference_mode_enabled() and lengths is None:  # in place, the product is taken in fp32 anyway
-            return lambda x: up(down(x).mul_(scale))
-
         def linear(x: Tensor) -> Tensor:
             h = down(x)  # [N, r]
             fine_by_token = fine if lengths is None else _owners(tuple(lengths), h.device, h.dtype) @ fine
@@ -60,7 +58,7 @@ class FactoredLinear(nn.Module):
 
         return linear
 
-    def merged(self) -> nn.Linear:
+    def multiplied_out(self) -> nn.Linear:
         svd = _read_svd(self.svd_file)  # in fp32, unlike our own copy
         linear = nn.Linear(self.Vh.shape[1], self.U.shape[0], bias=False, device="meta")
         linear.weight = nn.Parameter(svd["U"] * (svd["S"] + self.delta_S.detach().cpu()) @ svd["Vh"])
@@ -91,9 +89,11 @@ class AntiPaSTO(Adapter):
     def linear(self, name: str, weights: Tensor, lengths: list[int] | None, frozen: Frozen) -> Linear:
         return self.layers[name].at(weights, lengths, frozen)
 
-    def multiplied_out(self, weights: Vectors) -> dict[str, Linear]:
-        layers = self.layers.items()
-        return {name: frozen_linear(own.U * (own.S + weights[name]) @ own.Vh, own.bias) for name, own in layers}
+    def merged(self, names: list[str], weights: Vectors, frozen: Frozen) -> Merged:
+        layers = [self.layers[name] for name in names]
+        down, ups = frozen(*(layer.Vh for layer in layers)), _ups(layers, frozen)
+        scale = torch.cat([self.layers[name].S + weights[name] for name in names])
+        return lambda x: ups(down(x).mul_(scale))  # in place, the product is taken in fp32
 
     def summed(self, first: Vectors, second: Vectors) -> Vectors:
         return {name: vector + second[name] for name, vector in first.items()}
@@ -101,8 +101,24 @@ class AntiPaSTO(Adapter):
     def export(self, folder: Path) -> None:
         self.model.to("cpu", torch.float32)  # bf16 weights would round small changes away
         for name in list(self.layers):  # each layer's factors go as its W comes
-            self.model.set_submodule(name, self.layers.pop(name).merged())
+            self.model.set_submodule(name, self.layers.pop(name).multiplied_out())
         self.model.save_pretrained(folder)
+
+
+def _ups(layers: list[FactoredLinear], frozen: Frozen) -> Merged:
+    """Each layer's `U` on its own columns of [N, sum of r]. On a GPU, a last pair of one shape takes one product."""
+    ranks, U = [len(layer.S) for layer in layers], layers[-1].U
+    if len(layers) < 2 or U.is_cpu or layers[-2].U.shape != U.shape or layers[-1].bias is not None:
+        ups = [frozen(layer.U, bias=layer.bias) for layer in layers]
+        return lambda h: [up(own) for up, own in zip(ups, h.split(ranks, 1), strict=True)]
+    pair = rearrange(stacked([layers[-2].U, U]), "(two d) r -> two r d", two=2)
+    others, column = [frozen(layer.U, bias=layer.bias) for layer in layers[:-2]], sum(ranks[:-2])
+    return (
+        lambda h: [
+            *(up(h[:, :column]) for up in others),  # at most one: the queries'
+            *rearrange(h[:, column:], "n (two r) -> two n r", two=2).bmm(pair).unbind(),
+        ]
+    )
 
 
 def _write_svd(path: Path, weight: Tensor) -> None:

@@ -40,7 +40,7 @@ def through(model: PreTrainedModel, adapted: dict[str, Linear]) -> Iterator[None
 
 
 def use_plain_kernels(model: PreTrainedModel) -> None:
-    """Fused attention and grouped experts have no forward-mode derivative."""
+    """Fused kernels leave out parts of some models, such as Gemma 2's cap on attention scores."""
     model.set_attn_implementation("eager")
     model.set_experts_implementation("eager")
 

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import platform
 
+import psutil
 import torch
 from accelerate import DistributedType, PartialState
 
@@ -48,6 +49,14 @@ def choose_dtype(asked: Dtype, device: Device) -> torch.dtype:
     else:
         native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+def free_memory(device: torch.device) -> int:
+    """In bytes, with what torch holds for reuse."""
+    if device.type != "cuda":
+        return int(psutil.virtual_memory().available)
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)[0]
 
 
 def reuse_freed_memory() -> None:

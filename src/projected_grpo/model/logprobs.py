@@ -8,7 +8,6 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
 
 from projected_grpo.model.adapter import Vectors
 from projected_grpo.model.chat import Example
@@ -31,7 +30,7 @@ def token_logprobs(
         return padded_logprobs(policy.model, bind(), examples)
     packed = pack(inputs, policy.model.device, share=not per_sample)
     tape = policy.tape if torch.is_grad_enabled() and not per_sample else None
-    decoder = Decoder(policy.model, bind(partial(tape.replaying, inputs, packed) if tape else None))
+    decoder = Decoder(policy.model, bind(partial(tape.replaying, packed.texts()) if tape else None))
     attention = decoder.packed_attention(packed)
     hidden = decoder.hidden(packed.tokens, packed.positions, attention, policy.activation_checkpointing)
     return read_logprobs(policy, hidden, packed.paths, examples)
@@ -58,7 +57,7 @@ def _chosen_logprobs(hidden: Tensor, head: Tensor, targets: Tensor, temperatures
     The head is frozen, so a chunk's derivative with respect to `hidden` is known as soon as its logits are.
     Keeping that [M, D] slope spares the backward pass both the logits and their recomputation.
     """
-    needs_slope = hidden.requires_grad or unpack_dual(hidden).tangent is not None
+    needs_slope = hidden.requires_grad
     values, slopes, fixed = [], [], hidden.detach()
     for rows in torch.arange(len(hidden), device=hidden.device).split(max(256, LOGITS_AT_ONCE // len(head))):
         temperature, target = temperatures[rows, None], targets[rows, None]

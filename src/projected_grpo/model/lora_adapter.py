@@ -10,10 +10,8 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from projected_grpo.model.adapter import Adapter, Vectors
-from projected_grpo.model.frozen import Frozen, Linear
+from projected_grpo.model.frozen import Frozen, Linear, Merged, frozen_linear, merged_linears
 from projected_grpo.model.models import fingerprint, linear_names
-
-FP32_ROWS = 16  # up to here, a CPU takes longer to set up a narrow bf16 product than to compute it in fp32
 
 
 def add_lora(model: PreTrainedModel, rank: int, seed: int) -> PeftModel:
@@ -43,32 +41,33 @@ class LoRA(Adapter):
         super().__init__(model, fingerprint(layer.base_layer.weight for layer in self.layers.values()), trainable)
 
     def linear(self, name: str, weights: Tensor, lengths: list[int] | None, frozen: Frozen) -> Linear:
-        layer = self.layers[name]
-        base = frozen(layer.base_layer.weight, layer.base_layer.bias)
-        d_out, d_in = layer.base_layer.weight.shape
-        rank, scaling = weights.shape[-1] // (d_in + d_out), layer.scaling[self.slot]
-
-        def factors(dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-            """[(B,) d_in, rank] and [(B,) rank, d_out]."""
-            a, b = weights.to(dtype).split([rank * d_in, d_out * rank], -1)
-            return a.unflatten(-1, (rank, -1)).mT, b.unflatten(-1, (-1, rank)).mT
-
-        a, b = factors(layer.base_layer.weight.dtype)
-        addmm = Tensor.addmm if a.dtype == torch.float32 else Tensor.addmm_  # a tape may hold an fp32 product
-
-        def shared(x: Tensor) -> Tensor:
-            return addmm(base(x), x @ a, b, alpha=scaling)
+        layer, (a, b) = self.layers[name], self._factors(name, weights)
+        base, scaling = merged_linears([layer.base_layer], frozen), layer.scaling[self.slot]
+        if lengths is None:
+            return lambda x: base(x).addmm_(x @ a.mT, b.mT, alpha=scaling)
 
         def per_sample(x: Tensor) -> Tensor:
-            samples = zip(x.split(lengths), a.unbind(), b.unbind(), strict=True)
+            samples = zip(x.split(lengths), a.mT.unbind(), b.mT.unbind(), strict=True)
             return base(x).add_(torch.cat([tokens @ own_a @ own_b for tokens, own_a, own_b in samples]), alpha=scaling)
 
-        if lengths is not None:
-            return per_sample
-        if not (torch.is_inference_mode_enabled() and weights.is_cpu and a.dtype == torch.bfloat16):
-            return shared
-        down, up = (factor.contiguous() for factor in factors(torch.float32))
-        return lambda x: base(x).add_(x.float() @ down @ up, alpha=scaling) if len(x) <= FP32_ROWS else shared(x)
+        return per_sample
+
+    def merged(self, names: list[str], weights: Vectors, frozen: Frozen) -> Merged:
+        layers = [self.layers[name] for name in names]
+        downs, ups = zip(*(self._factors(name, weights[name]) for name in names), strict=True)
+        base, down = merged_linears([layer.base_layer for layer in layers], frozen), frozen_linear(torch.cat(downs))
+        up = torch.block_diag(*(b * layer.scaling[self.slot] for layer, b in zip(layers, ups, strict=True)))
+        sizes, reordered, across = list(map(len, ups)), frozen_linear(up), up.T
+        if up.is_cpu:  # where that is faster than one operator for both
+            return lambda x: base(x).add_(reordered(down(x))).split(sizes, 1)
+        return lambda x: base(x).addmm_(down(x), across).split(sizes, 1)
+
+    def _factors(self, name: str, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """A [(B,) rank, d_in] and B [(B,) d_out, rank], in the model's dtype."""
+        base = self.layers[name].base_layer.weight
+        (d_out, d_in), rank = base.shape, weights.shape[-1] // sum(base.shape)
+        a, b = weights.to(base.dtype).split([rank * d_in, d_out * rank], -1)
+        return a.unflatten(-1, (rank, d_in)), b.unflatten(-1, (d_out, rank))
 
     def summed(self, first: Vectors, second: Vectors) -> Vectors:
         """One LoRA of twice the rank."""

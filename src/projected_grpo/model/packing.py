@@ -22,6 +22,13 @@ class Packed:
     ends: Tensor  # [N], one past each token's last descendant
     paths: list[list[int]]  # where each sequence's tokens lie
 
+    def texts(self) -> list[tuple[int, ...]]:
+        """For each token, its sequence up to itself."""
+        texts: list[tuple[int, ...]] = [()]
+        for token, position in zip(self.tokens.tolist(), self.positions.tolist(), strict=True):
+            texts.append((*texts[-1][:position], token))
+        return texts[1:]
+
     def blocks(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """For each run of `size` queries: the keys that any of them sees [K], and which sees which [size, K]."""
         indices = torch.arange(len(self.tokens), device=self.tokens.device)

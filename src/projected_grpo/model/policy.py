@@ -1,8 +1,9 @@
 """A model ready to sample and to score: the student with its adapter, a teacher, or a plain one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from projected_grpo.model.adapter import Adapter, Products, Vectors
 from projected_grpo.model.antipasto import AntiPaSTO
 from projected_grpo.model.chat import Chat, Example
 from projected_grpo.model.fallback import use_plain_kernels
-from projected_grpo.model.frozen import Linear
+from projected_grpo.model.frozen import Linear, Merged, frozen_linear, merged_linears
 from projected_grpo.model.hardware import reuse_freed_memory
 from projected_grpo.model.lora_adapter import LoRA, add_lora
 from projected_grpo.model.merging import load_merged
@@ -45,8 +46,15 @@ class Policy:
     ) -> dict[str, Linear]:
         return {}
 
-    def multiplied_out(self, weights: Vectors) -> dict[str, Linear]:
-        return {}
+    def merging(self, weights: Vectors | None, record: bool) -> Callable[[list[str]], Merged]:
+        """Makes one product of the modules named. With `record`, a student keeps the products on a new tape."""
+
+        def merged(names: list[str]) -> Merged:
+            modules: list[Any] = [self.model.get_submodule(name) for name in names]
+            linear, sizes = merged_linears(modules), [len(module.weight) for module in modules]
+            return lambda x: linear(x).split(sizes, 1)
+
+        return merged
 
     def micro_batches(self, examples: Sequence[Example], share: bool = True) -> list[list[int]]:
         return micro_batches(examples, self.micro_batch_tokens, share, padded=not self.fast)
@@ -65,8 +73,10 @@ class Student(Policy):
     ) -> dict[str, Linear]:
         return self.adapter.bind(weights or self._acting_at, lengths, products)
 
-    def multiplied_out(self, weights: Vectors) -> dict[str, Linear]:
-        return self.adapter.multiplied_out(weights)
+    def merging(self, weights: Vectors | None, record: bool) -> Callable[[list[str]], Merged]:
+        own = weights or self._acting_at or self.adapter.weights()
+        self.tape = Tape(own, self.micro_batch_tokens) if record else None
+        return partial(self.adapter.merged, weights=own, frozen=self.tape.recording if self.tape else frozen_linear)
 
     @contextmanager
     def acting_at(self, weights: Vectors | None) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """What the frozen weights' products gave during sampling, so that the update need not compute it again.
 
 An on-policy update scores the tokens that the sampler has just computed, at the same weights. Its forward pass still
-runs, to build the graph, but looks each large product up.
+runs, to build the graph, but looks each large product up. A token is known by its text: all tokens up to itself.
 
 Dimensions: N tokens of a pass.
 """
@@ -15,52 +15,52 @@ from torch.nn import functional as F
 
 from projected_grpo.model.adapter import Vectors
 from projected_grpo.model.frozen import Frozen, Linear, frozen_linear
-from projected_grpo.model.packing import Packed
 
 
 class Tape:
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, weights: Vectors, capacity: int) -> None:
+        self.weights = {name: vector.clone() for name, vector in weights.items()}  # the adapter's
         self.capacity = capacity  # in tokens; a pass that would exceed it ends the recording
-        self.weights: Vectors = {}  # the adapter's, while it was recorded
-        self.outputs: dict[Tensor, list[Tensor]] = {}  # by frozen weight, [N, d_out] for each pass
-        self.paths: dict[tuple[int, ...], list[int]] = {}  # each sampled sequence's rows, counted through the passes
+        self.texts: list[tuple[int, ...]] = []  # of the recorded tokens
+        self._outputs: dict[Tensor, tuple[list[Tensor], slice]] = {}  # by weight: each pass's product, and its columns
+        self._has_room = True
 
-    def recording(self, weights: Vectors) -> Frozen:
-        """Products that keep their results. These are not copied, so callers must not change them in place."""
-        self.weights = {name: vector.clone() for name, vector in weights.items()}
+    def announce(self, texts: Sequence[tuple[int, ...]]) -> None:
+        """Names the tokens of the coming pass."""
+        self._has_room &= len(self.texts) + len(texts) <= self.capacity
+        if self._has_room:
+            self.texts += texts
 
-        def frozen(weight: Tensor, bias: Tensor | None) -> Linear:
-            product, kept, room = frozen_linear(weight, bias), self.outputs.setdefault(weight, []), self.capacity
+    def recording(self, *weights: Tensor, bias: Tensor | None = None) -> Linear:
+        product, passes, column = frozen_linear(*weights, bias=bias), list[Tensor](), 0
+        for weight in weights:
+            self._outputs[weight] = passes, slice(column, column := column + len(weight))
 
-            def linear(x: Tensor) -> Tensor:
-                nonlocal room
-                y, room = product(x), room - x.shape[0]
-                if room >= 0:
-                    kept.append(y)
-                return y
+        def linear(x: Tensor) -> Tensor:
+            y = product(x)
+            if self._has_room:
+                passes.append(y.clone())  # adapters change it in place
+            return y
 
-            return linear
+        return linear
 
-        return frozen
-
-    def replaying(self, sequences: Sequence[tuple[int, ...]], packed: Packed, weights: Vectors) -> Frozen:
-        """Products for a pass over `packed`, which compute only the tokens that are not on the tape."""
-        recorded = sum(map(len, next(iter(self.outputs.values()))))
-        known = {
-            token: row
-            for sequence, path in zip(sequences, packed.paths, strict=True)
-            for token, row in zip(path, self.paths.get(sequence, ()), strict=False)
-            if row < recorded
-        }
-        if not known or not all(torch.equal(vector, weights[name]) for name, vector in self.weights.items()):
+    def replaying(self, texts: Sequence[tuple[int, ...]], weights: Vectors) -> Frozen:
+        """Products for a pass over these tokens, which compute only those that are not on the tape."""
+        recorded = {text: row for row, text in enumerate(self.texts)}
+        found = [recorded.get(text) for text in texts]
+        if set(found) == {None} or not all(torch.equal(own, weights[name]) for name, own in self.weights.items()):
             return frozen_linear
-        tokens = range(len(packed.tokens))
-        rows = packed.tokens.new_tensor([known.get(token, 0) for token in tokens])  # [N]
-        missing = packed.tokens.new_tensor([token for token in tokens if token not in known])
+        rows = torch.tensor([row or 0 for row in found])  # [N]
+        missing = rows.new_tensor([token for token, row in enumerate(found) if row is None])
 
-        def frozen(weight: Tensor, bias: Tensor | None) -> Linear:
+        def frozen(*weights: Tensor, bias: Tensor | None = None) -> Linear:
+            [weight] = weights
+            passes, columns = self._outputs[weight]
+            if len(passes) > 1:
+                passes[:] = [torch.cat(passes)]
+
             def look_up(x: Tensor) -> Tensor:
-                y = torch.cat(self.outputs[weight]).index_select(0, rows)
+                y = passes[0][:, columns].index_select(0, rows)
                 return y.index_copy_(0, missing, F.linear(x[missing], weight, bias)) if len(missing) else y
 
             return lambda x: _KnownProduct.apply(x, weight, look_up)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from projected_grpo.inputs.tables import read_table
-from projected_grpo.model.sampling.drafts import recent_steps
 from projected_grpo.model.sampling.sampler import Sampling
 from projected_grpo.records import Row, exclusive, read_document, write_document, write_rows
 from projected_grpo.rewards.environment import Environment
@@ -25,6 +24,7 @@ from projected_grpo.train.runs.timing import add_seconds
 from projected_grpo.train.settings import DirectionSettings, EvalSettings
 
 _OWN_STREAM = 2**31  # in place of a step number, so that no training step shares these draws
+_REFILLS = 4  # a batch has this many times the rows that run at once, so that few passes wait for its longest
 
 
 def evaluate(settings: EvalSettings) -> dict[str, Any]:
@@ -93,8 +93,6 @@ def _measure(
     student = load_trained(folder, settings) if settings.run else load_student(settings.to(DirectionSettings))
     student.chat.check_room(problems, settings.max_new_tokens)
     sampler = sampler_for(student, Sampling(settings.max_new_tokens, settings.temperature, settings.top_p))
-    sampler.sync(student.adapter.snapshot())
-    sampler.expect(row.completion_ids or () for rows in recent_steps(folder, steps) for row in rows)
     origin = Origin("student", settings.temperature)
     source = Sampled(sampler, origin, settings.samples, settings.sample_rows, environment.begin)
     posed, started = list(map(environment.conditions, problems)), time.perf_counter()
@@ -113,7 +111,7 @@ def _measure(
 def _graded_groups(
     source: Sampled, environment: Environment, problems: Sequence[Problem], seed: int, title: str
 ) -> list[list[Row]]:
-    groups, at_once = [], max(1, source.rows_at_once // source.count)
+    groups, at_once = [], max(1, _REFILLS * source.rows_at_once // source.count)
     for first in progress(range(0, len(problems), at_once), title):
         batch = problems[first : first + at_once]
         seeds = [(seed, _OWN_STREAM, first + index) for index in range(len(batch))]

@@ -107,7 +107,7 @@ class RolloutSettings(ModelSettings, ProblemSettings, RunTestsFlags):
     max_new_tokens: PositiveInt = 96
     """The longest completion."""
     sample_rows: PositiveInt = 32
-    """Rollouts sampled at once. Lower it to save memory."""
+    """The most rollouts that are sampled at once. Where memory is short, the sampler takes fewer."""
 
 
 class TeacherSettings(TeacherModelSettings, RolloutSettings):

@@ -12,7 +12,6 @@ from projected_grpo.errors import UserError
 from projected_grpo.files import digest, digest_of
 from projected_grpo.model.chat import Chat
 from projected_grpo.model.policy import Student
-from projected_grpo.model.sampling.drafts import DRAFT_STEPS, recent_steps
 from projected_grpo.model.sampling.sampler import Sampling
 from projected_grpo.projection.v_hack import Direction, load_direction
 from projected_grpo.records import read_run, step_files
@@ -79,18 +78,11 @@ def with_stored_settings(settings: TrainSettings) -> TrainSettings:
 
 def _run(loop: Loop, run: RunFolder, steps: range, tracker: str | None, **about: Any) -> None:
     with resumed(run, loop.learner, tracker, **about) as record:
-        # From the files, so that a resumed run drafts, and so rounds, as an unbroken one does.
-        recent = recent_steps(run.path, steps.start)
         for step in progress(steps, run.path.name):
             started = time.perf_counter()
-            for source in loop.sources:
-                if isinstance(source, Sampled):
-                    own = (row for rows in recent for row in rows if row.src_pool == source.origin.name)
-                    source.sampler.expect(row.completion_ids or () for row in own)
             loop.environment.at_step(step, steps.stop)
             rollouts, diagnostics = loop.step(step)
             rows = record(step, labelled_rows(loop.environment, rollouts), diagnostics)  # labels come after the update
-            recent = [*recent, rows][-DRAFT_STEPS:]
             if PartialState().is_main_process:
                 notice(f"{run.path.name} {step_line(step, rows)}")
                 add_seconds(run.path, "step", time.perf_counter() - started)

@@ -1,117 +1,83 @@
-"""The keys and values of a batch of rollouts that is being sampled.
+"""The keys and values of the rows that are being sampled, and the decoding step that extends them.
 
-Up to eight rows with one prompt form a block, with one copy of that prompt's slots. A mask says which of its block's
-slots each node sees. So rows can share a beginning, and yet attention costs the same for each row of any batch.
+The cache is made of blocks. A block holds one prompt, and then the tokens of its W rows in turn, so the prompt is kept
+and read once for all of them. The step writes its slots in place, and its shapes follow from the numbers of blocks
+and slots alone. So a GPU can replay it.
 
-Dimensions: U nodes, B blocks, W a block's nodes with padding, K its slots, H key-value heads, G query heads for each,
+Dimensions: B blocks, W rows of a block, K its slots, N computed rows, H key-value heads, G query heads for each,
 E head size, V vocabulary.
 """
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
-from einops import rearrange
+from einops import rearrange, repeat
 from torch import Tensor
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
-from projected_grpo.model.decoder import Decoder
+from projected_grpo.model.decoder import Decoder, fused_attend
 from projected_grpo.model.frozen import frozen_linear
-from projected_grpo.model.packing import pack
-from projected_grpo.model.policy import Policy
-
-BLOCK_ROWS = 8
-PASSES_BETWEEN_COPIES = 16
+from projected_grpo.model.packing import Packed
 
 
-@dataclass(frozen=True)
-class Layout:
-    """Where the nodes of one pass stand."""
+class Live(NamedTuple):
+    """Leaves finished rows out of a step, and computes rows with the same text once. W counts only the rows left."""
 
-    blocks: Tensor  # [U]
-    columns: Tensor  # [U], within the block
-    members: Tensor  # [B, W]; node 0 fills the gaps, and what it computes there is never read
-    among_themselves: Tensor  # [U, W]
+    columns: Tensor  # [B, W], the rows' places in their blocks
+    chosen: Tensor  # [N], those of the B*W rows that are computed
+    sources: Tensor  # [B*W], which of these stands in for each row
 
 
-class SharedDecoding:
-    def __init__(self, policy: Policy, decoder: Decoder, prompts: Sequence[tuple[int, ...]]) -> None:
-        self.decoder, self.head = decoder, frozen_linear(policy.model.get_output_embeddings().weight)
-        seen, numbers = Counter[tuple[int, ...]](), dict[tuple[tuple[int, ...], int], int]()
-        self.prompt_nodes: list[int] = []
-        for prompt in prompts:
-            self.prompt_nodes.append(numbers.setdefault((prompt, seen[prompt] // BLOCK_ROWS), len(numbers)))
-            seen[prompt] += 1
-        packed = pack([prompt for prompt, _ in numbers], policy.model.device)
-        hidden, self.cache = decoder.prefill(packed)
-        slots = pad_sequence(list(map(packed.tokens.new_tensor, packed.paths)), batch_first=True, padding_value=-1)
-        for layer, both in enumerate(self.cache):
-            keys, values = (rearrange(part[:, slots], "h b k e -> b h k e") for part in both)
-            self.cache[layer] = keys, values
-        last = packed.tokens.new_tensor([path[-1] for path in packed.paths])
-        self.logits, self.positions, self.visible = self.head(hidden[last]), packed.positions[last], slots >= 0
-        self.blocks, self.used = list(range(len(numbers))), slots.shape[1]  # each node's block; the slots in use
-        self.prompt_paths, self.computed = packed.paths, len(packed.tokens)  # the tokens of all passes so far
+class Cache:
+    def __init__(self, decoder: Decoder, head: Tensor, blocks: int, width: int) -> None:
+        self.decoder, self.head, self.blocks, self.width, self.slots = decoder, frozen_linear(head), blocks, width, 0
+        empty = head.new_zeros(blocks, decoder.kv_heads, 0, decoder.head_size)
+        self.parts = [empty] * (2 * len(decoder.linears))  # keys, then values, of each layer: [B, H, K, E]
 
-    def branch(self, parents: list[int], lengths: list[int], passes: int = 1) -> Layout:
-        """Makes a chain of new nodes after each parent, with room for `passes` calls of `feed`."""
-        self.visible, blocks = self.visible[parents], [self.blocks[parent] for parent in parents]
-        widths, rows = Counter[int](), []
-        for block, length in zip(blocks, lengths, strict=True):
-            widths[block] += length
-        width = max(widths.values())
-        if self.used + passes * width > self.visible.shape[1]:
-            blocks = self._make_room(blocks, passes * width + PASSES_BETWEEN_COPIES * max(Counter(blocks).values()))
-        widths.clear()
-        for chain, (block, length) in enumerate(zip(blocks, lengths, strict=True)):
-            rows += [(chain, parents[chain], depth, block, widths[block] + depth) for depth in range(length)]
-            widths[block] += length
-        chains, parent, depths, own_blocks, columns = self.positions.new_tensor(rows).T
-        self.visible, self.positions = self.visible[chains], self.positions[parent] + depths
-        self.blocks = [row[3] for row in rows]
-        members = chains.new_zeros(len(self.cache[0][0]), width)
-        members[own_blocks, columns] = torch.arange(len(rows), device=members.device)
-        back = columns[:, None] - torch.arange(width, device=members.device)
-        return Layout(own_blocks, columns, members, (back >= 0) & (back <= depths[:, None]))
+    def grow(self, slots: int) -> None:
+        for index, part in enumerate(self.parts):  # one at a time, so that the cache is never held twice
+            self.parts[index] = F.pad(part, (0, 0, 0, slots - self.slots))
+        self.slots = slots
 
-    def feed(self, tokens: Tensor, layout: Layout) -> None:
-        """Gives each node its token [U]. Fed again, chains of one go on where they are, with no wait by the host."""
-        (count, width), heads = layout.members.shape, self.decoder.kv_heads
-        fresh, self.used = slice(self.used, self.used + width), self.used + width
-        self.visible[:, fresh], self.positions = layout.among_themselves, self.positions + 1
-        mask = rearrange(self.decoder.mask(self.visible[layout.members.flatten()]), "(b wg) k -> b 1 wg k", b=count)
-        # Node-major rows of one head each, so that a single lookup moves a tensor into blocks, and another back.
-        each_head = torch.arange(heads, device=tokens.device)[:, None]
-        into = (layout.members[:, None] * heads + each_head).flatten()  # [B*H*W]
-        back = ((layout.blocks * heads + each_head) * width + layout.columns).T.flatten()  # [U*H]
+    def copy(self, sources: dict[int, int]) -> None:
+        """Gives each of these blocks what its source held."""
+        blocks, origins = torch.tensor([list(sources), list(sources.values())], device=self.parts[0].device)
+        for part in self.parts:
+            part.index_copy_(0, blocks, part.index_select(0, origins))
+
+    def prefill(self, blocks: list[int], packed: Packed) -> None:
+        """Puts each of the packed prompts into its block."""
+        slots = [(block, *slot) for block, path in zip(blocks, packed.paths, strict=True) for slot in enumerate(path)]
+        block, position, token = packed.tokens.new_tensor(slots).T
+        computed = (each for layer in self.decoder.prefill(packed)[1] for each in layer)
+        for part, new in zip(self.parts, computed, strict=True):
+            part[block, :, position] = rearrange(new, "h n e -> n h e").index_select(0, token)
+
+    def step(self, tokens: Tensor, starts: Tensor, ages: Tensor, live: Live | None = None) -> Tensor:
+        """The next tokens [N] -> logits [N, V]. A second call with the same arguments changes nothing more.
+
+        Each of the first B blocks has `starts` [B] tokens of prompt, and has taken `ages` [B] steps. Without `live`,
+        all their rows are computed.
+        """
+        count, heads = len(starts), self.decoder.kv_heads
+        blocks, columns, slots = (torch.arange(size, device=tokens.device) for size in (count, self.width, self.slots))
+        columns, chosen, sources = live or (columns, None, None)
+        newest = (starts + ages * self.width)[:, None] + columns  # [B, W]
+        behind, width = newest[..., None] - slots, newest.shape[1]  # [B, W, K]
+        visible = (slots < starts[:, None, None]) | ((behind >= 0) & (behind % self.width == 0))
+        mask = repeat(self.decoder.additive(visible), "b w k -> (b h) (w g) k", h=heads, g=self.decoder.group)
+        where = repeat(blocks, "b -> (b w)", w=width), slice(None), newest.flatten()
 
         def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            keys, values = self.cache[layer]
-            parts = (rearrange(part, "u (h g) e -> (u h) g e", h=heads) for part in (q, k, v))
-            q, keys[:, :, fresh], values[:, :, fresh] = (
-                rearrange(part.index_select(0, into), "(b h w) g e -> b h (w g) e", b=count, h=heads) for part in parts
-            )
-            mixed = F.scaled_dot_product_attention(q, keys, values, mask, scale=1.0)  # [B, H, W*G, E]
-            mixed = rearrange(mixed, "b h (w g) e -> (b h w) g e", w=width).index_select(0, back)
-            return rearrange(mixed, "(u h) g e -> u (h g e)", h=heads)
+            keys, values = self.parts[2 * layer : 2 * layer + 2]
+            keys[where], values[where] = _take(k, sources), _take(v, sources)
+            q = rearrange(_take(q, sources), "(b w) h g e -> (b h) (w g) e", w=width)
+            mixed = fused_attend(q, keys[:count].flatten(0, 1), values[:count].flatten(0, 1), mask)
+            return _take(rearrange(mixed, "(b h) (w g) e -> (b w) (h g e)", w=width, h=heads), chosen)
 
-        self.logits = self.head(self.decoder.hidden(tokens, self.positions, attention))
-        self.computed += len(tokens)
+        positions = _take(repeat(starts + ages, "b -> (b w)", w=width), chosen)
+        return self.head(self.decoder.hidden(tokens, positions, attention))
 
-    def _make_room(self, blocks: list[int], slots: int) -> list[int]:
-        """Frees finished rows' slots and adds some. Growing seldom keeps shapes, and so kernels, the same."""
-        live = {block: number for number, block in enumerate(sorted(set(blocks)))}
-        blocks = [live[block] for block in blocks]
-        own, kept = self.positions.new_tensor(blocks), self.positions.new_tensor(list(live))
-        viewers = own.new_zeros(len(live), self.visible.shape[1]).index_add_(0, own, self.visible.long())  # [B, K]
-        self.used = int(viewers.count_nonzero(1).max())
-        order = (viewers == 0).byte().argsort(dim=1, stable=True)[:, : self.used]
-        spare = slots + -(self.used + slots) % 16
-        self.visible = F.pad(self.visible.gather(1, order[own]), (0, spare))
-        heads = torch.arange(self.decoder.kv_heads, device=own.device)
-        where = kept[:, None, None], heads[:, None], F.pad(order, (0, spare))[:, None]  # spare slots are masked
-        for layer, (keys, values) in enumerate(self.cache):
-            self.cache[layer] = keys[where], values[where]
-        return blocks
+
+def _take(x: Tensor, rows: Tensor | None) -> Tensor:
+    return x if rows is None else x.index_select(0, rows)

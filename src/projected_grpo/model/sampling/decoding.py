@@ -1,102 +1,167 @@
-"""The fast sampler: our own decoder over the cache in `cache.py`. Dimensions: R live rows."""
+"""The fast sampler: our own decoder over the cache in `cache.py`.
 
+Until every row has ended: give the free blocks to waiting rows, run a burst of decoding steps, and read the tokens.
+A row that ends inside a burst runs on to the end of it, and those tokens are thrown away.
+
+A GPU hates to wait for the host, so it replays steps of a few shapes, and each row has a block that is free as soon as
+the row ends. A CPU is short of arithmetic, so its burst is one step, in which each distinct text is computed once.
+"""
+
+from collections import deque
 from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
+from math import ceil
 
 import torch
 
-from projected_grpo.model.adapter import Vectors
+from projected_grpo.model.chat import Example
 from projected_grpo.model.decoder import Decoder
-from projected_grpo.model.frozen import Linear
-from projected_grpo.model.sampling.cache import SharedDecoding
-from projected_grpo.model.sampling.sampler import Draws, Sampler
-from projected_grpo.model.tape import Tape
+from projected_grpo.model.hardware import free_memory
+from projected_grpo.model.packing import pack
+from projected_grpo.model.policy import Policy
+from projected_grpo.model.sampling.cache import Cache, Live
+from projected_grpo.model.sampling.graphs import Graphs, Step
+from projected_grpo.model.sampling.sampler import Draws, Sampler, Sampling
 
-# A CPU is short of arithmetic, so the host looks at each token and spares it some. A GPU is not, and hates to wait.
-TOKENS_BETWEEN_LOOKS = {"cpu": 1, "cuda": 8}
+BURST = 8  # steps between two looks by the host
+HALVINGS = 3  # a burst runs on all blocks, or on a half, a quarter or an eighth of them
+SLOTS = 64  # the cache grows by this many
+BURST_SLOTS = 512  # or, for few shapes, by the longest completion rounded up to a multiple of this
+BLOCK_ROWS = 8  # at most; each row's attention spends arithmetic on the others' slots
+SHARE_AT_START = 0.8  # of the free memory, for the cache; the rest is for the optimizer, the prompts' pass and logits
+SHARE_NOW = 0.9  # the same, where something else has taken memory since
 
-Move = tuple[int, int]  # from a node, by a token
+Prompts = Sequence[tuple[int, ...]]
+Blocks = list[list[int]]  # the rows of each
 
 
 class DecoderSampler(Sampler):
-    _multiplied_out: dict[str, Linear] | None = None
+    def __init__(self, policy: Policy, sampling: Sampling) -> None:
+        super().__init__(policy, sampling)
+        device = policy.model.device
+        self.in_bursts, self.graphs = device.type != "cpu", Graphs() if device.type == "cuda" else None
+        # Rounding depends on the number of rows. Measured here, a resumed run gets as many as an unbroken one.
+        self.free_at_start = free_memory(device)
 
-    @torch.inference_mode()
-    def sync(self, weights: Vectors | None) -> None:
-        super().sync(weights)
-        # Only for fixed weights: it pays after about a thousand tokens, and an update needs the factors' own products.
-        self._multiplied_out = self.policy.multiplied_out(weights) if weights and self._spends_memory() else None
+    def decode(self, prompts: Prompts, draws: Draws, rows_at_once: int) -> None:
+        groups = [list(rows) for _, rows in groupby(range(len(prompts)), prompts.__getitem__)]
+        size = min(rows_at_once, *map(len, groups))
+        width = 1 if self.in_bursts else ceil(size / ceil(size / BLOCK_ROWS))
+        waiting = deque(rows[first : first + width] for rows in groups for first in range(0, len(rows), width))
+        cache = self._cache(min(len(waiting), rows_at_once // width), width, max(map(len, prompts)))
+        decoding = Decoding(self, cache, prompts, draws)
+        while draws.live:
+            blocks = [rows for rows in decoding.blocks if not draws.live.isdisjoint(rows)]
+            blocks += [waiting.popleft() for _ in range(min(cache.blocks - len(blocks), len(waiting)))]
+            decoding.advance(blocks)
 
-    def decode(self, prompts: Sequence[tuple[int, ...]], draws: Draws) -> None:
-        policy, burst = self.policy, TOKENS_BETWEEN_LOOKS[self.policy.model.device.type]
-        is_taping = self.for_update and burst == 1 and self._spends_memory()
-        tape = policy.tape = Tape(policy.micro_batch_tokens) if is_taping else None
-        adapted = self._multiplied_out or policy.bind(self.weights, products=tape.recording if tape else None)
-        decoding = SharedDecoding(policy, Decoder(policy.model, adapted), prompts)
-        if burst > 1:
-            return self._in_bursts(decoding, draws, burst)
-        paths = self._as_a_tree(decoding, draws)
-        if tape:
-            sequences = ((*prompt, *sample.ids[:-1]) for prompt, sample in zip(prompts, draws.samples, strict=True))
-            tape.paths = dict(zip(sequences, paths, strict=True))
+    def rounded(self, slots: int) -> int:
+        unit = BURST_SLOTS * ceil(self.sampling.max_new_tokens / BURST_SLOTS) if self.in_bursts else SLOTS
+        return unit * ceil(slots / unit)
 
-    def _spends_memory(self) -> bool:
-        """To save products. Not where memory is short, or in bf16, whose products are cheap and round coarsely."""
-        model = self.policy.model
-        return model.device.type == "cpu" and model.dtype == torch.float32 and not self.policy.activation_checkpointing
+    def _cache(self, blocks: int, width: int, longest_prompt: int) -> Cache:
+        """With as many of these blocks as memory allows."""
+        policy, model = self.policy, self.policy.model
+        record = self.for_update and not self.in_bursts and not policy.activation_checkpointing
+        decoder = Decoder(model, {}, policy.merging(self.weights, record))
+        slot_bytes = 2 * len(decoder.linears) * decoder.kv_heads * decoder.head_size * decoder.dtype.itemsize
+        slots = self.rounded(longest_prompt - 1 + self.sampling.max_new_tokens * width)
+        room = min(SHARE_AT_START * self.free_at_start, SHARE_NOW * free_memory(model.device))
+        blocks = min(blocks, max(1, int(room / (slots * slot_bytes))))
+        return Cache(decoder, model.get_output_embeddings().weight, blocks, width)
 
-    def _in_bursts(self, decoding: SharedDecoding, draws: Draws, burst: int) -> None:
-        """A row that ends inside a burst runs on to the end of it, and those tokens are thrown away."""
-        nodes = dict(enumerate(decoding.prompt_nodes))
-        for first in range(0, self.sampling.max_new_tokens, burst):
-            passes, parents = min(burst, self.sampling.max_new_tokens - first), list(nodes.values())
-            logits, rows = decoding.logits[parents], decoding.positions.new_tensor(list(nodes))
-            layout, drawn = decoding.branch(parents, [1] * len(parents), passes), []
-            for position in range(first, first + passes):
-                drawn.append(draws.draw(rows, torch.full_like(rows, position), logits))
-                decoding.feed(drawn[-1][0], layout)
-                logits = decoding.logits
-            draws.keep(list(nodes), *(torch.stack(each, 1) for each in zip(*drawn, strict=True)))  # [R, passes]
-            if not (nodes := {row: node for node, row in enumerate(nodes) if row in draws.live}):
-                break
 
-    def _as_a_tree(self, decoding: SharedDecoding, draws: Draws) -> list[list[int]]:
-        """Rows with the same prompt and tokens so far stand at one node, which is computed once.
+class Decoding:
+    """One call of the sampler. Dimensions: B blocks, N computed rows."""
 
-        Returns where each row's tokens lie among all that were computed.
-        """
-        paths = [list(decoding.prompt_paths[node]) for node in decoding.prompt_nodes]
-        ready = dict(enumerate(decoding.prompt_nodes))  # each row's node, whose logits are known
-        drafted: dict[Move, int] = {}
-        first = 0  # where the last pass's nodes begin; the prompts' are in `paths` already
-        while ready:
-            waiting: dict[int, Move] = {}
-            while ready:
-                for row, node in ready.items() if first else ():
-                    paths[row].append(first + node)
-                steps = draws.choose(list(ready), decoding.logits[list(ready.values())])
-                moves = {row: (ready[row], token) for row, token in steps.items() if row in draws.live}
-                ready = {row: drafted[move] for row, move in moves.items() if move in drafted}
-                waiting |= {row: move for row, move in moves.items() if move not in drafted}
-            if waiting:
-                first = decoding.computed
-                ready, drafted = self._feed(decoding, draws, dict(sorted(waiting.items())))
-        return paths
+    def __init__(self, sampler: DecoderSampler, cache: Cache, prompts: Prompts, draws: Draws) -> None:
+        self.sampler, self.policy, self.cache, self.prompts, self.draws = sampler, sampler.policy, cache, prompts, draws
+        self.blocks: Blocks = []  # in the cache's order
+        self.tensor = partial(torch.tensor, device=draws.uniform.device)
+        self.step: Step = cache.step
+        self.captured_shape = (0, 0)
 
-    def _feed(
-        self, decoding: SharedDecoding, draws: Draws, waiting: dict[int, Move]
-    ) -> tuple[dict[int, int], dict[Move, int]]:
-        """One pass over each waiting row's last token, and the tokens that are likely to follow it."""
-        heads: dict[Move, int] = {}
-        drafted: dict[Move, int] = {}
-        tokens, lengths = list[int](), []
-        for row, move in waiting.items():
-            if move not in heads:
-                draft = self.drafts.after(draws.samples[row].ids, draws.stop_ids)
-                draft = draft[: self.sampling.max_new_tokens - len(draws.samples[row].ids) - 1]
-                heads[move] = len(tokens)
-                drafted |= {(node, token): node + 1 for node, token in enumerate(draft, len(tokens))}
-                tokens += [move[1], *draft]
-                lengths.append(1 + len(draft))
-        layout = decoding.branch([parent for parent, _ in heads], lengths)
-        decoding.feed(decoding.positions.new_tensor(tokens), layout)
-        return {row: heads[move] for row, move in waiting.items()}, drafted
+    def advance(self, blocks: Blocks) -> None:
+        """One burst for these blocks."""
+        longest = self.sampler.sampling.max_new_tokens
+        steps = min(BURST if self.sampler.in_bursts else 1, longest - min(map(self._age, blocks)))
+        slots = max(self._start(rows) + min(self._age(rows) + steps, longest) * self.cache.width for rows in blocks)
+        if slots > self.cache.slots:
+            self.cache.grow(self.sampler.rounded(slots))
+        self._move_in(blocks)
+        if self.sampler.in_bursts:
+            self._burst(steps)
+        else:
+            self._single_step()
+
+    def _burst(self, steps: int) -> None:
+        sizes = (ceil(self.cache.blocks / 2**halvings) for halvings in range(HALVINGS + 1))
+        padding = min(size for size in sizes if size >= len(self.blocks)) - len(self.blocks)
+        blocks = self.blocks + self.blocks[:1] * padding  # these run in blocks that no row holds
+        rows, tokens = self.tensor(blocks), self.tensor([self._last_token(rows) for rows in blocks])  # [B, 1], [B]
+        starts, ages = (self.tensor(list(map(each, blocks))) for each in (self._start, self._age))  # [B]
+        if self.sampler.graphs and self.captured_shape != (len(blocks), self.cache.slots):
+            self.captured_shape = len(blocks), self.cache.slots
+            self.step = self.sampler.graphs.captured(self.cache.step, tokens, starts, ages)
+        drawn = []
+        for _ in range(steps):
+            drawn.append(self.draws.draw(rows, ages, self.step(tokens, starts, ages)))
+            tokens, ages = drawn[-1].tokens[:, 0], (ages + 1).clamp_(max=self.sampler.sampling.max_new_tokens - 1)
+        self.draws.keep(self.blocks, drawn)
+
+    def _single_step(self) -> None:
+        live = _padded([[row for row in rows if row in self.draws.live] for rows in self.blocks])
+        places = [row for rows in live for row in rows]
+        by_text: dict[tuple[tuple[int, ...], tuple[int, ...]], list[int]] = {}
+        for row in dict.fromkeys(places):
+            by_text.setdefault((self.prompts[row], tuple(self.draws.samples[row].ids)), []).append(row)
+        if self.policy.tape:
+            self.policy.tape.announce([prompt + ids for prompt, ids in by_text])
+        alike = list(by_text.values())
+        source_of = {row: source for source, rows in enumerate(alike) for row in rows}
+        columns = [[row - block[0] for row in rows] for rows, block in zip(live, self.blocks, strict=True)]
+        chosen, sources = [places.index(rows[0]) for rows in alike], [source_of[row] for row in places]
+        starts, ages = (self.tensor(list(map(each, self.blocks))) for each in (self._start, self._age))  # [B]
+        tokens, lengths = (self.tensor(list(map(each, alike))) for each in (self._last_token, self._age))  # [N]
+        logits = self.cache.step(tokens, starts, ages, Live(*map(self.tensor, (columns, chosen, sources))))
+        self.draws.keep(alike, [self.draws.draw(self.tensor(_padded(alike)), lengths, logits)])
+
+    def _move_in(self, blocks: Blocks) -> None:
+        """Lays these blocks out without a gap. A new one copies its prompt from another, or else computes it."""
+        by_prompt = {self.prompts[rows[0]]: place for place, rows in enumerate(self.blocks)}
+        by_row = {rows[0]: place for place, rows in enumerate(self.blocks)}
+        laid_out = {by_row[rows[0]]: rows for rows in blocks if by_row.get(rows[0], len(blocks)) < len(blocks)}
+        moving = [rows for rows in blocks if by_row.get(rows[0]) not in laid_out]
+        sources, fresh = dict[int, int](), dict[int, tuple[int, ...]]()
+        for place, rows in zip(sorted(set(range(len(blocks))) - laid_out.keys()), moving, strict=True):
+            laid_out[place], prompt = rows, self.prompts[rows[0]]
+            if prompt in by_prompt:
+                sources[place] = by_row.get(rows[0], by_prompt[prompt])
+            elif len(prompt) > 1:
+                fresh[place] = prompt[:-1]
+        self.blocks = [laid_out[place] for place in range(len(blocks))]
+        if sources:
+            self.cache.copy(sources)
+        places, prompts = list(fresh), list(fresh.values())
+        for batch in self.policy.micro_batches([Example(prompt, ()) for prompt in prompts]):
+            packed = pack([prompts[index] for index in batch], self.policy.model.device)
+            if self.policy.tape:
+                self.policy.tape.announce(packed.texts())
+            self.cache.prefill([places[index] for index in batch], packed)
+
+    def _start(self, rows: list[int]) -> int:
+        """The prompt's last token goes through a step, like a drawn one."""
+        return len(self.prompts[rows[0]]) - 1
+
+    def _age(self, rows: list[int]) -> int:
+        return max(len(self.draws.samples[row].ids) for row in rows)
+
+    def _last_token(self, rows: list[int]) -> int:
+        return (self.draws.samples[rows[0]].ids or self.prompts[rows[0]])[-1]
+
+
+def _padded(lists: list[list[int]]) -> list[list[int]]:
+    """Equally long, by repeating their first rows."""
+    width = max(map(len, lists))
+    return [rows + rows[:1] * (width - len(rows)) for rows in lists]

@@ -3,13 +3,15 @@
 Each row draws from its own seeded stream, so a run has no random state to save, and a row's draws do not depend
 on the batch or the rank that it lands in.
 
-Dimensions: B live rows, V vocabulary.
+Dimensions: N distinct texts, W rows that have one of them, V vocabulary.
 """
 
 import math
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +20,6 @@ from torch import Tensor
 from projected_grpo.errors import RunError
 from projected_grpo.model.adapter import Vectors
 from projected_grpo.model.policy import Policy
-from projected_grpo.model.sampling.drafts import Drafts
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class Sample:
     logprobs: list[float] = field(default_factory=list)  # over the whole vocabulary, as scoring takes them
 
 
+class Drawn(NamedTuple):
+    tokens: Tensor  # [N, W]
+    logprobs: Tensor  # [N, W]
+
+
 OnFinish = Callable[[int, Sample], None]
 
 
@@ -46,20 +52,14 @@ class Draws:
         self.uniform = torch.from_numpy(np.stack(streams)).to(policy.model.device)
         self.samples, self.live = [Sample() for _ in seeds], set(range(len(seeds)))
 
-    def choose(self, rows: list[int], logits: Tensor) -> dict[int, int]:
-        """Draws and keeps the next token of each of these rows."""
-        where = torch.tensor([rows, [len(self.samples[row].ids) for row in rows]], device=logits.device)
-        tokens, logprobs = self.draw(where[0], where[1], logits)
-        self.keep(rows, tokens[:, None], logprobs[:, None])
-        return {row: self.samples[row].ids[-1] for row in rows}
+    def draw(self, rows: Tensor, lengths: Tensor, logits: Tensor) -> Drawn:
+        """Rows [N, W], their lengths so far [N] and logits [N, V] -> each row's next token."""
+        return _choose(logits, self.uniform[rows, lengths[:, None]], self.sampling)
 
-    def draw(self, rows: Tensor, positions: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """[B], [B] and [B, V] -> tokens [B] and their log-probabilities [B], all on the device."""
-        return _choose(logits, self.uniform[rows, positions], self.sampling)
-
-    def keep(self, rows: list[int], tokens: Tensor, logprobs: Tensor) -> None:
-        """Each row's next tokens [B, T], as far as its first stop token."""
-        for row, own in zip(rows, torch.stack([tokens.double(), logprobs.double()], -1).tolist(), strict=True):
+    def keep(self, rows: Sequence[Sequence[int]], steps: Sequence[Drawn]) -> None:
+        """Reads these steps' tokens from the device, as far as each row's end. What lies beyond `rows` is padding."""
+        drawn = torch.stack([torch.stack(part, -1).double() for part in zip(*steps, strict=True)], -1).tolist()
+        for row, own in (each for text in zip(rows, drawn, strict=False) for each in zip(*text, strict=False)):
             sample = self.samples[row]
             for token, logprob in own:
                 if math.isnan(logprob):
@@ -79,34 +79,33 @@ class Sampler(ABC):
         self.policy, self.sampling = policy, sampling
         self.weights: Vectors | None = None
         self.for_update = False
-        self.drafts = Drafts()
 
     def sync(self, weights: Vectors | None) -> None:
         """Sample at these adapter weights from now on; for None, on-policy, at whatever the adapter holds."""
         self.weights, self.for_update = weights, weights is None
 
-    def expect(self, completions: Iterable[Sequence[int]]) -> None:
-        """Completions like the coming ones. They change the speed and the rounding, and nothing else."""
-        self.drafts = Drafts(completions)
-
     @torch.inference_mode()
     def sample(
-        self, prompts: Sequence[tuple[int, ...]], seeds: Sequence[Sequence[int]], on_finish: OnFinish = lambda *_: None
+        self,
+        prompts: Sequence[tuple[int, ...]],
+        seeds: Sequence[Sequence[int]],
+        on_finish: OnFinish = lambda *_: None,
+        rows_at_once: int = sys.maxsize,
     ) -> list[Sample]:
         draws = Draws(self.policy, seeds, self.sampling, on_finish)
-        self.decode(prompts, draws)
+        self.decode(prompts, draws, rows_at_once)
         return draws.samples
 
     @abstractmethod
-    def decode(self, prompts: Sequence[tuple[int, ...]], draws: Draws) -> None:
+    def decode(self, prompts: Sequence[tuple[int, ...]], draws: Draws, rows_at_once: int) -> None:
         """Feeds `draws` logits until it has no live rows."""
 
 
-def _choose(logits: Tensor, draws: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor]:
-    """[B, V] and uniform draws [B] -> tokens [B] and their log-probabilities [B]."""
+def _choose(logits: Tensor, draws: Tensor, sampling: Sampling) -> Drawn:
+    """From logits [N, V], by uniform draws [N, W]."""
     probs = (logits.float() / (sampling.temperature or 1.0)).softmax(-1)
     if sampling.temperature == 0:
-        tokens = logits.argmax(-1, keepdim=True)
+        tokens = logits.argmax(-1, keepdim=True).expand_as(draws)
     elif sampling.top_p == 1:
         tokens = _invert(probs, draws)
     else:
@@ -115,10 +114,10 @@ def _choose(logits: Tensor, draws: Tensor, sampling: Sampling) -> tuple[Tensor, 
         if probs.is_cpu and top.sum(-1).min() < sampling.top_p:
             top, candidates = probs.sort(descending=True)
         tokens = candidates.gather(1, _invert(top * (top.cumsum(-1) - top < sampling.top_p), draws))
-    return tokens[:, 0], probs.gather(1, tokens)[:, 0].log()
+    return Drawn(tokens, probs.gather(1, tokens).log())
 
 
 def _invert(weights: Tensor, draws: Tensor) -> Tensor:
     cumulative = weights.cumsum(-1)
-    places = torch.searchsorted(cumulative, (1 - draws[:, None]) * cumulative[:, -1:])
+    places = torch.searchsorted(cumulative, (1 - draws) * cumulative[:, -1:])
     return places.clamp_(max=weights.shape[1] - 1)  # NaN lies past the end, and `keep` reports it

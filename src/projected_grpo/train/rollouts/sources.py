@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Protocol
 
 from projected_grpo.model.policy import Policy
@@ -31,17 +30,18 @@ class Sampled:
     sampler: Sampler
     origin: Origin
     count: int  # for each problem
-    rows_at_once: int
+    rows_at_once: int  # at most
     on_finish: Callable[[Answer], None]  # lets grading start while other rows are still being sampled
 
     def rollouts(self, problems: Sequence[Problem], seeds: Seeds) -> list[list[Rollout]]:
         chat = self.sampler.policy.chat
         chat.check_room(problems, self.sampler.sampling.max_new_tokens)
         prompts = [chat.prompt(problem.messages) for problem in problems]
+        wanted = [(group, member) for group in range(len(problems)) for member in range(self.count)]
         done: dict[tuple[int, int], Rollout] = {}
 
-        def keep(batch: list[tuple[int, int]], index: int, sample: Sample) -> None:
-            group, member = batch[index]
+        def keep(row: int, sample: Sample) -> None:
+            group, member = wanted[row]
             done[group, member] = Rollout(
                 problems[group],
                 chat.text(sample.ids),
@@ -54,9 +54,7 @@ class Sampled:
             )
             self.on_finish(done[group, member])
 
-        wanted = [(group, member) for group in range(len(problems)) for member in range(self.count)]
-        for first in range(0, len(wanted), self.rows_at_once):
-            batch = wanted[first : first + self.rows_at_once]
-            own_prompts, own_seeds = [prompts[g] for g, _ in batch], [(*seeds[g], member) for g, member in batch]
-            self.sampler.sample(own_prompts, own_seeds, partial(keep, batch))
+        if wanted:  # a rank may have no share of a step
+            own_seeds = [(*seeds[group], member) for group, member in wanted]
+            self.sampler.sample([prompts[group] for group, _ in wanted], own_seeds, keep, self.rows_at_once)
         return [[done[group, member] for member in range(self.count)] for group in range(len(problems))]
