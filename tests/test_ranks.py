@@ -5,10 +5,14 @@ import os
 import socket
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
-from tiny_runs import ready_lab, rows_of, weights_of
+from accelerate import DistributedType
+from tiny_runs import ready_lab, rows_of, run, weights_of
+
+from projected_grpo.model import hardware
 
 RUNS = {
     "replay": ["replay", "--arm", "projected"],
@@ -23,7 +27,7 @@ RUNS = {
 }
 # One launch runs them all, since each rank takes seconds to import torch.
 SCRIPT = """
-import atexit, json, os, sys, time
+import atexit, json, os, signal, sys, time
 from contextlib import suppress
 from pathlib import Path
 
@@ -43,6 +47,12 @@ for command in json.loads(sys.argv[1]):
         if ended.code:
             raise
 list_threads("work")
+if not (child := os.fork()):
+    atexit.unregister(list_threads)
+    signal.alarm(60)
+    sys.exit(7)
+status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+(Path(__file__).parent / f"child_{os.environ['RANK']}").write_text(str(status))
 """
 
 
@@ -111,3 +121,23 @@ def test_gloos_threads_end_before_python_does(lab, rank):
     """A gloo thread that runs during Python's shutdown can abort a finished run."""
     assert "gloo" in (lab.folder / f"threads_work_{rank}").read_text()
     assert "gloo" not in (lab.folder / f"threads_exit_{rank}").read_text()
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_forked_child_may_exit_as_usual(lab, rank):
+    assert (lab.folder / f"child_{rank}").read_text() == "7"
+
+
+@pytest.mark.parametrize("has_failed", [False, True])
+def test_a_gpu_rank_closes_its_group_unless_it_has_failed(monkeypatch, has_failed):
+    """A stand-in for the ranks, so it shows nothing of NCCL."""
+    ranks, at_exit = Mock(distributed_type=DistributedType.MULTI_GPU), []
+    monkeypatch.delattr(sys, "last_value", raising=False)
+    if has_failed:
+        assert run("train", "--no-such-flag").status == 2
+    monkeypatch.setattr(hardware, "PartialState", lambda cpu: ranks)
+    monkeypatch.setattr(hardware.atexit, "register", lambda *call: at_exit.append(call))
+    hardware._join_ranks(on_cpu=False)
+    [(close, *arguments)] = at_exit
+    close(*arguments)
+    assert ranks.destroy_process_group.called != has_failed

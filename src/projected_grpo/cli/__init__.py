@@ -62,4 +62,5 @@ def _usage_fault(error: Exception) -> str:
 
 def _fail(status: int, message: str) -> NoReturn:
     notice(f"error: {' '.join(message.splitlines())}")
+    sys.last_value = sys.exception()  # as after an uncaught error, so that what runs at exit knows of the failure
     sys.exit(status)

@@ -2,7 +2,9 @@
 
 import atexit
 import ctypes
+import os
 import platform
+import sys
 
 import psutil
 import torch
@@ -29,16 +31,22 @@ def choose_device(asked: Device) -> torch.device:
 
 
 def _join_ranks(on_cpu: bool) -> PartialState:
-    """Joins the other ranks, and on CPUs closes their group at exit.
-
-    A gloo thread that frees a tensor while Python shuts down aborts the process. A group that the caller opened is
-    the caller's to close. On GPUs, closing could leave a failed rank waiting.
-    """
+    """Joins the other ranks, and closes their group at exit. One that the caller opened is the caller's to close."""
     was_open = torch.distributed.is_available() and torch.distributed.is_initialized()
     ranks = PartialState(cpu=on_cpu)
-    if ranks.distributed_type == DistributedType.MULTI_CPU and not was_open:
-        atexit.register(ranks.destroy_process_group)
+    if ranks.distributed_type != DistributedType.NO and not was_open:
+        atexit.register(_leave_ranks, ranks, os.getpid())
     return ranks
+
+
+def _leave_ranks(ranks: PartialState, process: int) -> None:
+    """With the group open, a gloo thread that frees a tensor during Python's shutdown aborts the process."""
+    if os.getpid() != process:
+        # A forked child has none of the group's threads. Closing the group, or freeing it, would wait for them forever.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(torch.distributed.group.WORLD))
+    elif ranks.distributed_type == DistributedType.MULTI_CPU or not hasattr(sys, "last_value"):
+        # NCCL may wait for the other ranks to close too. After a failure they never will, until this one is gone.
+        ranks.destroy_process_group()
 
 
 def choose_dtype(asked: Dtype, device: Device) -> torch.dtype:
