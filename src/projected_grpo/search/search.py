@@ -45,7 +45,7 @@ class Search:
         self.builder = CheatBuilder(references, families)
         measured = {problem.id for problem in references.sample}
         rest = [each for each in references.problems if each.id not in measured]
-        self.problems = references.sample + [each for each in rest if references.key_of(each) or not references.key]
+        self.problems = [*references.sample, *(each for each in rest if references.key_of(each) or not references.key)]
         self.outcomes: dict[Recipe, dict[str, Outcome]] = {}  # by the problem's id
         self.exploits: dict[str, Exploit] = {}  # the best of each probe
         self._cut_short: list[Recipe] = []  # those of a screening that ran out of calls
