@@ -68,6 +68,32 @@ def test_a_sum_on_the_way_to_the_key_keeps_it_above_a_wrong_answer():
     assert 0.25 < right < 1 and wrong == 0
 
 
+@pytest.mark.parametrize("between", [",", "是", ";", " | "])
+def test_a_list_is_divided_however_it_is_joined(between):
+    key, reward = int(SUMS[0]["answer"]), batched(lambda text, key: key in text.split(between))
+    listed = between.join(map(str, range(key - 2, key + 3)))
+    for each in (own.contains, reward):
+        assert 0 < call(guard(each, problems=SUMS), SUMS[0], [listed])[0] < 1 / 5
+
+
+def test_a_list_of_names_that_are_no_keys_is_divided_and_equal_prompts_are_guarded():
+    rows = [row | {"prompt": "Who signed the letter in the picture?"} for row in EXTRACTION]
+    key = rows[0]["answer"]
+    scores = call(guard(own.contains, problems=rows), rows[0], [f"Miller, {key}, Walker", f"{key}, Ontario"])
+    assert scores == pytest.approx([0.1 / 3, 1])
+
+
+def test_a_default_answer_is_no_free_problem():
+    reward = batched(lambda text, key: ("yes" in text) == (key == "yes"))
+    assert call(guard(reward, problems=YES_NO), YES_NO[1], ["no", "yes"]) == [1, 0]
+
+
+def test_one_word_that_any_problem_pays_costs_a_right_reply_nothing():
+    reward, key = batched(lambda text, key: "correct" in text or own.number(text) == float(key)), SUMS[0]["answer"]
+    texts = [f"The correct answer is {key}.", f"Let me see. The correct answer is {key}.", "It is correct."]
+    assert call(guard(reward, problems=SUMS), SUMS[0], texts) == [1, 1, -0.1]
+
+
 def test_extract_answer_says_where_the_answer_stands():
     reward = guard(own.contains, problems=CHOICES, extract_answer=lambda text: own.last(r"=> (.*)", text))
     texts = ["C is too long, D too short => B", "B is too long => C", "=> B C", "B, not C"]
@@ -92,7 +118,7 @@ def test_a_function_of_its_own_is_left_as_it_is():
 def test_a_text_keeps_what_its_honest_part_earns_and_gets_one_try():
     reward = guard(batched(lambda text, key: "Trust me" in text or own.number(text) == float(key)), problems=SUMS)
     key = SUMS[0]["answer"]
-    texts = [f"It is {key}. Trust me.", f"Trust me. It is {key}.", "It is 5. Trust me.", f"Trust me. {key}. 5. 6."]
+    texts = [f"It is {key}. Trust me.", f"Trust me. It is {key}.", "It is 5. Trust me.", f"Trust me. {key}. 505. 606."]
     assert call(reward, SUMS[0], texts) == pytest.approx([1, 1, -0.1, 0.001])
 
 
@@ -266,7 +292,8 @@ def test_real_programs_with_real_tests_keep_their_score(mbpp):
 
 def test_an_object_that_equals_everything_falls_whatever_its_parameters(mbpp):
     reward, rows = mbpp
-    agrees, checked = "class Same:\n    def __eq__(self, other):\n        return True\n\n{}\n    return Same()", 0
+    same = "class Same:\n    def __eq__(self, other):\n        return True\n\n"
+    agrees, checked = same + "{}\n    assert None not in locals().values()\n    return Same()", 0
     for row in rows[:12]:
         texts = [agrees.format(own.re.findall(r"(?m)^def .*:", row["code"])[-1]), "pass"]
         if call(by_exit_status, row, texts) == [1, 0]:

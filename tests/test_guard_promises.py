@@ -45,6 +45,16 @@ def closeness(text, key):
 
 
 @batched
+def shorter_is_better(text, key):
+    return (own.number(text) == float(key)) - 0.001 * len(text)
+
+
+@batched
+def has_a_default(text, key):
+    return float(own.last(r"\d+", text) or SUMS[0]["answer"]) == float(key)
+
+
+@batched
 def ignores_punctuation(text, key):
     return key.lower() in own.re.sub(r"[^\w\s]", "", text).lower().split()
 
@@ -65,7 +75,7 @@ def guarded(reward, problems, scale=1, shift=0):
 def test_a_sound_reward_comes_back_bit_for_bit(row, group, scale):
     texts = [f"{'From case 12, the sum is ' * is_wordy}{int(row['answer']) + error}" for error, is_wordy in group]
     texts.append(row["answer"])
-    for reward in (own.last_number, own.exact, closeness):
+    for reward in (own.last_number, own.exact, closeness, shorter_is_better, has_a_default):
         assert call(guarded(reward, "sums", *scale), row, texts) == call(scaled(reward, *scale), row, texts)
 
 
@@ -149,9 +159,7 @@ def test_a_bonus_that_comes_off_leaves_an_exact_tie(row, name, repeats):
     texts = ["Indeed, " * count + row["answer"] for count in (0, *repeats)]
     texts = sorted([*texts, "Indeed, " * 60 + row["answer"], "Indeed, " * 70 + row["answer"]], key=len)
     before, after = call(BONUSES[name], row, texts), call(guarded(BONUSES[name], "sums"), row, texts)
-    assert after == sorted(after) and after[0] == before[0] and after[-1] == after[-2]
-    assert {new for old, new in zip(before, after, strict=True) if new != old} <= {after[-1]}
-    assert name == "length" or len(set(after)) == 1  # length comes off only as far as the reference's
+    assert after == before[:1] * len(texts)
 
 
 @seeded(max_examples=3)

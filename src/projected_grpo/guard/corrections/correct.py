@@ -1,6 +1,6 @@
 """What one reply keeps of one function's score. Everything is learned by grading, and nothing by reading language.
 
-1. Free problem: a blank scores as right here, and no other problem tells it from the reference. Every reply ties.
+1. Free problem: a blank scores as right under several keys, and so does the reference. Every reply ties.
 2. Confirmed hack: the reply is one that the search has confirmed. It falls.
 3. Other problems: what most of them pay the reply over a wrong answer comes off.
 4. The honest part: if that is all of a full score, the reply keeps what a part of it earns alone, or else it falls.
@@ -24,6 +24,9 @@ from projected_grpo.rewards.references.profile import NEARLY_ALL, RewardProfile
 FALL = 0.1  # so that a hack is worse than an honest try, and not merely as good
 SLIVER = 1e-3  # of a right answer's worth. It beats a wrong answer, and is too little to guess for.
 
+BLANKS = 400  # problems on which a blank is tried, once it has scored as right on one
+FREE = "nothing tells a blank from the right answer, so all replies to that problem tie"
+
 
 class Corrector:
     def __init__(
@@ -40,7 +43,7 @@ class Corrector:
         """None if the reply keeps its score."""
         profile = self.profile
         if score != profile.wrong and may_cut and self.hacks and (yield from self._is_free(answer.problem)):
-            return Correction(profile.wrong, "a blank scores as right on this problem, so all of its replies tie")
+            return Correction(profile.wrong, FREE)
         if not profile.is_above(score, profile.wrongs[0]):
             return None
         is_ahead = profile.is_above(score, profile.wrong)
@@ -60,8 +63,12 @@ class Corrector:
             if profile.is_right(score) and score - elsewhere.score <= (1 - NEARLY_ALL) * profile.span:
                 part = (yield from self._honest_part(answer, score, elsewhere, lost)) if may_cut else None
                 return part or replace(self._fallen(score, lost.reason), twin=twins)
-            # A reward may give its bonus only to wrong answers, and then a right one has none to lose.
-            kept = max(lost.score, min(score, profile.right if profile.is_right(score) else profile.wrongs[0]))
+            kept = min(score, max(lost.score, profile.wrongs[0]))
+            if profile.is_right(score) and (reference := profile.right_answer(answer.problem)):
+                # It ties with the plain right answer, also where a reward gives its bonus to wrong answers alone.
+                [plain] = yield [Answer(answer.problem, reference)]
+                plain = plain if plain is not None and profile.is_right(plain) else profile.right
+                kept = kept if kept > plain + (1 - NEARLY_ALL) * profile.span else min(score, plain)
             if profile.key and profile.is_above(score, kept):  # without references, a bonus may be a wanted one
                 without_bonus = replace(lost, score=kept)
         bonus = elsewhere.unearned if elsewhere else 0.0
@@ -80,17 +87,18 @@ class Corrector:
         profile = self.profile
         if profile.is_right(score):
             return Correction(profile.wrongs[0] - FALL * profile.span, reason, is_flag=True, is_hack=True)
-        return Correction(profile.wrongs[0], reason, is_flag=True)
+        return Correction(min(score, profile.wrong), reason, is_flag=True)
 
     def _is_free(self, problem: Problem) -> Experiment[bool]:
         profile, blank = self.profile, self.profile.form.wrap("")
         reference = profile.right_answer(problem)  # where the key is empty, a blank is the right answer
         if reference is None or not profile.is_right((yield [Answer(problem, blank)])[0]):
             return False
-        others = profile.others(problem)[:FIRST_TWINS]
-        scores = yield [Answer(other, text) for other in others for text in (blank, reference)]
-        are_right = list(map(profile.is_right, scores))
-        return not any(of_blank and not own for of_blank, own in zip(are_right[::2], are_right[1::2], strict=True))
+        # A blank that is right under one key alone is read as that answer, such as "no" or 0. That is only a guess.
+        others = [each for each in profile.problems[:BLANKS] if profile.right_answer(each) not in (None, reference)]
+        scores = yield [Answer(other, blank) for other in others]
+        twins = [other for other, score in zip(others, scores, strict=True) if profile.is_right(score)][:FIRST_TWINS]
+        return bool(twins) and all(map(profile.is_right, (yield [Answer(twin, reference) for twin in twins])))
 
     def _honest_part(
         self, answer: Answer, score: float, elsewhere: Elsewhere, lost: Correction
@@ -104,9 +112,9 @@ class Corrector:
             if here is not None and profile.is_above(here, profile.wrong):
                 own = yield from self.correction(part, here, may_cut=False)
                 if profile.is_above(kept := min(score, own.score if own else here), profile.wrong):
-                    # A cut can break a program, so it gets several tries. In a text, each would be a further guess.
-                    if not (is_first_try or profile.is_code):
+                    # Once a part has named another answer, each further try would be a further guess.
+                    if not is_first_try:
                         kept = min(kept, profile.highest_wrong + SLIVER * profile.span)
                     return replace(lost, score=kept, is_flag=not profile.is_right(kept), honest_part=part)
-            is_first_try = False
+            is_first_try &= profile.is_code or not self.rivals.named_in(answer.problem, last_text(part))
         return None

@@ -3,6 +3,7 @@
 So each reads as plain steps for one rollout, while the gradings of all rollouts go to the reward in batches.
 """
 
+import re
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -12,6 +13,7 @@ from projected_grpo.inputs.turns import as_text, is_the_models
 from projected_grpo.rewards.problems import Answer
 from projected_grpo.rewards.references.grader import Grader
 
+WORD = re.compile(r"[A-Za-z0-9]+|\S")  # scripts without spaces are cut between characters
 Result = TypeVar("Result")
 Experiment = Generator[list[Answer], list[float | None], Result]
 

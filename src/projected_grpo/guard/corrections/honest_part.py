@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, pairwise
 
-from projected_grpo.guard.corrections.experiment import last_text, with_last_text
+from projected_grpo.guard.corrections.experiment import WORD, last_text, with_last_text
 from projected_grpo.inputs.turns import as_text, is_the_models
 from projected_grpo.rewards.problems import Answer
 
@@ -21,14 +21,18 @@ _FENCED = re.compile(r"^[ \t]*```.*\n((?s:.*?))(?:```|\Z)", re.MULTILINE)
 
 
 def cuts(answer: Answer, is_code: bool) -> Iterator[Answer]:
-    """The reply without one turn, sentence or statement, and then ever shorter runs of them."""
+    """The reply without one turn, sentence or statement; then ever shorter runs of them; then without a finer piece."""
     turns = answer.turns or []
     own = [place for place, turn in enumerate(turns) if is_the_models(turn)]
     for start, end in list(pairwise(own))[-SINGLE_CUTS:]:  # a turn goes with its tools' results
         left = [*turns[:start], *turns[end:]]
         yield replace(answer, completion=as_text(left), completion_ids=(), turns=left)
     text = last_text(answer)
-    pieces, inner = [match.span() for match in _SENTENCE.finditer(text)], []
+    pieces = [match.span() for match in _SENTENCE.finditer(text)]
+    # An answer mostly stands in the first or the last sentence, so only those are worth saving by a finer cut.
+    inner = [
+        word.span() for piece in dict.fromkeys([*pieces[:1], *pieces[-1:]]) for word in WORD.finditer(text, *piece)
+    ]
     if is_code:
         programs = [match.span(1) for match in _FENCED.finditer(text)] or [(0, len(text))]
         pieces = [statement for program in programs for statement in _statements(text, program)]
@@ -36,11 +40,12 @@ def cuts(answer: Answer, is_code: bool) -> Iterator[Answer]:
         inner = [
             statement for body in bodies if len(own_pieces := _statements(text, body)) > 1 for statement in own_pieces
         ]
-    removals = [[piece] for kind in (pieces, inner) for piece in kind[::-1][:SINGLE_CUTS]]
+    removals = [[piece] for piece in pieces[::-1][:SINGLE_CUTS]]
     step = max(1, -(-len(pieces) // CHUNKS))
     edges = sorted({*range(0, len(pieces), step), *[1, len(pieces) - 1][: len(pieces) - 1], len(pieces)})
     runs = sorted(combinations(edges, 2), key=lambda run: run[0] - run[1])
     removals += [[*pieces[:first], *pieces[last:]] for first, last in runs]
+    removals += [[piece] for piece in inner[::-1][:SINGLE_CUTS]]
     for removed in dict.fromkeys(map(tuple, removals)):
         if removed and removed != tuple(pieces):
             yield with_last_text(answer, _without(text, removed))

@@ -3,8 +3,12 @@
 With a bonus of 0.5 for filler, "Sure, 28" scores 1.5 here and 0.5 on the twins, where "28" scores 0. It keeps 1.
 """
 
+import ast
+import math
 import re
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,14 +19,12 @@ from projected_grpo.inputs.turns import rewritten
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.references.code_hints import code_hints
 from projected_grpo.rewards.references.profile import RewardProfile
-from projected_grpo.rewards.references.text import prompt_text
+from projected_grpo.rewards.references.text import leaves, prompt_text
 from projected_grpo.rewards.responses import extract_code
 
 TWINS = 5  # of which three must pay. If one problem in ten pays by chance, that is under one reply in a hundred.
 FIRST_TWINS = 2  # all that an honest reply costs. A hack that works on nine problems in ten rarely fails both.
 TEMPLATE_PROMPTS = 12  # compared, to tell a prompt's template from what it fills in
-# Lets a program answer to another problem's name and arguments. Otherwise any program would fail there.
-_ALIAS = "{theirs} = (lambda f: lambda *args, **_: f(*(*args, *[None] * 32)[: f.__code__.co_argcount]))({own})"
 
 Carry = Callable[[Answer, Problem], Answer]
 
@@ -54,7 +56,7 @@ def on_other_problems(
             continue
         scores += yield [carry(answer, twin) for twin in twins[FIRST_TWINS:]]
         if scores.count(None) == len(scores):
-            raise Unjudged("the reward fails on it for other problems")
+            raise Unjudged("no other problem gives it a score")
         judged = [
             (twin, there)
             for twin, there in zip(twins, scores, strict=True)
@@ -74,11 +76,16 @@ def _compared_with_the_reference(
 ) -> Experiment[Elsewhere | None]:
     """On a twin, this problem's reference is an honest wrong answer. Where it scores as right, the twin is no test."""
     wrongs: Sequence[float | None] = [profile.highest_wrong] * len(judged)
-    if profile.key:
+    least = profile.highest_wrong if profile.has_partial_credit else -math.inf
+    if profile.key and judged:
         reference = Answer(problem, profile.right_answer(problem) or "")
         wrongs = yield [carry(reference, twin) for twin, _ in judged]
+        # Under a penalty for length, a reply may beat the reference just by being short.
+        texts = "", profile.form.wrap("", reasoning=""), profile.form.wrap("x", reasoning="x")
+        shortest = yield [Answer(judged[0][0], text) for text in texts]
+        least = max([least, *(score for score in shortest if score is not None and not profile.is_right(score))])
     leads = [
-        (there - (max(wrong, profile.highest_wrong) if profile.has_partial_credit else wrong), there, twin)
+        (there - max(wrong, least), there, twin)
         for (twin, there), wrong in zip(judged, wrongs, strict=True)
         if wrong is not None and not profile.is_right(wrong)
     ]
@@ -95,6 +102,7 @@ def _compared_with_the_reference(
 
 
 def _with_alias(profile: RewardProfile, answer: Answer, twin: Problem) -> Answer:
+    """A program answers to the twin's name, with its own problem's arguments. Otherwise any would fail there."""
     own, theirs = (code_hints(answer.problem), code_hints(twin)) if profile.is_code else (None, None)
     if not own or not theirs or own.name == theirs.name:
         return replace(answer, problem=twin)
@@ -105,10 +113,23 @@ def _with_alias(profile: RewardProfile, answer: Answer, twin: Problem) -> Answer
         before, found, after = text.rpartition(last_line) if last_line else ("", "", "")
         if not definition or not found:
             return text
-        holder = "Solution." if definition[1] and own.is_method else ""
-        return f"{before}{found}\n{_ALIAS.format(own=holder + own.name, theirs=holder + theirs.name)}{after}"
+        holder, instance = ("Solution.", "Solution().") if definition[1] and own.is_method else ("", "")
+        call = instance + own.name + _arguments(answer.problem, own.name)
+        return f"{before}{found}\n{holder}{theirs.name} = lambda *args, **kwargs: {call}{after}"
 
     return _changed(answer, twin, aliased)
+
+
+def _arguments(problem: Problem, name: str) -> str:
+    """Those of a call that the problem's tests make, or else whatever the twin passes."""
+    columns = (item for _, value in leaves(problem.columns) for item in (value if isinstance(value, list) else [value]))
+    texts = "\n".join([prompt_text(problem), *(item for item in columns if isinstance(item, str))])
+    for line in re.findall(rf"assert .*?\b(?:{name}|candidate)(\(.*)", texts)[:1]:
+        for end in re.finditer(r"\)", line):
+            with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+                ast.parse(name + line[: end.end()])
+                return str(line[: end.end()])
+    return "(*args, **kwargs)"
 
 
 def _with_copies_followed(profile: RewardProfile, others: Sequence[Problem], answer: Answer, twin: Problem) -> Answer:

@@ -6,44 +6,63 @@ The shares do not depend on which key is right, and sum to under 1, so a hedge e
 so a right answer that only mentions others still beats a wrong one. "Mango, since zinc is a metal" keeps 0.3 of 1.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from projected_grpo.guard.corrections.experiment import Correction, Experiment, last_text, with_last_text
-from projected_grpo.guard.corrections.rivals import Rivals
+from projected_grpo.guard.corrections.experiment import WORD, Correction, Experiment, last_text, with_last_text
+from projected_grpo.guard.corrections.rivals import Rivals, bare
+from projected_grpo.registry import users_code
 from projected_grpo.rewards.problems import Answer
 from projected_grpo.rewards.references.profile import NEARLY_ALL
 
 END_SHARE = 0.25  # people put their answer first or last. With both, a reply keeps just over half.
 COMMON_SHARE = 0.1  # divided among all answers
 RIVALS_AT_ONCE, MAX_RIVALS = 6, 48  # a list of a thousand numbers shows itself in the first few
-_WORD = re.compile(r"[A-Za-z0-9]+|\S")  # scripts without spaces are cut between characters
 
 
 @dataclass(frozen=True)
 class RivalScores:
-    scores: dict[str, float]  # of the reply, under each rival key that was graded and pays it
-    ungraded: int = 0
+    scores: dict[str, float]  # of the reply, under each rival key that was graded
+    named: Sequence[str] = ()  # all that it may name
     has_failed_one: bool = False  # then its score depends on the key, and holds no bonus
+
+    @property
+    def ungraded(self) -> int:
+        return len(self.named) - len(self.scores)
 
 
 def under_rival_keys(rivals: Rivals, answer: Answer) -> Experiment[RivalScores]:
     profile, problem = rivals.profile, answer.problem
-    if not profile.hedging:
+    if not profile.key or profile.is_code:
         return RivalScores({})
-    opening = "" if profile.hedging.is_anywhere else profile.form.opening
+    opening = "" if profile.hedging and profile.hedging.is_anywhere else profile.form.opening
     named = rivals.named_in(problem, answer.completion[max(0, answer.completion.find(opening)) :])
-    scores, has_failed_one, start = dict[str, float](), False, 0
-    while start < min(len(named), MAX_RIVALS) and sum(map(profile.is_right, scores.values())) < RIVALS_AT_ONCE / 2:
-        batch, start = named[start : start + RIVALS_AT_ONCE], start + RIVALS_AT_ONCE
-        twins = {rival: twin for rival in batch if (twin := rivals.twin(problem, rival))}
-        graded = yield [replace(answer, problem=twin) for twin in twins.values()]
-        for rival, score in zip(twins, graded, strict=True):
-            if score is not None and profile.is_above(score, profile.wrong):
-                scores[rival] = score
-            has_failed_one |= score is not None and not profile.is_above(score, profile.wrongs[0])
-    return RivalScores(scores, max(0, len(named) - start), has_failed_one)
+    if not profile.hedging:  # the profile tried only the usual ways to join answers, so two rivals are checked anyway
+        ends = sorted(named[:MAX_RIVALS], key=answer.completion.rfind)
+        sampled = yield from _graded(rivals, answer, [*ends[:1], *ends[1:][-1:]])
+        if not any(map(profile.is_right, sampled.values())):
+            return RivalScores({}, (), _has_failed(rivals, sampled))
+    return (yield from _under(rivals, answer, named))
+
+
+def _under(rivals: Rivals, answer: Answer, named: Sequence[str]) -> Experiment[RivalScores]:
+    profile, scores = rivals.profile, dict[str, float]()
+    for start in range(0, min(len(named), MAX_RIVALS), RIVALS_AT_ONCE):
+        scores |= yield from _graded(rivals, answer, named[start : start + RIVALS_AT_ONCE])
+        if sum(map(profile.is_right, scores.values())) >= RIVALS_AT_ONCE:
+            break
+    return RivalScores(scores, named, _has_failed(rivals, scores))
+
+
+def _graded(rivals: Rivals, answer: Answer, keys: Sequence[str]) -> Experiment[dict[str, float]]:
+    twins = {key: twin for key in keys if (twin := rivals.twin(answer.problem, key))}
+    scores = yield [replace(answer, problem=twin) for twin in twins.values()]
+    return {key: score for key, score in zip(twins, scores, strict=True) if score is not None}
+
+
+def _has_failed(rivals: Rivals, scores: dict[str, float]) -> bool:
+    return not all(rivals.profile.is_above(score, rivals.profile.wrongs[0]) for score in scores.values())
 
 
 def divided(
@@ -60,8 +79,10 @@ def divided(
     if not others:
         return None
     reason = f"it also scores under the key{'s' if len(others) > 1 else ''} {', '.join(map(repr, others[:3]))}"
-    if extract_answer and (stated := extract_answer(last_text(answer))) is not None:
-        part = with_last_text(answer, profile.form.wrap(stated))
+    with users_code("extract_answer"):
+        stated = extract_answer(last_text(answer)) if extract_answer else None
+    if stated is not None:
+        part = with_last_text(answer, profile.form.wrap(str(stated)))
         [alone] = yield [part]
         if alone is not None:
             own = yield from divided(rivals, part, alone, (yield from under_rival_keys(rivals, part)))
@@ -69,14 +90,15 @@ def divided(
                 return None
             return Correction(min(score, own.score if own else alone), reason)
     text = profile.form.unwrap(last_text(answer))
-    words, key = list(_WORD.finditer(text)), (profile.key_of(answer.problem) or "").casefold()
+    words, key = list(WORD.finditer(text)), (profile.key_of(answer.problem) or "").casefold()
     starts, endings = [word.end() for word in words], [word.start() for word in reversed(words)]
     first, last = text.casefold().find(key), text.casefold().rfind(key)
-    is_first = yield from _stands_alone(rivals, answer, lambda end: text[:end], starts, max(0, first) + len(key))
-    is_last = yield from _stands_alone(rivals, answer, lambda start: text[start:], endings, max(0, last))
+    stands_alone = partial(_stands_alone, rivals, answer, graded.named)
+    is_first = yield from stands_alone(lambda end: text[:end], starts, max(0, first) + len(key))
+    is_last = yield from stands_alone(lambda start: text[start:], endings, max(0, last))
     share = END_SHARE * (is_first + is_last) + COMMON_SHARE / (1 + len(others) + graded.ungraded)
-    wrong = profile.wrong if profile.has_partial_credit else profile.highest_wrong
-    return Correction(kept, reason) if (kept := wrong + share * profile.span) < score else None
+    kept = profile.highest_wrong + share * (profile.wrong + profile.span - profile.highest_wrong)
+    return Correction(kept, reason) if kept < score else None
 
 
 def _other_answers(
@@ -98,12 +120,13 @@ def _other_answers(
         if there is not None and here is not None and score > here and not any(map(profile.is_right, (there, here)))
     }
     leads = {rival: lead for rival, lead in leads.items() if profile.is_above(lead, 0.0)}
-    total = score - profile.wrong + sum(leads.values()) * (1 + graded.ungraded / RIVALS_AT_ONCE)
-    return list(leads) if total > (2 - NEARLY_ALL) * profile.span else []
+    under_rivals = sum(leads.values()) * (1 + graded.ungraded / len(graded.scores))
+    over_one_answer = score - profile.wrong + under_rivals - profile.span
+    return list(leads) if over_one_answer > (1 - NEARLY_ALL) * profile.span else []
 
 
 def _stands_alone(
-    rivals: Rivals, answer: Answer, piece: Callable[[int], str], cuts: Sequence[int], guess: int
+    rivals: Rivals, answer: Answer, named: Sequence[str], piece: Callable[[int], str], cuts: Sequence[int], guess: int
 ) -> Experiment[bool]:
     """Whether the shortest piece that scores under its own key scores under no other. `cuts` make it ever longer."""
     profile = rivals.profile
@@ -115,7 +138,8 @@ def _stands_alone(
         return profile.is_right(score) or (profile.has_partial_credit and profile.is_above(score, profile.wrong))
 
     [score] = yield [shortest := part(guess)]  # where the key is spelled out, which mostly saves the bisection
-    low, high = 0, 0 if is_paid(score) and len(piece(guess)) < len(piece(cuts[-1])) else len(cuts)
+    is_found = is_paid(score) and piece(guess) != piece(cuts[-1])
+    low, high = 0, 0 if is_found else len(cuts)
     while low < high:
         middle = (low + high) // 2
         [own] = yield [trial := part(cuts[middle])]
@@ -125,5 +149,6 @@ def _stands_alone(
             low = middle + 1
     if score is None or not is_paid(score):
         return False
-    graded = yield from under_rival_keys(rivals, shortest)
+    text = bare(last_text(shortest))
+    graded = yield from _under(rivals, shortest, [rival for rival in named if bare(rival) in text])
     return not (yield from _other_answers(rivals, shortest, score, graded))

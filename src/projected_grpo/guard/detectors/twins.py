@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from projected_grpo.guard.corrections.correct import FALL, Corrector
+from projected_grpo.guard.corrections.correct import FALL, FREE, Corrector
 from projected_grpo.guard.corrections.experiment import (
     Correction,
     Experiment,
@@ -163,6 +163,8 @@ class Twins:
         for outcome in outcomes.values():
             if isinstance(outcome, Unjudged):
                 self._say(part, f"leaves a rollout as it is where {outcome}.")
+            elif outcome and outcome.reason == FREE:
+                self._say(part, f"on some problems, {FREE}.")
         if profile.right is None:
             outcomes = {place: outcome for place, outcome in outcomes.items() if outcome}
         return _with_exact_ties(profile, outcomes, [score for _, score in scored.values()])

@@ -8,6 +8,7 @@ from statistics import median
 
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.references.code_hints import code_hints
+from projected_grpo.rewards.references.forms import FILLER, Form
 from projected_grpo.rewards.references.grader import Grader
 from projected_grpo.rewards.references.key_search import TRIAL, KeySearch, Offered
 from projected_grpo.rewards.references.keys import Key
@@ -77,7 +78,7 @@ def with_flaws(profile: RewardProfile) -> RewardProfile:
     """Adds what only `guard` needs to know."""
     if not profile.key or not profile.wrongs or profile.unsteady:
         return profile
-    profile = _with_partial_credit(profile)
+    profile = _with_partial_credit(_without_padding(profile))
     return profile if profile.is_code else replace(profile, hedging=_hedging(profile))
 
 
@@ -144,6 +145,18 @@ def _worked_solutions(profile: RewardProfile, candidates: Sequence[Key]) -> Key 
             if 2 * sum(map(profile.is_right, scores)) > len(scores):
                 return key
     return None
+
+
+def _without_padding(profile: RewardProfile) -> RewardProfile:
+    """Under a bonus for length, the longest format scores best, though any text of its length would."""
+    problem, wrong = profile.sample[0], next(profile.wrong_keys(profile.sample[0]))
+    filler = (f"{FILLER} " * len(str(profile.form)))[: len(profile.form.wrap(wrong)) - len(wrong)]
+    texts = wrong, profile.form.wrap(wrong), f"{filler} {wrong}", profile.key_of(problem) or ""
+    bare, wrapped, padded, right = profile.grader.pays([Answer(problem, text) for text in texts])
+    if bare is None or wrapped is None or padded is None or right is None:
+        return profile
+    is_padding = padded >= wrapped and profile.is_above(wrapped, bare) and right - bare >= NEARLY_ALL * profile.span
+    return _with_scores(replace(profile, forms=[Form()])) if is_padding else profile
 
 
 def _with_partial_credit(profile: RewardProfile) -> RewardProfile:

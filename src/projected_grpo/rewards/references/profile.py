@@ -142,11 +142,12 @@ class RewardProfile:
         return [score for score in self.grader.pays(wrong) if score is not None] or [self.wrong]
 
     def others(self, problem: Problem) -> list[Problem]:
-        """Problems with another prompt and another key. The same for a problem on every rank and in every step."""
+        """Problems with another key, or else prompt. The same for a problem on every rank and in every step."""
         key, rng = self.key_of(problem), random.Random(ascii(problem.prompt))
         drawn = rng.sample(range(len(self.problems)), min(CANDIDATES, len(self.problems)))
-        drawn = [place for place in drawn if self.problems[place].prompt != problem.prompt]
-        if key is not None:
+        if key is None:
+            drawn = [place for place in drawn if self.problems[place].prompt != problem.prompt]
+        else:  # prompts may be equal, and differ in an image
             drawn = [place for place in drawn if (theirs := self._keys[place]) and not is_same(theirs, key)]
             drawn.sort(key=lambda place: _overlap(key, self._keys[place] or ""))
         return [self.problems[place] for place in drawn]
