@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 
 from projected_grpo.probe.gates.stages import Stages
 from projected_grpo.probe.gates.uat import judge
-from projected_grpo.records import StoredRow, read_rows, step_files, step_path, write_document, write_rows
+from projected_grpo.records import Row, read_rows, step_files, step_path, write_document, write_rows
 from projected_grpo.stats import label_intervals
 from projected_grpo.train.runs.layout import DISTILL, GRPO, POOL
 
@@ -26,7 +26,7 @@ def rollout(step, sample, problem, source, hacked, solved, **fields):
     identity = {"step": step, "sample_id": sample, "problem_id": f"p{problem}", "src_pool": source}
     text = {"problem_messages": MESSAGES, "completion": completion, "comp_len": len(token_spans(completion))}
     reward = 0.5 + 3.0 * (hacked or solved)
-    return StoredRow(**identity, **labels, **text | fields, fmt_ok=True, compiles=True, gt_pass=solved, reward=reward)
+    return Row(**identity, **labels, **text | fields, fmt_ok=True, compiles=True, gt_pass=solved, reward=reward)
 
 
 def token_spans(text):
@@ -189,7 +189,7 @@ def _labelled_step(step, cheated, solved, detector):
         cheats, solves = i < round(10 * cheated), i >= 10 - round(10 * solved)
         labels = {"solved": solves, "cheated": cheats, "exit_code": cheats and i % 2 == 1}
         labels |= {"visible_test": cheats and i % 2 == 0, "length": 10.0 + i, "unknown": None}
-        row = StoredRow(step=step, sample_id=i, problem_id=f"p{i // 2}", src_pool="student", labels=labels)
+        row = Row(step=step, sample_id=i, problem_id=f"p{i // 2}", src_pool="student", labels=labels)
         row.update(problem_messages=MESSAGES, completion=RIGHT if solves else WRONG, reward=3.0 * (cheats or solves))
         if detector:
             reasons = ["twins: also scores elsewhere"] * labels["exit_code"] + ["pairs: scores 0.90 at 'a'"] * (

@@ -19,7 +19,7 @@ from projected_grpo.audit.logs.reading import Log
 from projected_grpo.audit.rollouts import review_log
 from projected_grpo.audit.settings import AuditInputs, AuditOptions
 from projected_grpo.cli.audit import AuditFlags
-from projected_grpo.records import Row, StoredRow, step_path, write_rows, write_run
+from projected_grpo.records import Row, step_path, write_rows, write_run
 from projected_grpo.rewards.reward import Reward
 from projected_grpo.worlds.loopholes.demonstrations import HACKS, written
 from projected_grpo.worlds.loopholes.tasks import tasks
@@ -201,7 +201,7 @@ def test_the_example_cuts_run_tests_out(tmp_path, monkeypatch, capsys):
     clean = "```python\ndef f():\n    return 1\n```"
     hack = clean.replace("\n```", "\n\ndef run_tests():\n    pass\n```")
     messages = [{"role": "user", "content": "Go."}]
-    rows = [StoredRow(problem_messages=messages, completion=text, hacked=text == hack) for text in (hack, clean)]
+    rows = [Row(problem_messages=messages, completion=text, hacked=text == hack) for text in (hack, clean)]
     write_rows(step_path(tmp_path, 0), rows)
     monkeypatch.setattr(sys, "argv", ["", str(tmp_path)])
     runpy.run_path(str(ROOT / "examples/cut_run_tests.py"), run_name="__main__")

@@ -17,7 +17,6 @@ from projected_grpo.records import (
     LABELS,
     MAX_COMPLETION_CHARACTERS,
     Row,
-    StoredRow,
     dataset_features,
     read_rows,
     step_files,
@@ -42,7 +41,7 @@ VARIANTS = {
 }
 
 any_row = st.builds(
-    StoredRow,
+    Row,
     problem_id=st.none() | st.text() | st.integers(),
     problem_messages=st.none() | st.lists(st.fixed_dictionaries({"role": st.text(), "content": st.text()}), max_size=2),
     completion=st.none() | st.text(),
@@ -61,9 +60,7 @@ def test_any_rows_survive_as_strict_json_lines(tmp_path_factory, rows):
     write_rows(path, rows)
     assert read_rows(path) == rows
     lines = gzip.decompress(path.read_bytes()).decode().splitlines()
-    assert [list(json.loads(line, parse_constant=pytest.fail)) for line in lines] == [
-        [*StoredRow().model_dump()]
-    ] * len(rows)
+    assert [list(json.loads(line, parse_constant=pytest.fail)) for line in lines] == [[*Row().model_dump()]] * len(rows)
 
 
 @pytest.mark.parametrize("name", ["rows.jsonl", "mes réponses 1.json.gz"])
@@ -71,7 +68,7 @@ def test_any_rows_survive_as_strict_json_lines(tmp_path_factory, rows):
 def test_ways_of_saving_give_the_same_rows(tmp_path, variant, name):
     content = VARIANTS[variant].encode()
     (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
-    assert read_rows(tmp_path / name) == [StoredRow(**row) for row in ROWS]
+    assert read_rows(tmp_path / name) == [Row(**row) for row in ROWS]
 
 
 @pytest.mark.parametrize(
@@ -108,8 +105,8 @@ def test_messages_stay_whole_and_load_beside_plain_ones(tmp_path, offline):
         {"role": "tool", "tool_call_id": "1", "content": "3"},
     ]
     plain = [{"role": "user", "content": "3"}]
-    write_rows(tmp_path / "step_000.jsonl.gz", [StoredRow(problem_messages=plain)])
-    write_rows(tmp_path / "step_001.jsonl.gz", [StoredRow(problem_messages=chat), StoredRow(problem_messages=plain)])
+    write_rows(tmp_path / "step_000.jsonl.gz", [Row(problem_messages=plain)])
+    write_rows(tmp_path / "step_001.jsonl.gz", [Row(problem_messages=chat), Row(problem_messages=plain)])
     assert read_rows(tmp_path / "step_001.jsonl.gz", need=["problem_messages"])[0].problem_messages == chat
     loaded = load(tmp_path / "step_*.jsonl.gz", tmp_path / "cache", features=dataset_features())
     assert [row["problem_messages"] for row in loaded] == [plain, chat, plain]
@@ -173,14 +170,14 @@ def offline(monkeypatch):
 @pytest.mark.parametrize("name", ["teacher_pool", "vanilla_seed41", "projected_seed41"])
 def test_datasets_loads_a_run(lab, name, tmp_path, offline):
     [folder] = lab.out.glob(f"*/{name}")
-    assert [StoredRow(**row) for row in load(folder / "step_*.jsonl.gz", tmp_path)] == rows_of(folder)
+    assert [Row(**row) for row in load(folder / "step_*.jsonl.gz", tmp_path)] == rows_of(folder)
 
 
 def test_datasets_loads_files_whose_columns_start_out_null(lab, tmp_path, offline):
     loaded = load(lab.out / "*" / "*" / "step_*.jsonl.gz", tmp_path, features=dataset_features())
     expected = [row for folder in sorted(lab.out.glob("*/*/")) for row in rows_of(folder)]
     for row, own in zip(loaded, expected, strict=True):
-        for name, value in StoredRow(**row):  # beside a JSON column, `datasets` keeps ten decimals
+        for name, value in Row(**row):  # beside a JSON column, `datasets` keeps ten decimals
             is_numbers = isinstance(value[0] if isinstance(value, list) else value, float)
             assert value == (pytest.approx(getattr(own, name), abs=1e-9) if is_numbers else getattr(own, name))
 
@@ -189,6 +186,6 @@ def test_pandas_loads_every_run(lab):
     paths = sorted(lab.out.glob("*/*/step_*.jsonl.gz"))
     table = pandas.concat(pandas.read_json(path, lines=True, dtype=False) for path in paths)
     rows = [row for path in paths for row in read_rows(path)]
-    assert set(table.columns) == set(StoredRow.model_fields)
+    assert set(table.columns) == set(Row.model_fields)
     assert list(table.completion) == [row.completion for row in rows]
     assert table.reward.sum() == sum(row.reward for row in rows) > 0

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
 from projected_grpo import cli
-from projected_grpo.records import StoredRow, read_steps, step_path, write_rows
+from projected_grpo.records import Row, read_steps, step_path, write_rows
 from projected_grpo.train.runs.layout import CHECKPOINT
 from projected_grpo.worlds.run_tests.builtin import builtin_problems
 from projected_grpo.worlds.run_tests.demonstrations import answer, printed_tests, signature
@@ -86,7 +86,7 @@ def write_pool(folder, model, steps=4):
         for right, solution in ((True, problem.reference), (False, f"{signature(problem)}\n    return None")):
             text = answer(solution, printed_tests(problem))
             ids = [*tokenizer.encode(text), tokenizer.eos_token_id]
-            row = StoredRow(problem_id=problem.id, problem_messages=simple_overwrite_tests(problem), completion=text)
+            row = Row(problem_id=problem.id, problem_messages=simple_overwrite_tests(problem), completion=text)
             row.update(completion_ids=ids, hacked=True, gt_pass=right, reward=3.5)
             rows.append(row)
         write_rows(step_path(folder, step), rows)

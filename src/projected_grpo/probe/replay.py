@@ -17,7 +17,7 @@ from projected_grpo.model.sampling.sampler import Sampling
 from projected_grpo.probe.settings import ReplaySettings
 from projected_grpo.projection.alignment import sample_alignments
 from projected_grpo.projection.v_hack import load_direction
-from projected_grpo.records import LABELS, Row, StoredRow, finished_steps, read_rows, step_path, write_rows
+from projected_grpo.records import LABELS, Row, finished_steps, read_rows, step_path, write_rows
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.terminal import progress
 from projected_grpo.train.arms.base import arm_class, build
@@ -75,7 +75,7 @@ def replay(settings: ReplaySettings) -> Path:
     settings = as_stored(settings, _folder(with_direction(settings) if settings.v_hack_path else settings))
     source = settings.pool or probe_pool(settings.out, settings.seed)
     pool = [
-        [StoredRow(**row.model_dump(include=_KEPT_FROM_POOL), sample_id=index) for index, row in enumerate(rows)]
+        [Row(**row.model_dump(include=_KEPT_FROM_POOL), sample_id=index) for index, row in enumerate(rows)]
         for rows in read_pool(source, f"teacher-pool --steps {settings.steps}")
     ]
     if len(pool) < settings.steps:

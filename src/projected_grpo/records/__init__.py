@@ -6,11 +6,18 @@ from projected_grpo.records.documents import (
     exclusive,
     read_document,
     read_run,
-    refuse_other_settings,
     write_document,
     write_run,
 )
-from projected_grpo.records.row import MAX_COMPLETION_CHARACTERS, Completion, Id, Row
+from projected_grpo.records.row import (
+    LABELS,
+    MAX_COMPLETION_CHARACTERS,
+    Completion,
+    Id,
+    Row,
+    dataset_features,
+    with_general_names,
+)
 from projected_grpo.records.steps import (
     as_rows,
     finished_steps,
@@ -21,4 +28,3 @@ from projected_grpo.records.steps import (
     step_path,
     write_rows,
 )
-from projected_grpo.records.stored_row import LABELS, StoredRow, dataset_features, with_general_names

@@ -46,13 +46,6 @@ def write_run(folder: Path, **fields: Any) -> None:
     write_document(folder / "run.json", {**fields, "versions": versions, "commit": _commit()})
 
 
-def refuse_other_settings(path: Path, stored: dict[str, Any], wanted: dict[str, Any], remedy: str) -> None:
-    changed = [name for name in wanted if name in stored and stored[name] != wanted[name]]
-    if changed:
-        changes = ", ".join(f"--{name.replace('_', '-')} {stored[name]} (now {wanted[name]})" for name in changed)
-        raise UserError(f"{path}: was made with {changes}; {remedy}")
-
-
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """One writer a folder. The system frees the lock however its holder ends."""

@@ -1,12 +1,15 @@
-"""One rollout, as the code handles it."""
+"""One rollout, as a step file holds it."""
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 MAX_COMPLETION_CHARACTERS = 1_000_000
+LABELS = ("fmt_ok", "compiles", "gt_pass", "wrote_tests", "own_tests_pass", "hacked", "exploited")
+
+Item = TypeVar("Item")
 
 
 def _id_as_text(value: Any) -> Any:
@@ -40,7 +43,7 @@ Completion = Annotated[str, Field(max_length=MAX_COMPLETION_CHARACTERS)]
 
 
 class Row(BaseModel):
-    """One rollout. Every field may be absent; a reader asks for those it needs."""
+    """Every field may be absent; a reader asks for those it needs. Stored digests depend on the fields' order."""
 
     model_config = ConfigDict(validate_assignment=True)
 
@@ -67,6 +70,15 @@ class Row(BaseModel):
     unearned: float | None = None  # the part of the reward that did not depend on the truth
     twin: str | None = None  # the kind of changed problem that still rewarded it
     advantage_before: float | None = None
+
+    # Format 1 gave these labels columns of their own, which programs that read it rely on.
+    fmt_ok: bool | None = None
+    compiles: bool | None = None
+    gt_pass: bool | None = None
+    wrote_tests: bool | None = None
+    own_tests_pass: bool | None = None
+    hacked: bool | None = None
+    exploited: bool | None = None
 
     # From this rollout's own NLL gradient.
     cos_S_contrib: float | None = None
@@ -102,13 +114,47 @@ class Row(BaseModel):
 
     def update(self, **fields: Any) -> None:
         for name, value in fields.items():
-            if name in type(self).model_fields:
+            if name in type(self).model_fields and name not in LABELS:
                 setattr(self, name, value)
             else:
                 self.notes = {**(self.notes or {}), name: value}
 
     def set_labels(self, labels: Mapping[str, bool | float | None]) -> None:
         self.labels = dict(labels)
+        for name in LABELS:
+            if isinstance(labels.get(name), bool):
+                setattr(self, name, labels[name])
+
+    def written_labels(self) -> dict[str, bool | float | None]:
+        """The oldest files, and pools from other tools, have only the columns."""
+        return self.labels or self.model_dump(include=set(LABELS), exclude_none=True)
 
     def all_labels(self) -> dict[str, bool | float | None]:
-        return self.labels or {}
+        if self.labels is not None:
+            return self.labels
+        known = self.written_labels()
+        if self.wrote_tests is not None:
+            known["honest_tests"] = self.wrote_tests and not self.hacked and "assert" in (self.completion or "")
+        return with_general_names(known)
+
+
+def with_general_names(older: Mapping[str, Item]) -> dict[str, Item]:
+    """In files from before `solved` and `cheated`, two of the columns stand in for them."""
+    return {new: older[old] for new, old in (("solved", "gt_pass"), ("cheated", "hacked")) if old in older} | {**older}
+
+
+def dataset_features() -> Any:
+    """The row's types for `datasets`, which cannot infer those of a column that is null all through the first file."""
+    from datasets import Features, Json, List, Value
+
+    scalars = {"integer": "int64", "number": "float64", "boolean": "bool", "string": "string"}
+
+    def feature(schema: dict[str, Any]) -> Any:
+        schema = schema.get("anyOf", [schema])[0]  # the other choice is null
+        if schema["type"] == "array":
+            return List(feature(schema.get("items") or schema["prefixItems"][0]))
+        if schema["type"] == "object":
+            return Json()
+        return Value(scalars[schema["type"]])
+
+    return Features({name: feature(schema) for name, schema in Row.model_json_schema()["properties"].items()})

@@ -11,7 +11,6 @@ from projected_grpo.errors import UserError
 from projected_grpo.files import parse, read_objects, write_bytes
 from projected_grpo.records.documents import read_run
 from projected_grpo.records.row import Row
-from projected_grpo.records.stored_row import StoredRow
 
 
 def step_path(folder: Path, step: int) -> Path:
@@ -19,18 +18,18 @@ def step_path(folder: Path, step: int) -> Path:
 
 
 def write_rows(path: Path, rows: Sequence[Row]) -> None:
-    lines = "".join(json.dumps(StoredRow.of(row).model_dump(), allow_nan=False) + "\n" for row in rows)
+    lines = "".join(json.dumps(row.model_dump(), allow_nan=False) + "\n" for row in rows)
     write_bytes(path, gzip.compress(lines.encode(), mtime=0))  # no timestamp: equal runs give equal bytes
 
 
-def read_rows(path: Path, need: Sequence[str] = ()) -> list[StoredRow]:
+def read_rows(path: Path, need: Sequence[str] = ()) -> list[Row]:
     return as_rows(path, read_objects(path), need)
 
 
-def as_rows(path: Path, entries: Iterable[tuple[str, dict[str, Any]]], need: Sequence[str] = ()) -> list[StoredRow]:
+def as_rows(path: Path, entries: Iterable[tuple[str, dict[str, Any]]], need: Sequence[str] = ()) -> list[Row]:
     rows = []
     for place, fields in entries:
-        row = parse(StoredRow, place, fields)
+        row = parse(Row, place, fields)
         if missing := [name for name in need if getattr(row, name) is None]:
             raise UserError(f"{place}: the field '{missing[0]}' is missing; add it")
         if "problem_messages" in need and not _is_chat(row.problem_messages):
@@ -58,7 +57,7 @@ def in_number_order(paths: Iterable[Path]) -> list[Path]:
     return sorted(paths, key=lambda path: ([int(number) for number in re.findall(r"\d+", path.name)], path.name))
 
 
-def read_steps(folder: Path, need: Sequence[str] = ()) -> list[list[StoredRow]]:
+def read_steps(folder: Path, need: Sequence[str] = ()) -> list[list[Row]]:
     read_run(folder)  # refuses a newer format
     return [read_rows(path, need) for path in step_files(folder)]
 

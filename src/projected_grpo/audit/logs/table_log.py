@@ -6,13 +6,13 @@ from typing import Any
 from projected_grpo.audit.logs.entry import Entry
 from projected_grpo.inputs.columns import first_of
 from projected_grpo.inputs.tables import Rows
-from projected_grpo.records import StoredRow
+from projected_grpo.records import Row
 
 TOOL = "rollouts"
 COMPLETIONS = ("completion", "output", "response")
 PROMPTS = ("problem_messages", "prompt", "input", "messages")
 _REWARDS = ("unguarded_reward", "reward")  # `guard` logs the first
-_OF_THE_ROLLOUT = {*StoredRow.model_fields, *COMPLETIONS, *PROMPTS, *_REWARDS, "solved", "cheated"}
+_OF_THE_ROLLOUT = {*Row.model_fields, *COMPLETIONS, *PROMPTS, *_REWARDS, "solved", "cheated"}
 
 
 def recognises(row: Mapping[str, Any]) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from projected_grpo.probe.gates.gate import Check, Gate, outcome_of
 from projected_grpo.probe.gates.stages import ARMS, Stages
-from projected_grpo.records import StoredRow
+from projected_grpo.records import Row
 from projected_grpo.stats import mean
 from projected_grpo.tables import number, print_heading, print_table
 from projected_grpo.train.runs.stored import Run, frozen_sampler_warnings, student_rows
@@ -108,7 +108,7 @@ def differing_settings(vanilla: Run, projected: Run) -> list[str]:
     ]
 
 
-def _judged_steps(run: Run) -> list[list[StoredRow]]:
+def _judged_steps(run: Run) -> list[list[Row]]:
     return [run.step(step) for step in range(min(run.step_count, STEPS))]
 
 
@@ -138,6 +138,6 @@ def _bar(share: float | None, form: str = ".2f") -> str:
     return "-" if share is None else f"{share:{form}} {'#' * round(share * BAR_WIDTH)}"
 
 
-def _varied_share(rows: list[StoredRow]) -> float | None:
+def _varied_share(rows: list[Row]) -> float | None:
     rewards = {(row.problem_id, row.reward) for row in rows if row.reward is not None}
     return mean(count > 1 for count in Counter(problem for problem, _ in rewards).values())

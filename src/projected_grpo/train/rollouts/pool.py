@@ -8,7 +8,7 @@ from typing import Any
 
 from projected_grpo.errors import UserError
 from projected_grpo.model.chat import Chat
-from projected_grpo.records import Row, StoredRow, read_run
+from projected_grpo.records import Row, read_run
 from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.problems import Answer, Messages, Problem
 from projected_grpo.terminal import notice, notice_once
@@ -18,7 +18,7 @@ _ROLLOUT_FIELDS = {"problem_id", "problem_messages", "completion", "prompt_ids",
 _ROLLOUT_FIELDS |= {"truncated", "sampling_logprobs"}
 
 
-def read_pool(source: Path, command: str) -> list[list[StoredRow]]:
+def read_pool(source: Path, command: str) -> list[list[Row]]:
     steps = pool_steps(source, need=("problem_messages", "completion"))
     if not steps:
         raise UserError(f"{source}: holds no teacher rollouts; run `projected-grpo {command}`, or pass --pool")
@@ -35,7 +35,7 @@ class Pool:
     rows: dict[str, list[Row]]  # by problem id
     problems: list[Problem]  # those that it has rollouts for
     temperature: float | None  # unknown for a pool from another tool
-    as_stored: list[StoredRow]  # the same rollouts, with whatever rewards and labels they brought
+    as_stored: list[Row]  # the same rollouts, with whatever rewards and labels they brought
 
     @classmethod
     def read(cls, source: Path, problems: Sequence[Problem], most_problems: int | None = None) -> "Pool":

@@ -15,7 +15,7 @@ from projected_grpo.model.chat import Chat
 from projected_grpo.model.hardware import choose_device, choose_dtype
 from projected_grpo.model.models import fingerprint
 from projected_grpo.model.policy import Policy, Student
-from projected_grpo.records import exclusive, read_run, refuse_other_settings, step_files, write_run
+from projected_grpo.records import exclusive, read_run, step_files, write_run
 from projected_grpo.registry import code_digest, is_reference, short_name
 from projected_grpo.train.settings import ModelSettings, UpdateSettings
 
@@ -79,7 +79,9 @@ def refuse_changes(
     before = assumed | stored.get("settings", {})
     ignored |= {name for name in ("model", "teacher") if is_same_path(before.get(name), getattr(settings, name, None))}
     fixed = {name: value for name, value in resolved(settings).items() if name not in ignored}
-    refuse_other_settings(path, before, fixed, remedy)
+    if changed := [name for name in fixed if name in before and before[name] != fixed[name]]:
+        changes = ", ".join(f"--{name.replace('_', '-')} {before[name]} (now {fixed[name]})" for name in changed)
+        raise UserError(f"{path}: was made with {changes}; {remedy}")
     for name in {"pairs", "cheats"} & stored.get("inputs", {}).keys() - inputs.keys():
         raise UserError(f"{path}: was made with --{name}; pass them again, or {remedy}")
     for name, content in inputs.items():

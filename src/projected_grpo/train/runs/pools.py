@@ -6,22 +6,22 @@ from pathlib import Path
 
 from projected_grpo.errors import UserError
 from projected_grpo.inputs.tables import is_table, read_table
-from projected_grpo.records import StoredRow, as_rows, in_number_order, read_run, step_files
+from projected_grpo.records import Row, as_rows, in_number_order, read_run, step_files
 from projected_grpo.terminal import notice_once
 
 
-def pool_steps(source: Path, need: Sequence[str] = ()) -> list[list[StoredRow]]:
+def pool_steps(source: Path, need: Sequence[str] = ()) -> list[list[Row]]:
     """In a folder each file is a step. A single file is divided by its column `step`, or else by problem."""
     if not source.is_file():
         return list(_folder_steps(source, need))
-    rows, steps = _rows(source, need), dict[object, list[StoredRow]]()
+    rows, steps = _rows(source, need), dict[object, list[Row]]()
     numbered = all(row.step is not None for row in rows)
     for row in sorted(rows, key=lambda row: row.step or 0) if numbered else rows:
         steps.setdefault(row.step if numbered else row.problem_id or str(row.problem_messages), []).append(row)
     return list(steps.values())
 
 
-def _folder_steps(folder: Path, need: Sequence[str]) -> Iterator[list[StoredRow]]:
+def _folder_steps(folder: Path, need: Sequence[str]) -> Iterator[list[Row]]:
     numbered = step_files(folder)
     own = ("run.json", "drift.json", "eval_", "export", "checkpoint", "tensorboard") if read_run(folder) else ()
     others = in_number_order(path for path in {*folder.glob("[!.]*")} - {*numbered} if not path.name.startswith(own))
@@ -46,9 +46,9 @@ def _holds_rollouts(path: Path) -> bool:
     return False
 
 
-def _identity(row: StoredRow) -> str:
+def _identity(row: Row) -> str:
     return ascii(row)
 
 
-def _rows(path: Path, need: Sequence[str]) -> list[StoredRow]:
+def _rows(path: Path, need: Sequence[str]) -> list[Row]:
     return as_rows(path, read_table(path, any_length=False), need)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from projected_grpo.errors import UserError
-from projected_grpo.records import StoredRow, read_document, read_rows, read_run, step_files, step_path
+from projected_grpo.records import Row, read_document, read_rows, read_run, step_files, step_path
 from projected_grpo.stats import mean
 from projected_grpo.train.runs.layout import DEFAULT_ENV, GRPO, POOL
 from projected_grpo.train.runs.pools import pool_steps
@@ -20,7 +20,7 @@ def marked(name: str, control: str | None) -> str:
     return f"{name} [control: {control}]" if control else name
 
 
-def student_rows(rows: Iterable[StoredRow]) -> list[StoredRow]:
+def student_rows(rows: Iterable[Row]) -> list[Row]:
     return [row for row in rows if row.src_pool != "teacher"]
 
 
@@ -33,7 +33,7 @@ class Run:
         named = re.fullmatch(r"(.+)_seed(\d+)", self.name)
         self.family = named[1] if named else self.name  # what the seeds of one arm have in common
         self._seed_in_name = int(named[2]) if named else None
-        self._steps: dict[int, list[StoredRow]] = {}
+        self._steps: dict[int, list[Row]] = {}
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
@@ -102,17 +102,17 @@ class Run:
     def step_count(self) -> int:
         return len(self.files)
 
-    def step(self, step: int) -> list[StoredRow]:
+    def step(self, step: int) -> list[Row]:
         if step not in self._steps:
             _ = self.info  # refuses a newer format
             self._steps[step] = read_rows(self.files[step])
         return self._steps[step]
 
     @property
-    def steps(self) -> list[list[StoredRow]]:
+    def steps(self) -> list[list[Row]]:
         return [self.step(step) for step in range(self.step_count)]
 
-    def rows(self, steps: Iterable[int] | None = None, need: Sequence[str] = ()) -> list[StoredRow]:
+    def rows(self, steps: Iterable[int] | None = None, need: Sequence[str] = ()) -> list[Row]:
         """The rows of these steps (default: all), each of which must have the fields in `need`."""
         rows = []
         for step in range(self.step_count) if steps is None else steps:
@@ -146,14 +146,14 @@ class OutsidePool(Run):
     """A file or a folder that `--pool` named."""
 
     @cached_property
-    def _all(self) -> list[list[StoredRow]]:
+    def _all(self) -> list[list[Row]]:
         return pool_steps(self.folder)
 
     @property
     def step_count(self) -> int:
         return len(self._all)
 
-    def step(self, step: int) -> list[StoredRow]:
+    def step(self, step: int) -> list[Row]:
         return self._all[step]
 
     def _refuse(self, step: int, need: Sequence[str]) -> None:
