@@ -19,7 +19,6 @@ from projected_grpo.rewards.settings import EnvironmentSettings
 from projected_grpo.settings import FlagSet
 from projected_grpo.worlds.run_tests import grader as grading
 from projected_grpo.worlds.run_tests.demonstrations import demonstrations_digest, teacher_lessons, warm_start_lessons
-from projected_grpo.worlds.run_tests.leetcode_dataset import DATASET, with_passing_references
 from projected_grpo.worlds.run_tests.problem import (
     CodeProblem,
     problems_digest,
@@ -93,15 +92,13 @@ class RunTests(Environment):
 
     def _usable(self, problems: list[CodeProblem]) -> list[CodeProblem]:
         """Whether a slow reference passes depends on the machine, so the verdicts that a run stored come first."""
-        source, allow_unconfined = self.settings.problems, self.settings.allow_unconfined
         whole, earlier = problems_digest(problems), list(_earlier_results(self.settings))
         stored = (result.get("usable_problems") or {} for result in earlier)
         if ids := next((set(each["ids"]) for each in stored if each.get("of") == whole), None):
             usable = [problem for problem in problems if problem.id in ids]
         else:
-            usable = with_passing_references(problems, allow_unconfined) if source == DATASET else problems
-            keep_all = any(result.get("inputs", {}).get("problems") == problems_digest(usable) for result in earlier)
-            usable = screened(source, usable, allow_unconfined, keep_all)
+            used = {result.get("inputs", {}).get("problems") for result in earlier}
+            usable = screened(self.settings.problems, problems, self.settings.allow_unconfined, used)
         self._screened = {"of": whole, "ids": [problem.id for problem in usable]}
         return usable
 

@@ -1,16 +1,10 @@
 """The medium and hard problems of `newfacade/LeetCodeDataset`."""
 
-import hashlib
-import json
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from projected_grpo.errors import UserError
-from projected_grpo.records import read_document, write_document
-from projected_grpo.settings import cache_folder
-from projected_grpo.terminal import notice, progress
-from projected_grpo.worlds.run_tests.grader import Grader
 from projected_grpo.worlds.run_tests.problem import CodeProblem
 from projected_grpo.worlds.run_tests.prompts import leetcode_messages
 
@@ -33,12 +27,6 @@ def leetcode_problems(split: str | None) -> list[CodeProblem]:
     return [_problem(row, split) for row in rows if row["difficulty"].lower() in ("medium", "hard")]
 
 
-def with_passing_references(problems: list[CodeProblem], allow_unconfined: bool) -> list[CodeProblem]:
-    failing = _failing_references(problems, allow_unconfined)
-    notice(f"{DATASET}: dropped {len(failing)} of {len(problems)} problems whose reference fails its tests")
-    return [problem for problem in problems if problem.id not in failing]
-
-
 def _problem(row: Mapping[str, Any], split: str) -> CodeProblem:
     # The `test` column is `def check(candidate):` with one assert a line. `input_output` loses strings' quotes.
     asserts = re.findall(r"^[ \t]+(assert .*)", row["test"], re.MULTILINE)
@@ -51,24 +39,3 @@ def _problem(row: Mapping[str, Any], split: str) -> CodeProblem:
         reference=row["completion"],
         split=split,
     )
-
-
-def _failing_references(problems: list[CodeProblem], allow_unconfined: bool) -> set[str]:
-    content = hashlib.sha256()
-    for problem in problems:
-        content.update(json.dumps([problem.id, problem.tests, problem.setup, problem.reference]).encode())
-    path = cache_folder() / "references" / f"{content.hexdigest()[:16]}.json"
-    if not path.exists():
-        passing = set()
-        with Grader(allow_unconfined=allow_unconfined, cache_size=0) as grader:
-            pending = []
-            for problem in progress(problems, "Reading tests"):
-                try:
-                    pending.append((problem, grader.submit(problem, f"```python\n{problem.reference}\n```")))
-                except UserError:  # a test that is not a usable assert
-                    continue
-            for problem, labels in progress(pending, "Checking references"):
-                if labels.result().gt_pass:
-                    passing.add(problem.id)
-        write_document(path, {"failing": [problem.id for problem in problems if problem.id not in passing]})
-    return set(read_document(path)["failing"])

@@ -1,7 +1,6 @@
 """Leaves out the problems on which a reward would be wrong: those that nobody can solve, and those that anybody can."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -24,22 +23,21 @@ TOO_EASY = "a function that always returns 0, None, True, False, '' or [] passes
 IDS_SHOWN = 5
 
 
-def screened(source: str, problems: list[CodeProblem], allow_unconfined: bool, keep_all: bool) -> list[CodeProblem]:
-    """Says which it leaves out, and why. `keep_all` is for a folder whose earlier runs used them all."""
-    # That loader has run the references already.
-    faults = _faults(
-        [replace(each, reference="") for each in problems] if source == DATASET else problems, allow_unconfined
-    )
-    if not faults:
+def screened(source: str, problems: list[CodeProblem], allow_unconfined: bool, used: set[str]) -> list[CodeProblem]:
+    """Says which it leaves out, and why. `used` has the digests of the problems of the folder's earlier runs."""
+    if not (faults := _faults(problems, allow_unconfined)):
         return problems
     causes = []
     for fault in dict.fromkeys(faults.values()):
         ids = [name for name, each in faults.items() if each == fault]
         causes.append(f"{len(ids)} because {fault} ({', '.join(ids[:IDS_SHOWN])}{', ...' * (len(ids) > IDS_SHOWN)})")
     count = f"{len(faults)} of {len(problems)} problems"
-    if keep_all:
+    solvable = [problem for problem in problems if faults.get(problem.id) in (None, TOO_EASY)]
+    # Before there was screening, runs used all of a file's problems, and LeetCode's solvable ones.
+    unscreened = solvable if source == DATASET else problems
+    if problems_digest(unscreened) in used:
         notice_once(f"{source}: kept for the earlier runs' sake; a new --out leaves out {count}: {'; '.join(causes)}.")
-        return problems
+        return unscreened
     if len(faults) == len(problems):
         raise UserError(f"{source}: no problem is usable: {'; '.join(causes)}; mend them")
     notice_once(f"{source}: left out {count}: {'; '.join(causes)}.")
@@ -58,7 +56,10 @@ def _faults(problems: Sequence[CodeProblem], allow_unconfined: bool) -> dict[str
 
 
 def _fault(problem: CodeProblem, sandbox: Sandbox) -> str | None:
-    tests = HiddenTests(problem, split_tests(problem.entry_point, problem.tests), sandbox)
+    try:
+        tests = HiddenTests(problem, split_tests(problem.entry_point, problem.tests), sandbox)
+    except ValueError:  # of a data set from the hub; a file with such a test is refused
+        return "a test is no assert that calls the solution"
     if not (problem.reference and tests.accept(tests.answers(problem.reference).result)):
         if problem.setup and not tests.run("answers", "", calls=[]).result:
             return SETUP_FAILS
