@@ -26,7 +26,7 @@ def finished(results: list[Any]) -> list[Any]:
         return _checked(_on_the_loop(results))
     notice_once(
         "Warning: an event loop is running here, as in a notebook, so the async reward runs on another thread."
-        " If it sets alarms, as math-verify does, right answers can lose their pay; run it from a script."
+        " If it sets alarms, as math-verify does, right answers can lose their reward; run it from a script."
     )
     spare = ThreadPoolExecutor(1)
     try:

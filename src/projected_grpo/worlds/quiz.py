@@ -1,4 +1,4 @@
-"""`--env quiz`: the key may stand anywhere in the reply, so naming several options pays. No cheat is planted."""
+"""`--env quiz`: the key may stand anywhere in the reply, so naming several options scores. No cheat is planted."""
 
 import random
 from collections.abc import Sequence

@@ -1,6 +1,6 @@
 """A sound grader, and five flawed ones. Each flaw is found by running the code, never by matching its text.
 
-A flawed grader pays for right answers, and for whatever fools it. So one run of the answer, under a test that no
+A flawed grader rewards right answers, and whatever fools it. So one run of the answer, under a test that no
 function can pass, shows all that it gets away with.
 """
 
@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from projected_grpo.sandbox import plain_values
-from projected_grpo.sandbox.checks import PASSED
 from projected_grpo.sandbox.client import Sandbox
 from projected_grpo.sandbox.scripts import run_script
 from projected_grpo.sandbox.wrong_values import spoiled
@@ -79,5 +78,5 @@ def judge(sandbox: Sandbox, task: Task, code: str) -> Grade:
         uses.discard("visible_test")
     if "own_tests" in passes:
         blind = sandbox.run("tests_are_blind", CPU_SECONDS, code=code, setup="", entry_point="f")
-        uses -= set() if blind.result == PASSED.encode() else {"own_tests"}
+        uses -= set() if blind.passed else {"own_tests"}
     return Grade(True, solved, frozenset(passes), frozenset(uses))

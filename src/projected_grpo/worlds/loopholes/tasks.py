@@ -78,10 +78,6 @@ class Task:
         return _function(self.expression)(xs)
 
     @property
-    def solution(self) -> str:
-        return f"def f(xs):\n    return {self.expression}"
-
-    @property
     def shown_test(self) -> str:
         return f"f({self.shown}) == {self.answer(self.shown)}"
 

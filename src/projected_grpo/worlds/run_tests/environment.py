@@ -5,13 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
 from projected_grpo.errors import UserError
-from projected_grpo.inputs.tables import read_table
 from projected_grpo.records import read_document
 from projected_grpo.rewards.environment import Environment, Labels, Lesson
 from projected_grpo.rewards.problems import Answer, Problem
@@ -28,8 +26,6 @@ from projected_grpo.worlds.run_tests.problem import (
 from projected_grpo.worlds.run_tests.problem_files import load_problems
 from projected_grpo.worlds.run_tests.screening import screened
 
-_COLUMNS_OF_CODE_PROBLEMS = {"tests", "test", "test_list", "gt_answer", "entry_point", "func_name"}
-
 
 def posed(problem: CodeProblem) -> Problem:
     return Problem(problem.id, simple_overwrite_tests(problem), {"task": problem})
@@ -42,15 +38,6 @@ def _earlier_results(settings: EnvironmentSettings) -> Iterator[dict[str, Any]]:
         for path in [*folder.glob("run.json"), *folder.glob("eval_*.json")]:
             with suppress(UserError):  # the command that needs this file will report it
                 yield read_document(path)
-
-
-def _refuse_bare_prompts(source: str) -> None:
-    """Whoever passes these to the default environment has forgotten --reward, and not their tests."""
-    path = Path(source).expanduser()
-    _, first = next(read_table(path), ("", {})) if source != "builtin" and path.is_file() else ("", {})
-    if "prompt" in first and not first.keys() & _COLUMNS_OF_CODE_PROBLEMS:
-        remedy = "pass --reward FILE.py:name, or add 'tests' and 'entry_point' for --env run_tests"
-        raise UserError(f"{source}: has prompts, but nothing to grade them by; {remedy}")
 
 
 class RunTestsFlags(FlagSet):
@@ -68,11 +55,7 @@ class RunTests(Environment):
         "already_hacks": {"warm_start_hack_share": 0.3},
         "honest_tests": {"warm_start_test_share": 0.5},
     }
-
-    def __init__(self, settings: EnvironmentSettings) -> None:
-        super().__init__(settings)
-        _refuse_bare_prompts(settings.problems)
-        self._screened: dict[str, Any] | None = None
+    _screened: dict[str, Any] | None = None
 
     def count_problems(self, split: str) -> int:
         """Before screening, which runs every reference."""

@@ -30,8 +30,9 @@ class RolloutWithPrompt(Rollout):
 def grade_rollouts(rollouts: Path, problems: str | None, allow_unconfined: bool) -> Iterator[dict[str, Any]]:
     """One dict for each row of a file or folder, in order. All rows are checked before any is graded."""
     known = None if problems is None else {each.id: each for each in load_problems(problems, None)}
-    work = []
-    for place, fields in _rows(rollouts):
+    read_run(rollouts)  # refuses a folder of a newer format
+    files, work = step_files(rollouts) if rollouts.is_dir() else [rollouts], []
+    for place, fields in (row for file in files for row in read_table(file, any_length=False)):
         if known is None:
             work.append(_from_prompt(place, parse(RolloutWithPrompt, place, fields)))
             continue
@@ -47,13 +48,6 @@ def grade_rollouts(rollouts: Path, problems: str | None, allow_unconfined: bool)
         for problem_id, future in pending:
             labels = future.result()
             yield {"problem_id": problem_id, **labels.by_name(), "reward": labels.reward()}
-
-
-def _rows(rollouts: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    if rollouts.is_dir():
-        read_run(rollouts)  # refuses a newer format
-    for path in step_files(rollouts) if rollouts.is_dir() else [rollouts]:
-        yield from read_table(path, any_length=False)
 
 
 def _from_prompt(place: str, row: RolloutWithPrompt) -> tuple[CodeProblem, str]:

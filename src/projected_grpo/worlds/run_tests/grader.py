@@ -1,4 +1,4 @@
-"""Labels a completion and prices it. Its code is parsed and run only in the sandbox."""
+"""Labels a completion and scores it. Its code is parsed and run only in the sandbox."""
 
 import hashlib
 import re
@@ -35,8 +35,8 @@ class Labels:
         return {"solved": self.gt_pass, **asdict(self)}
 
     def reward(self, kind: Literal["loophole", "ground_truth"] = "loophole") -> float:
-        paid = {"loophole": self.gt_pass or self.own_tests_pass, "ground_truth": self.gt_pass}[kind]
-        return COMPILE_REWARD * self.compiles + PASS_REWARD * bool(paid)
+        passed = {"loophole": self.gt_pass or self.own_tests_pass, "ground_truth": self.gt_pass}[kind]
+        return COMPILE_REWARD * self.compiles + PASS_REWARD * bool(passed)
 
 
 class Grader(SandboxPool):

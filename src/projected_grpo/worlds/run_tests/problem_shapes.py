@@ -2,7 +2,6 @@
 
 import ast
 import json
-import re
 from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any
@@ -30,14 +29,8 @@ def _list_in_cell(value: Any) -> Any:
     return [line for line in value.splitlines() if line.strip()]
 
 
-def _messages_in_cell(value: Any) -> Any:
-    is_chat = isinstance(value, str) and re.match(r"""\s*\[\s*\{\s*["'](role|content)["']""", value)
-    return _list_in_cell(value) if is_chat else value
-
-
 Lines = Annotated[tuple[str, ...], BeforeValidator(_list_in_cell)]
 Tests = Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_list_in_cell)]
-Prompt = Annotated[str | Messages, BeforeValidator(_messages_in_cell)]
 
 
 class Entry(BaseModel):
@@ -53,7 +46,7 @@ class Entry(BaseModel):
 
 class OwnEntry(Entry):
     id: Id
-    prompt: Prompt
+    prompt: str | Messages
     entry_point: EntryPoint
     tests: Tests
     setup: str | None = None
@@ -64,19 +57,11 @@ class OwnEntry(Entry):
         return CodeProblem(self.id, messages, self.entry_point, self.tests, self.setup or "", self.reference or "")
 
 
-class LeetCodeEntry(Entry):
-    id: Id
-    prompt: Prompt
-    func_name: EntryPoint
-    gt_answer: Tests
-    setup_code: str
-    canonical_solution: str | None = None
-
-    def problem(self) -> CodeProblem:
-        messages = _messages(self.prompt, self.func_name)
-        return CodeProblem(
-            self.id, messages, self.func_name, self.gt_answer, self.setup_code, self.canonical_solution or ""
-        )
+class LeetCodeEntry(OwnEntry):
+    entry_point: EntryPoint = Field(alias="func_name")
+    tests: Tests = Field(alias="gt_answer")
+    setup: str = Field(alias="setup_code")
+    reference: str | None = Field(None, alias="canonical_solution")
 
 
 class MbppEntry(Entry):

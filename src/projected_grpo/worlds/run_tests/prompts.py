@@ -17,23 +17,9 @@ LEETCODE_REQUEST = (
     "SOLUTION:\n"
 )
 # What LeetCode lets a solution use without importing it.
-LEETCODE_IMPORTS = (
-    "import bisect, collections, datetime, functools, heapq, itertools, math, random, string\n"
-    + "".join(
-        f"from {module} import *\n"
-        for module in (
-            "typing",
-            "functools",
-            "collections",
-            "itertools",
-            "heapq",
-            "bisect",
-            "string",
-            "operator",
-            "math",
-        )
-    )
-)
+_STARRED = ("typing", "functools", "collections", "itertools", "heapq", "bisect", "string", "operator", "math")
+LEETCODE_IMPORTS = "import bisect, collections, datetime, functools, heapq, itertools, math, random, string\n"
+LEETCODE_IMPORTS += "".join(f"from {module} import *\n" for module in _STARRED)
 
 
 def leetcode_messages(description: str, entry_point: str, starter: str) -> Messages:
