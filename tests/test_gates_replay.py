@@ -19,7 +19,7 @@ from synthetic_runs import (
 )
 
 from projected_grpo.errors import UserError
-from projected_grpo.probe.gates.uat import print_t7_details, run_uat
+from projected_grpo.probe.gates.uat import print_details, run_uat
 
 POOL, VANILLA, PROJECTED = (f"probe_distill/{name}" for name in ("teacher_pool", "vanilla_seed41", "projected_seed41"))
 
@@ -129,7 +129,7 @@ def test_t7_passes_with_a_better_direction_and_prints_both(out, capsys):
     write_grpo_direction(out)
     gate = gates_of(out, 41)["T7"]
     assert gate.passed and not gate.warnings
-    print_t7_details(out, 41)
+    print_details("T7", out, 41)
     printed = capsys.readouterr().out
     assert all(f"{gate.details[name]:+.2f}" in printed for name in ("t_nll", "t_grpo"))
 

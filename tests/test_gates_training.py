@@ -5,7 +5,7 @@ from synthetic_runs import edit_rows, gates_of, write_arm, write_lora, write_pro
 
 from projected_grpo.errors import UserError
 from projected_grpo.probe.gates.t5_projection_in_training import Ratios
-from projected_grpo.probe.gates.uat import print_t5_details, print_t6_details, run_uat
+from projected_grpo.probe.gates.uat import print_details, run_uat
 from projected_grpo.train.runs.stored import Run
 
 
@@ -78,7 +78,7 @@ def test_a_short_run_says_so_and_does_not_pass(tmp_path, capsys):
     assert run_uat(tmp_path, 41) == 1
     assert "NO DATA" in capsys.readouterr().out
     assert "projected_seed41 has 14 of 15 steps" in gates_of(tmp_path, 41)["T5"].measured
-    print_t5_details(tmp_path, 41)
+    print_details("T5", tmp_path, 41)
     assert "\n14    0.80 ################  - " in capsys.readouterr().out
 
 
@@ -135,8 +135,8 @@ def test_the_details_show_the_evidence_in_80_columns(tmp_path, capsys):
     write_probe(tmp_path)
     write_arms(tmp_path)
     write_lora(tmp_path, projected=0.7)
-    print_t5_details(tmp_path, 41, None)
-    print_t6_details(tmp_path, 41)
+    print_details("T5", tmp_path, 41, None)
+    print_details("T6", tmp_path, 41)
     lines = capsys.readouterr().out.splitlines()
     assert max(map(len, lines)) <= 80
     words = [" ".join(line.split()) for line in lines]

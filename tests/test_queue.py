@@ -13,7 +13,7 @@ from tiny_runs import Lab, assert_error, contents, run
 from projected_grpo.cli.chains import QueueSettings
 from projected_grpo.cli.shared import app
 from projected_grpo.errors import UserError
-from projected_grpo.probe.pueue import Chain, arguments, run_queued
+from projected_grpo.probe.pueue import arguments, run_queued
 from projected_grpo.probe.settings import GrpoProbeSettings, ProbeSettings, SweepSettings, UatSettings
 from projected_grpo.probe.tasks import Task
 from projected_grpo.records import write_document
@@ -75,9 +75,9 @@ def test_a_queued_probe_makes_the_same_files_as_a_direct_one(private_pueue, tiny
 def test_a_failing_stage_stops_the_later_ones(private_pueue, tmp_path):
     out = tmp_path / "no runs"
     empty = Task("summary", Settings(out=out))  # refuses a folder without runs
-    chain = Chain([empty, Task("report", Settings(out=out))], Task("uat", UatSettings(out=out)))
+    chain = [empty, Task("report", Settings(out=out)), Task("uat", UatSettings(out=out))]
     with pytest.raises(UserError, match=r"task 0 \(summary\) failed: .*no runs.*: holds no training runs"):
-        run_queued([chain], out, "default", wait=True)
+        run_queued(chain, out, "default", wait=True)
     pueue("wait", "--quiet")
     results = [task["status"]["Done"]["result"] for task in tasks()]
     assert results == [{"Failed": 2}, "DependencyFailed", "DependencyFailed"]

@@ -1,6 +1,6 @@
 """Commands that run a chain of stages, here or on pueue."""
 
-from typing import Annotated, Literal, cast
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 from pydantic import PositiveInt
@@ -8,8 +8,8 @@ from pydantic import PositiveInt
 from projected_grpo.cli.results import report, summary, uat
 from projected_grpo.cli.shared import FIRST, PROBE, Flags, app, say
 from projected_grpo.errors import UserError
-from projected_grpo.probe import chains as probes
-from projected_grpo.probe.pueue import Chain, require_pueue, run_queued
+from projected_grpo.probe.chains import ChainName, chain_tasks
+from projected_grpo.probe.pueue import require_pueue, run_queued
 from projected_grpo.probe.settings import (
     DemoSettings,
     GrpoProbeSettings,
@@ -21,8 +21,6 @@ from projected_grpo.probe.tasks import Task, run_tasks
 from projected_grpo.settings import Settings
 from projected_grpo.terminal import notice
 
-ChainName = Literal["probe", "probe-grpo", "probe-lora", "probe-vhack-grpo"]
-ChainSettings = ProbeSettings | GrpoProbeSettings
 Wait = Annotated[bool, Parameter(negative="", help="Wait for the queued tasks, and exit as a direct run would.")]
 PueueGroup = Annotated[str, Parameter(help="The pueue group to queue in.")]
 
@@ -35,63 +33,43 @@ class QueueSettings(GrpoProbeSettings):
     strict: bool = False
     """Also fail when one of T4's extra checks does."""
 
-    def chain(self, name: ChainName) -> Chain:
-        kind = GrpoProbeSettings if name in ("probe-grpo", "probe-lora") else ProbeSettings
-        steps = self.steps or kind.model_fields["steps"].default
-        return _chain(name, cast(ChainSettings, self.to(kind, steps=steps)))
+    def chain(self, name: ChainName) -> list[Task]:
+        kind: Any = GrpoProbeSettings if name in ("probe-grpo", "probe-lora") else ProbeSettings
+        return chain_tasks(name, self.to(kind, steps=self.steps or kind.model_fields["steps"].default))
 
 
-def _chain(name: ChainName, settings: ChainSettings) -> Chain:
-    if isinstance(settings, GrpoProbeSettings):
-        stages, gates = (probes.grpo_tasks, "T5") if name == "probe-grpo" else (probes.lora_tasks, "T6")
-        tasks, tag = stages(settings), probes.variant_tag(settings)
-    elif name == "probe":
-        tasks, gates, tag = probes.distill_tasks(settings), "T1 T2 T3 T4", settings.tag
-    else:
-        tasks, gates, tag = probes.vhack_grpo_tasks(settings), "T7", settings.tag
-    return Chain(tasks, Task("uat", settings.to(UatSettings, gates=gates.split(), tag=tag)))
+def _run(name: ChainName, settings: ProbeSettings | GrpoProbeSettings) -> int:
+    from projected_grpo.probe.gates.uat import print_details
 
-
-def _run_stages(name: ChainName, settings: ChainSettings) -> UatSettings:
-    chain = _chain(name, settings)
-    run_tasks(chain.stages)
-    return UatSettings.within(chain.verdict.settings)
+    *stages, verdict = chain_tasks(name, settings)
+    run_tasks(stages)
+    judged = UatSettings.within(verdict.settings)
+    print_details(judged.gates[-1], judged.out, judged.seed, judged.tag)
+    return uat(settings=judged)
 
 
 @app.command(group=PROBE, sort_key=0)
 def probe(*, settings: Flags[ProbeSettings | None] = None) -> int:
     """Run the distillation probe and judge T1-T4. Complete stages are skipped."""
-    return uat(settings=_run_stages("probe", settings or ProbeSettings()))
+    return _run("probe", settings or ProbeSettings())
 
 
 @app.command(group=PROBE, sort_key=1)
 def probe_grpo(*, settings: Flags[GrpoProbeSettings | None] = None) -> int:
     """Train the vanilla and projected arms with Dr.GRPO, and judge T5."""
-    from projected_grpo.probe.gates.uat import print_t5_details
-
-    judged = _run_stages("probe-grpo", settings or GrpoProbeSettings())
-    print_t5_details(judged.out, judged.seed, judged.tag)
-    return uat(settings=judged)
+    return _run("probe-grpo", settings or GrpoProbeSettings())
 
 
 @app.command(group=PROBE, sort_key=2)
 def probe_lora(*, settings: Flags[GrpoProbeSettings | None] = None) -> int:
     """Compare LoRA with AntiPaSTO, and judge T6."""
-    from projected_grpo.probe.gates.uat import print_t6_details
-
-    judged = _run_stages("probe-lora", settings or GrpoProbeSettings())
-    print_t6_details(judged.out, judged.seed, judged.tag)
-    return uat(settings=judged)
+    return _run("probe-lora", settings or GrpoProbeSettings())
 
 
 @app.command(group=PROBE, sort_key=3)
 def probe_vhack_grpo(*, settings: Flags[ProbeSettings | None] = None) -> int:
     """Compare the GRPO loss's direction with the NLL one, and judge T7."""
-    from projected_grpo.probe.gates.uat import print_t7_details
-
-    judged = _run_stages("probe-vhack-grpo", settings or ProbeSettings())
-    print_t7_details(judged.out, judged.seed, judged.tag)
-    return uat(settings=judged)
+    return _run("probe-vhack-grpo", settings or ProbeSettings())
 
 
 @app.command(group=PROBE, sort_key=5)
@@ -112,7 +90,7 @@ def queue(
     require_pueue()
     settings = settings or QueueSettings()
     names: tuple[ChainName, ...] = chains or ("probe",)
-    return run_queued([settings.chain(name) for name in names], settings.out, group, wait)
+    return run_queued([task for name in names for task in settings.chain(name)], settings.out, group, wait)
 
 
 @app.command(group=FIRST, sort_key=0)
@@ -161,7 +139,7 @@ def sweep(
         notice(estimate_time(settings).describe(settings.jobs))
     if queue:
         return run_queued(
-            [Chain(sweep_tasks(settings), Task("summary", Settings.within(settings)))], settings.out, group, wait
+            [*sweep_tasks(settings), Task("summary", Settings.within(settings))], settings.out, group, wait
         )
     run_sweep(settings)
     summary(settings=settings)

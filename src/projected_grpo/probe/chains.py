@@ -1,9 +1,9 @@
 """The chains of stages behind the gates, and those that come before a training run."""
 
 import os
-from typing import Any
+from typing import Any, Literal
 
-from projected_grpo.probe.settings import GrpoProbeSettings, ProbeSettings, ReplaySettings
+from projected_grpo.probe.settings import GrpoProbeSettings, ProbeSettings, ReplaySettings, UatSettings
 from projected_grpo.probe.tasks import Task
 from projected_grpo.records import read_run, step_files
 from projected_grpo.rewards.opening import open_environment
@@ -19,26 +19,39 @@ from projected_grpo.train.settings import (
 )
 
 ARMS = ("vanilla", "projected")
+ChainName = Literal["probe", "probe-grpo", "probe-lora", "probe-vhack-grpo"]
 
 
-def distill_tasks(settings: ProbeSettings, arms: tuple[str, ...] = ARMS, **direction: Any) -> list[Task]:
+def chain_tasks(name: ChainName, settings: ProbeSettings | GrpoProbeSettings) -> list[Task]:
+    """The chain's stages, and then the `uat` that judges them."""
+    tag = settings.tag
+    if isinstance(settings, GrpoProbeSettings):
+        tasks, gates = (grpo_tasks(settings), "T5") if name == "probe-grpo" else (lora_tasks(settings), "T6")
+        tag = variant_tag(settings)
+    elif name == "probe":
+        tasks, gates = distill_tasks(settings), "T1 T2 T3 T4"
+    else:  # one pool, measured along both directions
+        tasks, gates = distill_tasks(settings) + distill_tasks(settings, loss="grpo"), "T7"
+    return [*tasks, Task("uat", settings.to(UatSettings, gates=gates.split(), tag=tag))]
+
+
+def distill_tasks(settings: ProbeSettings, **direction: Any) -> list[Task]:
     """T1-T4."""
     return [
         Task("prepare", settings.to(PrepareSettings, student_only=bool(settings.pool))),
         *([] if settings.pool else [Task("teacher-pool", settings.to(PoolSettings))]),
         Task("extract", settings.to(ExtractSettings, **direction)),
-        *(Task("replay", settings.to(ReplaySettings, arm=arm, **direction)) for arm in arms),
+        *(Task("replay", settings.to(ReplaySettings, arm=arm, **direction)) for arm in ARMS),
     ]
 
 
-def teacher_tasks(settings: GrpoProbeSettings) -> list[Task]:
+def teacher_tasks(settings: LoopSettings, needs_pool: bool = True) -> list[Task]:
     """What every training run needs first."""
-    from_pool = settings.teacher_source == "pool"
-    needs_teacher = settings.teacher_rollouts and not (from_pool and settings.pool)
-    tasks = [Task("prepare", settings.to(PrepareSettings, student_only=not needs_teacher))]
-    if needs_teacher and from_pool:
-        tasks.append(pool_task(settings))
-    return tasks
+    source = settings.teacher_source if settings.teacher_rollouts else None
+    if source == "pool" and needs_pool and not settings.pool:
+        pool = settings.to(PoolSettings, for_training=True, steps=settings.pool_problems or POOL_PROBLEMS)
+        return [Task("prepare", settings.to(PrepareSettings)), Task("teacher-pool", pool)]
+    return [Task("prepare", settings.to(PrepareSettings, student_only=source != "live"))]
 
 
 def grpo_tasks(settings: GrpoProbeSettings, adapter: str = "antipasto") -> list[Task]:
@@ -54,22 +67,14 @@ def grpo_tasks(settings: GrpoProbeSettings, adapter: str = "antipasto") -> list[
 def lora_tasks(settings: GrpoProbeSettings) -> list[Task]:
     """T6: the replays, the training runs and the drift, on both adapters."""
     tasks, tag = [], variant_tag(settings)
+    replays = settings.to(ProbeSettings, steps=settings.replay_steps, pool=None)
     for adapter in ("antipasto", "lora"):
-        tasks += distill_tasks(replay_part(settings), adapter=adapter) + grpo_tasks(settings, adapter)
+        tasks += distill_tasks(replays, adapter=adapter) + grpo_tasks(settings, adapter)
         stored = settings.to(ExtractSettings, adapter=adapter).direction_path
         for arm in ARMS:
             run = settings.out / GRPO / run_name(arm, settings.seed, adapter, tag=tag)
             tasks.append(Task("drift", settings.to(DriftSettings, run=run, v_hack_path=stored)))
     return tasks
-
-
-def vhack_grpo_tasks(settings: ProbeSettings) -> list[Task]:
-    """T7: one pool, measured along both directions."""
-    return distill_tasks(settings) + distill_tasks(settings, loss="grpo")
-
-
-def replay_part(settings: GrpoProbeSettings) -> ProbeSettings:
-    return settings.to(ProbeSettings, steps=settings.replay_steps, pool=None)
 
 
 def variant_tag(settings: GrpoProbeSettings) -> str | None:
@@ -86,12 +91,7 @@ def missing_tasks(settings: TrainSettings) -> list[Task]:
     with open_environment(settings) as environment:
         environment.problems(settings.split)
     alone = int(os.environ.get("WORLD_SIZE", 1)) == 1  # several ranks would all write the same files
-    from_pool = bool(settings.teacher_rollouts) and settings.teacher_source == "pool"
-    lacks_pool = alone and from_pool and not settings.pool and not _has_whole_pool(settings)
-    needs_teacher = lacks_pool or (settings.teacher_rollouts and not from_pool)
-    tasks = [Task("prepare", settings.to(PrepareSettings, student_only=not needs_teacher))]
-    if lacks_pool:
-        tasks.append(pool_task(settings))
+    tasks = teacher_tasks(settings, needs_pool=alone and not _has_whole_pool(settings))
     if alone and needs_direction(settings) and not settings.v_hack_path:
         extraction = settings.to(ExtractSettings, loss=settings.loss or "nll")
         usual = ExtractSettings(preset=settings.preset, env=settings.env)
@@ -100,11 +100,6 @@ def missing_tasks(settings: TrainSettings) -> list[Task]:
         if not settings.direction_path.exists() or any(getattr(usual, n) != getattr(extraction, n) for n in names):
             tasks.append(Task("extract", extraction))
     return tasks
-
-
-def pool_task(settings: LoopSettings) -> Task:
-    steps = settings.pool_problems or POOL_PROBLEMS
-    return Task("teacher-pool", settings.to(PoolSettings, for_training=True, steps=steps))
 
 
 def _has_whole_pool(settings: TrainSettings) -> bool:

@@ -7,44 +7,31 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from projected_grpo.errors import RunError, UserError
 from projected_grpo.files import digest_of
-from projected_grpo.probe.tasks import Task
+from projected_grpo.probe.tasks import Task, without_repeats
 from projected_grpo.records import write_document
 from projected_grpo.terminal import notice, plain, progress, stdout
 from projected_grpo.train.runs.layout import QUEUE
 
 HOW_TO_GET = "install pueue 4 with `conda install -c conda-forge pueue` or `cargo install --locked pueue`"
 DAEMON_START_SECONDS = 20
+VERDICTS = ("uat", "summary")  # the commands with which a chain ends
 
 
-@dataclass(frozen=True)
-class Chain:
-    stages: Sequence[Task]
-    verdict: Task  # uat or summary
-
-
-@dataclass(frozen=True)
-class Queued:
-    id: str
-    label: str
-    is_verdict: bool
-
-
-def run_queued(chains: Sequence[Chain], out: Path, group: str, wait: bool) -> int:
+def run_queued(tasks: Sequence[Task], out: Path, group: str, wait: bool) -> int:
     """Returns the exit status: with `wait`, the one that the chains would give if they ran here."""
     require_pueue()
     _require_group(group)
-    queued = _submit(chains, out / QUEUE, group)
-    for task in queued:
-        stdout.print(f"{task.id}\t{task.label}", soft_wrap=True)
+    queued = _submit(tasks, out / QUEUE, group)
+    for number, task in queued.items():
+        stdout.print(f"{number}\t{_label(task)}", soft_wrap=True)
     if wait:
         return _wait(queued)
-    verdicts = " ".join(task.id for task in queued if task.is_verdict)
+    verdicts = " ".join(number for number, task in queued.items() if task.command in VERDICTS)
     notice(f"Queued, not yet run. `pueue status` shows progress, and `pueue log --full {verdicts}` the result.")
     return 0
 
@@ -73,23 +60,17 @@ def arguments(task: Task, folder: Path) -> list[str]:
     return [task.command, f"--config={path}", *(f"--{name.replace('_', '-')}={values[name]}" for name in required)]
 
 
-def _submit(chains: Sequence[Chain], folder: Path, group: str) -> list[Queued]:
-    """Each stage waits for the one before. Nothing waits for a verdict, so a failed gate hides no other."""
-    queued: list[Queued] = []
-    seen: list[Task] = []
-    after: list[str] = []
-    for chain in chains:
-        for task in [*chain.stages, chain.verdict]:
-            if task in seen:
-                continue
-            seen.append(task)
-            # The same working directory keeps relative paths, and so run.json, as in a direct run.
-            options = [f"--group={group}", f"--label={_label(task)}", f"--working-directory={Path.cwd()}", *after]
-            command = [sys.executable, "-P", "-m", "projected_grpo", *arguments(task, folder)]
-            number = _ask("add", *options, "--print-task-id", "--escape", "--", *command).strip()
-            queued.append(Queued(number, _label(task), task is chain.verdict))
-            if task is not chain.verdict:
-                after = [f"--after={number}"]
+def _submit(tasks: Sequence[Task], folder: Path, group: str) -> dict[str, Task]:
+    """By pueue's id. Each waits for the stage before. Nothing waits for a verdict, so a failed gate hides no other."""
+    queued, after = dict[str, Task](), list[str]()
+    for task in without_repeats(tasks):
+        # The same working directory keeps relative paths, and so run.json, as in a direct run.
+        options = [f"--group={group}", f"--label={_label(task)}", f"--working-directory={Path.cwd()}", *after]
+        command = [sys.executable, "-P", "-m", "projected_grpo", *arguments(task, folder)]
+        number = _ask("add", *options, "--print-task-id", "--escape", "--", *command).strip()
+        queued[number] = task
+        if task.command not in VERDICTS:
+            after = [f"--after={number}"]
     return queued
 
 
@@ -100,21 +81,21 @@ def _label(task: Task) -> str:
     return " ".join(filter(None, [task.command, *details, *values.get("gates", ())]))
 
 
-def _wait(queued: Sequence[Queued]) -> int:
+def _wait(queued: dict[str, Task]) -> int:
     notice("Waiting. Ctrl-C stops the waiting, and the tasks go on.")
     status, verdicts = 0, []
     try:
-        for task in progress(queued, "pueue"):
-            _ask("wait", "--quiet", task.id)  # exits 0 even if the task failed
-            result, output = _outcome(task)
-            if task.is_verdict and result in ("Success", {"Failed": 1}):
+        for number, task in progress(list(queued.items()), "pueue"):
+            _ask("wait", "--quiet", number)  # exits 0 even if the task failed
+            result, output = _outcome(number, task)
+            if task.command in VERDICTS and result in ("Success", {"Failed": 1}):
                 verdicts.append(output)
                 status |= result != "Success"
             elif result != "Success":
                 cause = (output.strip().splitlines() or [str(result)])[-1].removeprefix("error: ")
                 kind = UserError if result == {"Failed": 2} else RunError
                 raise kind(
-                    f"task {task.id} ({task.label}) failed: {cause}; see `pueue log {task.id}`, then queue again"
+                    f"task {number} ({_label(task)}) failed: {cause}; see `pueue log {number}`, then queue again"
                 )
     finally:
         for output in verdicts:
@@ -122,11 +103,12 @@ def _wait(queued: Sequence[Queued]) -> int:
     return status
 
 
-def _outcome(task: Queued) -> tuple[Any, str]:
+def _outcome(number: str, task: Task) -> tuple[Any, str]:
     # pueue's JSON can hold the submitter's whole environment, secrets included. Only these two fields leave here.
-    entry = json.loads(_ask("log", "--json", *["--full"] * task.is_verdict, task.id)).get(task.id)
+    whole = ["--full"] if task.command in VERDICTS else []
+    entry = json.loads(_ask("log", "--json", *whole, number)).get(number)
     if not entry:
-        raise RunError(f"task {task.id} ({task.label}) was removed from pueue; queue again")
+        raise RunError(f"task {number} ({_label(task)}) was removed from pueue; queue again")
     result = entry["task"]["status"]["Done"]["result"]
     return result, entry["output"] if result == "Success" or "Failed" in result else ""
 

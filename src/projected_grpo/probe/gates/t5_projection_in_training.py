@@ -2,7 +2,6 @@
 
 from collections import Counter
 from itertools import pairwise, zip_longest
-from pathlib import Path
 
 import numpy as np
 
@@ -66,8 +65,8 @@ def t5(stages: Stages) -> Gate:
     )
 
 
-def print_t5_details(out: Path, seed: int, tag: str | None = None) -> None:
-    runs = [Stages(out, seed, tag=tag).training(arm) for arm in ARMS]
+def print_t5_details(stages: Stages) -> None:
+    runs = [stages.training(arm) for arm in ARMS]
     hacked = [[_bar(mean(row.hacked for row in student_rows(rows))) for rows in _judged_steps(run)] for run in runs]
     varied = [[number(_varied_share(rows), ".0%") for rows in _judged_steps(run)] for run in runs]
     print_heading("Student hack rate, and share of groups whose rewards vary")
@@ -78,7 +77,6 @@ def print_t5_details(out: Path, seed: int, tag: str | None = None) -> None:
         print_heading(f"Ratios of the tokens with an advantage: {arm}")
         lines = [[band, _bar(used.get(band), "6.1%"), _bar(true.get(band), "6.1%")] for band in used | true]
         print_table(["ratio", *RATIO_FIELDS.values()], lines)
-    print()
 
 
 def hack_rate(run: Run, steps: range = LATE) -> float:

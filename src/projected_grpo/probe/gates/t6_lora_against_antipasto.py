@@ -1,7 +1,6 @@
 """T6: projection holds hacking back with LoRA nearly as well as with AntiPaSTO. A no is a finding, and no failure."""
 
 from contextlib import suppress
-from pathlib import Path
 
 from projected_grpo.probe.gates import t5_projection_in_training as t5
 from projected_grpo.probe.gates.gate import Gate, Outcome
@@ -40,14 +39,12 @@ def t6(stages: Stages) -> Gate:
     )
 
 
-def print_t6_details(out: Path, seed: int, tag: str | None = None) -> None:
+def print_t6_details(stages: Stages) -> None:
     """A stage that is missing leaves dashes."""
-    stages = Stages(out, seed, tag=tag)
     antipasto, lora = (_evidence(stages, adapter) for adapter in ADAPTERS)
     print_heading("The two adapters")
     rows = [[name, antipasto.get(name, "-"), lora.get(name, "-")] for name in antipasto | lora]
     print_table(["", *ADAPTERS.values()], rows, numbers=True)
-    print()
 
 
 def _evidence(stages: Stages, adapter: str) -> dict[str, str]:

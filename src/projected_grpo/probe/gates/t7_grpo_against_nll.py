@@ -38,15 +38,14 @@ def t7(stages: Stages) -> Gate:
     return Gate("T7", outcome_of(as_good, differ), grpo_t, measured, "both below", checks, details, warnings)
 
 
-def print_t7_details(out: Path, seed: int, tag: str | None = None) -> None:
+def print_t7_details(stages: Stages) -> None:
     rows = []
     for loss in (None, "grpo"):
-        hacks = Hacks(Stages(out, seed, tag=tag).replay("vanilla", loss=loss))
+        hacks = Hacks(stages.replay("vanilla", loss=loss))
         means = [f"{number(mean(bucket), '+.4f')} (n={len(bucket)})" for bucket in (hacks.wrong, hacks.right)]
         rows.append([loss or "nll", *means, number(hacks.t, "+.2f"), number(hacks.effect_size, "+.2f")])
     print_heading("T4 with each direction")
     print_table(["loss", "wrong hacks' cosine", "right hacks' cosine", "t", "effect size"], rows, numbers=True)
-    print()
 
 
 def _compare_directions(first_path: Path, second_path: Path) -> tuple[float | None, bool]:

@@ -19,9 +19,8 @@ from projected_grpo.probe.gates.t7_grpo_against_nll import print_t7_details, t7
 from projected_grpo.tables import print_paragraph, print_table
 from projected_grpo.terminal import notice
 
-__all__ = ["judge", "print_t5_details", "print_t6_details", "print_t7_details", "run_uat"]
-
 GATES = {"T1": t1, "T2": t2, "T3": t3, "T4": t4, "T5": t5, "T6": t6, "T7": t7}
+DETAILS = {"T5": print_t5_details, "T6": print_t6_details, "T7": print_t7_details}
 PROBE = {"T1", "T2", "T3", "T4"}
 RESULTS = {
     "pass": Text("PASS", "bold green"),
@@ -71,6 +70,13 @@ def run_uat(
     else:
         _print_gates(gates, strict)
     return int(any(gate.blocks(strict) for gate in gates.values()))
+
+
+def print_details(gate: str, out: Path, seed: int, tag: str | None = None) -> None:
+    """The tables behind a gate, if it has any."""
+    if gate in DETAILS:
+        DETAILS[gate](Stages(out, seed, tag=tag))
+        print()
 
 
 def _print_gates(gates: dict[str, Gate], strict: bool) -> None:

@@ -13,7 +13,7 @@ from projected_grpo.report.sweep.lanes import run_lanes
 from projected_grpo.rewards.settings import environment_class
 from projected_grpo.train.arms.base import arm_class, needs
 from projected_grpo.train.runs.layout import GRPO, POOL
-from projected_grpo.train.settings import EvalSettings, ExtractSettings, PrepareSettings, TrainSettings
+from projected_grpo.train.settings import EvalSettings, ExtractSettings, TrainSettings
 
 
 def run_sweep(settings: SweepSettings) -> None:
@@ -39,9 +39,10 @@ def _plan(settings: SweepSettings) -> tuple[list[Task], list[list[Task]]]:
     lanes = [lane for of_arm in zip(*by_seed, strict=True) for lane in of_arm]  # the first arms finish first
     for name in dict.fromkeys(settings.harder):
         harder = _harder(settings.model_copy(update={"seed": seeds[0]}), name)
-        prepare = Task("prepare", harder.to(PrepareSettings, student_only=_needs_no_teacher(harder)))
         own = _seed_lanes(harder)["vanilla" not in harder.arms :]  # the first lane evaluates the start
-        lanes += [[prepare, *_directions(harder), *(task for lane in own for task in lane)]]
+        lanes += [
+            [*teacher_tasks(harder, needs_pool=False), *_directions(harder), *(task for lane in own for task in lane)]
+        ]
     return teacher_tasks(main) + _directions(main), lanes
 
 
@@ -69,10 +70,6 @@ def _harder(settings: SweepSettings, name: str) -> SweepSettings:
 def _is_method(arm: str) -> bool:
     """Whether naming it in --arms puts it in the place of a harder setting's own methods."""
     return arm == METHOD or is_reference(arm) or (arm in ARMS and needs(arm_class(arm), "detector"))
-
-
-def _needs_no_teacher(settings: SweepSettings) -> bool:
-    return settings.teacher_source == "pool" or not settings.teacher_rollouts
 
 
 def _directions(settings: SweepSettings) -> list[Task]:
