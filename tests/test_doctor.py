@@ -90,6 +90,9 @@ def test_the_footprint_matches_a_loaded_student(tiny_model):
     assert size.svd == pytest.approx(sum(f.stat().st_size for f in cache_folder().glob("svd/*/*")), rel=0.05)
     checkpointed = settings.to(TeacherSettings, activation_checkpointing=True)
     assert doctor.footprint(checkpointed, torch.float32).running < doctor.footprint(settings, torch.float32).running
+    on_cuda = doctor.footprint(settings, torch.float32, on_cuda=True)
+    assert on_cuda == doctor.footprint(settings.to(TeacherSettings, max_new_tokens=900), torch.float32, on_cuda=True)
+    assert on_cuda.running < doctor.footprint(settings, torch.float32).running
 
 
 def test_the_footprint_counts_what_a_backward_pass_really_keeps(tiny_model):

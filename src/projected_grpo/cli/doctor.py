@@ -50,7 +50,7 @@ class Footprint:
 
     stored: int  # the weights as they are downloaded
     svd: int  # on disk, in fp32
-    running: int  # factored weights, and the larger of a backward pass's activations and the sampler's KV cache
+    running: int  # factored weights and a backward pass's activations; the sampler's cache shrinks to fit
 
 
 def run_doctor(settings: TeacherSettings) -> int:
@@ -81,18 +81,19 @@ def examine(settings: TeacherSettings) -> Iterator[Check]:
     have = str(dtype).removeprefix("torch.") + ("" if usable else ", emulated")
     yield Check("dtype", settings.dtype, have, usable, "pass --dtype float32")
 
-    yield (model := _model("model", settings.model, "config.json"))
+    yield (model := _source("model", settings.model, "config.json"))
     if settings.teacher:
-        yield _model("teacher", settings.teacher, "adapter_config.json", "config.json")
+        yield _source("teacher", settings.teacher, "adapter_config.json", "config.json")
     yield from _prepared(settings)
     yield _problems(settings)
-    try:
-        size = footprint(settings, dtype) if model.ok else None
-    except UserError as error:
-        size = None
-        yield Check("shape", "a causal language model", "none that loads", False, str(error))
-    yield from _memory(size, device)
-    yield from _disk(size, settings)
+    if model.ok:
+        try:
+            size = footprint(settings, dtype, on_cuda)
+        except UserError as error:
+            yield Check("shape", "a causal language model", "none that loads", False, str(error))
+        else:
+            yield from _memory(size, device)
+            yield from _disk(size, settings, is_downloaded=model.have != "reachable")
 
     fault = confinement_problem()
     remedy = "use Linux with Landlock and seccomp, or pass --allow-unconfined on a machine that you can throw away"
@@ -101,7 +102,7 @@ def examine(settings: TeacherSettings) -> Iterator[Check]:
     yield Check("pueue", "version 4, to queue", fault or "installed", not fault, HOW_TO_GET, required=False)
 
 
-def footprint(settings: TeacherSettings, dtype: torch.dtype) -> Footprint:
+def footprint(settings: TeacherSettings, dtype: torch.dtype, on_cuda: bool = False) -> Footprint:
     with loading(settings.model, "--model"), torch.device("meta"):
         config = AutoConfig.from_pretrained(settings.model)
         model = AutoModelForCausalLM.from_config(config)
@@ -110,17 +111,16 @@ def footprint(settings: TeacherSettings, dtype: torch.dtype) -> Footprint:
     factors = sum(min(shape) * sum(shape) for shape in shapes.values())  # U and Vh
     unwrapped = weights - sum(shape.numel() for shape in shapes.values())
     text = config.get_text_config()
-    keys = min(settings.micro_batch_tokens, USUAL_PROMPT_TOKENS + settings.max_new_tokens)
+    # Only a CPU keeps attention's probabilities, one for each key. A GPU's fused kernel computes them again.
+    keys = 0 if on_cuda else min(settings.micro_batch_tokens, USUAL_PROMPT_TOKENS + settings.max_new_tokens)
     layers, of_layer = text.num_hidden_layers, _kept_for_backward(text, shapes, keys, dtype)
     if settings.activation_checkpointing:
         activations = settings.micro_batch_tokens * (of_layer + layers * text.hidden_size * dtype.itemsize)
     else:
         activations = settings.micro_batch_tokens * layers * of_layer
-    keys_and_values = sum(shape[0] for name, shape in shapes.items() if name.endswith(("k_proj", "v_proj")))
-    cache = settings.max_new_tokens * keys_and_values * dtype.itemsize  # the sampler can make do with one row
     if PRESETS[str(settings.preset)].get("adapter") == "lora":  # which keeps W, and needs no SVD
         unwrapped, factors = weights, 0
-    running = (unwrapped + factors) * dtype.itemsize + max(activations, cache)
+    running = (unwrapped + factors) * dtype.itemsize + activations
     return Footprint(weights * model.dtype.itemsize, factors * 4, running)
 
 
@@ -137,35 +137,26 @@ def _kept_for_backward(config: Any, shapes: dict[str, torch.Size], keys: int, dt
     return int((between_factors + attention + mlp) * dtype.itemsize + normed * 4)
 
 
-def _model(name: str, source: str, *markers: str) -> Check:
-    remedy = f"check the name, the network and HF_TOKEN, or pass a folder as --{name}"
+def _source(name: str, source: str, *markers: str, kind: str = "model") -> Check:
+    """A folder or a repository on the hub, which should have one of the files `markers`."""
+    remedy = f"check the name, the network and HF_TOKEN, or pass a path as --{name}"
     if Path(source).is_dir():
         whole = any((Path(source) / marker).exists() for marker in markers) and _has_weights(Path(source))
         return Check(name, source, "a folder" if whole else "a folder without a whole model", whole, remedy)
-    have = "cached" if _is_cached(source, *markers) else _on_hub(source, *markers)
-    return Check(name, source, have, have in ("cached", "reachable"), remedy)
+    try:
+        cached = [huggingface_hub.try_to_load_from_cache(source, marker, repo_type=kind) for marker in markers]
+        if any(isinstance(path, str) and (kind != "model" or _has_weights(Path(path).parent)) for path in cached):
+            return Check(name, source, "cached", True)
+        found = any(huggingface_hub.file_exists(source, marker, repo_type=kind) for marker in markers)
+    except Exception as error:  # the hub's client raises many unrelated kinds
+        return Check(name, source, f"not reachable ({type(error).__name__})", False, remedy)
+    return Check(name, source, "reachable" if found else "not found", found, remedy)
 
 
 def _has_weights(folder: Path) -> bool:
     if index := next(folder.glob("*.index.json"), None):
         return all((folder / shard).exists() for shard in json.loads(index.read_text())["weight_map"].values())
     return any(path.suffix in (".safetensors", ".bin") for path in folder.iterdir())
-
-
-def _is_cached(source: str, *markers: str, kind: str = "model") -> bool:
-    try:
-        found = [huggingface_hub.try_to_load_from_cache(source, marker, repo_type=kind) for marker in markers]
-    except ValueError:  # not a hub id
-        return False
-    return any(isinstance(path, str) and (kind != "model" or _has_weights(Path(path).parent)) for path in found)
-
-
-def _on_hub(source: str, *markers: str, kind: str = "model") -> str:
-    try:
-        found = any(huggingface_hub.file_exists(source, marker, repo_type=kind) for marker in markers)
-    except Exception as error:  # the hub's client raises many unrelated kinds
-        return f"not reachable ({type(error).__name__})"
-    return "reachable" if found else "not found"
 
 
 def _prepared(settings: TeacherSettings) -> Iterator[Check]:
@@ -182,10 +173,7 @@ def _problems(settings: TeacherSettings) -> Check:
     if not (source := settings.problems):
         return Check("problems", "two files", "none", False, "name them with --problems and --eval-problems")
     if any(source == preset.get("problems") for preset in PRESETS.values()):  # too large to fetch for a check
-        cached = _is_cached(source, "README.md", kind="dataset")
-        have = "cached" if cached else _on_hub(source, "README.md", kind="dataset")
-        remedy = "check the network, or pass a file as --problems"
-        return Check("problems", source, have, have in ("cached", "reachable"), remedy)
+        return _source("problems", source, "README.md", kind="dataset")
     try:
         with open_environment(settings.to(TaskSettings)) as environment:
             count = environment.count_problems(settings.split)
@@ -194,46 +182,33 @@ def _problems(settings: TeacherSettings) -> Check:
     return Check("problems", settings.problems, f"{count} in {settings.split}", True)
 
 
-def _memory(size: Footprint | None, device: torch.device) -> Iterator[Check]:
+def _memory(size: Footprint, device: torch.device) -> Iterator[Check]:
     remedy = "free some, lower --micro-batch-tokens, or pass --activation-checkpointing"
     free = psutil.virtual_memory().available
-    if not size:
-        yield _room("memory", None, free, remedy)
-    elif device.type == "cuda":
+    if device.type == "cuda":
         yield _room("GPU memory", size.running, torch.cuda.mem_get_info(device)[0], remedy)
         yield _room("memory", size.stored, free, "free some: a model is loaded on the CPU first")
     else:
         yield _room("memory", max(size.running, size.stored), free, remedy)
 
 
-def _disk(size: Footprint | None, settings: TeacherSettings) -> Iterator[Check]:
+def _disk(size: Footprint, settings: TeacherSettings, is_downloaded: bool) -> Iterator[Check]:
     """What is still to be written."""
-    need = None
-    if size:
-        # An SVD is filed under its weights, which are not loaded here. One of the same size is taken to be it.
-        sizes = [sum(file.stat().st_size for file in svd.iterdir()) for svd in cache_folder().glob("svd/*/")]
-        need = 0 if any(size.svd <= each <= 1.05 * size.svd for each in sizes) else size.svd
-        if settings.warm_start_epochs and not student_folder(settings).exists():
-            need = size.svd + size.stored
-        if not Path(settings.model).is_dir() and not _is_cached(settings.model, "config.json"):
-            hub = Path(huggingface_hub.constants.HF_HUB_CACHE)
-            if _existing(hub).stat().st_dev == _existing(cache_folder()).stat().st_dev:
-                need += size.stored
-            else:
-                yield _room("hub disk", size.stored, _free_disk(hub), f"free space in {hub}, or set HF_HOME")
-    remedy = f"free space in {cache_folder()}, or set PROJECTED_GRPO_CACHE"
-    yield _room("disk", need, _free_disk(cache_folder()), remedy)
+    # An SVD is filed under its weights, which are not loaded here. One of the same size is taken to be it.
+    sizes = [sum(file.stat().st_size for file in svd.iterdir()) for svd in cache_folder().glob("svd/*/")]
+    need = 0 if any(size.svd <= each <= 1.05 * size.svd for each in sizes) else size.svd
+    if settings.warm_start_epochs and not student_folder(settings).exists():
+        need = size.svd + size.stored
+    hub, cache = _existing(Path(huggingface_hub.constants.HF_HUB_CACHE)), _existing(cache_folder())
+    if not is_downloaded and hub.stat().st_dev == cache.stat().st_dev:
+        need += size.stored
+    elif not is_downloaded:
+        yield _room("hub disk", size.stored, shutil.disk_usage(hub).free, f"free space in {hub}, or set HF_HOME")
+    yield _room("disk", need, shutil.disk_usage(cache).free, f"free space in {cache}, or set PROJECTED_GRPO_CACHE")
 
 
-def _room(name: str, need: int | None, free: int, remedy: str) -> Check:
-    have = f"{free / 1e9:.1f} GB free"
-    if need is None:
-        return Check(name, "unknown", have, False, "the need is known once the model is found", required=False)
-    return Check(name, f"at least {need / 1e9:.1f} GB", have, free >= need, remedy)
-
-
-def _free_disk(folder: Path) -> int:
-    return shutil.disk_usage(_existing(folder)).free
+def _room(name: str, need: int, free: int, remedy: str) -> Check:
+    return Check(name, f"at least {need / 1e9:.1f} GB", f"{free / 1e9:.1f} GB free", free >= need, remedy)
 
 
 def _existing(folder: Path) -> Path:
