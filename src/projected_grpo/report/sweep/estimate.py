@@ -2,16 +2,18 @@
 
 import gc
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 
 from projected_grpo.probe.settings import SweepSettings
 from projected_grpo.records import finished_steps, read_document, read_run
+from projected_grpo.report.sweep.arms import run_of
 from projected_grpo.report.sweep.plan import run_folder, sweep_tasks
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.terminal import notice
+from projected_grpo.train.rollouts.rollout import grade
 from projected_grpo.train.runs.layout import GRPO
 from projected_grpo.train.runs.timing import read_seconds
 from projected_grpo.train.settings import DirectionSettings, EvalSettings, TrainSettings
@@ -92,33 +94,23 @@ def time_one_step(settings: SweepSettings) -> float:
 
 
 def _trial_step(settings: SweepSettings) -> float:
-    import torch
-
-    from projected_grpo.model.chat import Example
-    from projected_grpo.model.logprobs import token_logprobs
-    from projected_grpo.model.sampling.sampler import Sampling
     from projected_grpo.train.models import load_student, student_folder, student_on
-    from projected_grpo.train.rollouts.rollout import Origin, grade
-    from projected_grpo.train.rollouts.sources import Sampled, sampler_for
+    from projected_grpo.train.train import assemble
 
     if settings.warm_start_epochs and not student_folder(settings).exists():
         # The SVD of a model that is still to be warm-started would never be used again, so LoRA stands in.
         student = student_on(settings.model, "lora", settings.lora_rank, settings)
     else:
         student = load_student(settings.to(DirectionSettings))
-    sampled = settings.group_size - settings.teacher_rollouts * (settings.teacher_source == "pool")
+    sampled = settings.group_size - (settings.teacher_rollouts if settings.teacher_source == "pool" else 0)
+    run = run_of(settings, "vanilla").model_copy(update={"teacher_share": 0.0, "group_size": sampled})
     with open_environment(settings) as environment:
-        asked = list(islice(cycle(environment.problems(settings.split)), settings.groups))
-        sampler = sampler_for(student, Sampling(settings.max_new_tokens, settings.temperature, settings.top_p))
-        source = Sampled(sampler, Origin("student", 1.0), sampled, settings.sample_rows, environment.begin)
+        loop = assemble(run, student, None, environment, environment.problems(settings.split))
         start = time.perf_counter()
-        groups = source.rollouts(asked, [(settings.seed, index) for index in range(len(asked))])
+        groups = loop.sample(0)
         grade(environment, [rollout for group in groups for rollout in group])
-        examples = [Example.of(row) for group in groups for row in islice(cycle(group), settings.group_size)]
-        for batch in student.micro_batches(examples):
-            torch.cat(token_logprobs(student, [examples[index] for index in batch])).sum().backward()
-        if student.model.device.type == "cuda":
-            torch.cuda.synchronize()
+        filled = [rollout for group in groups for rollout in islice(cycle(group), settings.group_size)]
+        loop.backward([replace(rollout, advantage=1.0) for rollout in filled])  # a tie would skip the pass
         return time.perf_counter() - start
 
 
