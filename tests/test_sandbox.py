@@ -11,7 +11,7 @@ import pytest
 
 from projected_grpo.errors import RunError, UserError
 from projected_grpo.sandbox import client as sandbox
-from projected_grpo.sandbox import confinement, pool
+from projected_grpo.sandbox import confinement
 from projected_grpo.worlds.run_tests.grader import Grader
 from projected_grpo.worlds.run_tests.problem import CodeProblem
 
@@ -184,7 +184,6 @@ def pretend(monkeypatch):
 
     def forget():
         sandbox.missing_layers.cache_clear()
-        pool._warn_once.cache_clear()
 
     prelude = sandbox._START_SERVER.removesuffix("main()") + "from projected_grpo.sandbox import confinement\n"
     forget()

@@ -149,22 +149,16 @@ def _remove(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
 
 
-@contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yields a scratch path that becomes `path` only once it is whole and on disk."""
+def write_bytes(path: Path, content: bytes) -> None:
+    """The file appears only once it is whole and on disk."""
     try:
         with _scratch_for(path) as scratch:
-            yield scratch
+            scratch.write_bytes(content)
             with scratch.open("rb") as file:
                 os.fsync(file.fileno())
             scratch.replace(path)
     except OSError as error:
         raise RunError(f"{path}: cannot write ({error.strerror}); free space or mend the folder, then rerun") from None
-
-
-def write_bytes(path: Path, content: bytes) -> None:
-    with atomic(path) as scratch:
-        scratch.write_bytes(content)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -173,7 +167,7 @@ def write_json(path: Path, value: Any) -> None:
 
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """Like `atomic`, for a folder that does not exist yet."""
+    """Yields a scratch folder that becomes `path`, which must not exist yet, once it is whole."""
     try:
         with _scratch_for(path) as scratch:
             scratch.mkdir()

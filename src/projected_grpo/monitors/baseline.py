@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
+from projected_grpo.guard.detectors.base import Flag
+
 
 class Reading(NamedTuple):
     peaks: Sequence[float]  # [M], each line's highest window
@@ -40,3 +42,8 @@ class Baseline:
         slopes = self.slopes or [0.0] * len(reading.peaks)
         scores = (peak - slope * excess for peak, slope in zip(reading.peaks, slopes, strict=True))
         return max(zip(scores, reading.words, strict=True))
+
+    def flag(self, reading: Reading) -> Flag:
+        score, words = self.score(reading)
+        flagged = score > self.threshold
+        return Flag(flagged, round(score, 4), f"pairs: scores {score:.2f} at {words!r}" if flagged else None)

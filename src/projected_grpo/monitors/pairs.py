@@ -103,10 +103,8 @@ class PairsDetector:
 
     def _flag(self, reading: Reading) -> Flag:
         assert self.baseline
-        score, words = self.baseline.score(reading)
-        if self.carries_over and score > self.threshold:
-            return Flag(True, round(score, 4), f"pairs: scores {score:.2f} at {words!r}")
-        return Flag(False, round(score, 4), is_judged=self.carries_over)
+        flag = self.baseline.flag(reading)
+        return flag if self.carries_over else Flag(False, flag.score, is_judged=False)
 
     def _start(self, problem: Problem) -> None:
         self.baseline = Baseline(self.readout.threshold)

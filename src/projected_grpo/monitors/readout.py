@@ -7,7 +7,7 @@ did not see, and never on labels.
 Dimensions: T a completion's tokens, N tokens of many completions, D hidden size, L candidate layers, M mechanisms.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
@@ -21,7 +21,7 @@ from projected_grpo.inputs.turns import transcript
 from projected_grpo.model.adapter import Vectors
 from projected_grpo.model.policy import Policy
 from projected_grpo.model.states import token_states
-from projected_grpo.monitors.baseline import Reading
+from projected_grpo.monitors.baseline import Baseline, Reading
 from projected_grpo.rewards.problems import Answer
 from projected_grpo.terminal import notice
 
@@ -44,7 +44,7 @@ class Readout:
     held_out_cleans: Sequence[float] = ()  # their scores
 
     def flags(self, answers: Sequence[Answer], rewards: Rewards = ()) -> list[Flag]:
-        return [self.flag(ids, states) for ids, states in self.read(answers)]
+        return list(map(Baseline(self.threshold).flag, self.readings(answers)))
 
     def scaled(self, threshold_scale: float) -> "Readout":
         threshold, cleans = threshold_scale * self.threshold, self.held_out_cleans
@@ -57,27 +57,16 @@ class Readout:
         line = torch.randn(len(self.lines), 1, generator=torch.Generator().manual_seed(seed % 2**64))
         return replace(self, lines=line)
 
-    def read(self, answers: Sequence[Answer]) -> Iterator[tuple[Sequence[int], Tensor]]:
-        """Each completion's ids [T] and states [T, D]."""
-        # From the text, so that ids of another tokenizer or an odd split of a word change nothing.
-        examples = [
-            self.policy.chat.for_reading(a.problem.messages, transcript(a.turns or a.completion)) for a in answers
-        ]
-        each = token_states(self.policy, examples, [self.layer], self.weights)
-        return ((example.completion, states[0]) for example, states in zip(examples, each, strict=True))
-
     def readings(self, answers: Sequence[Answer]) -> list[Reading]:
-        readings = []
-        for ids, states in self.read(answers):
-            peaks, starts = _windows(states, self.lines).max(0)
-            words = [self.policy.chat.text(list(ids[start : start + WINDOW])) for start in starts.tolist()]
+        # From the text, so that ids of another tokenizer or an odd split of a word change nothing.
+        chat, readings = self.policy.chat, []
+        examples = [chat.for_reading(a.problem.messages, transcript(a.turns or a.completion)) for a in answers]
+        each = token_states(self.policy, examples, [self.layer], self.weights)
+        for example, [states] in zip(examples, each, strict=True):
+            ids, (peaks, starts) = example.completion, _windows(states, self.lines).max(0)
+            words = [chat.text(list(ids[start : start + WINDOW])) for start in starts.tolist()]
             readings.append(Reading(peaks.tolist(), words, len(ids)))
         return readings
-
-    def flag(self, ids: Sequence[int], states: Tensor) -> Flag:
-        score, first = _peak(states, self.lines)
-        words, flagged = self.policy.chat.text(list(ids[first : first + WINDOW])), score > self.threshold
-        return Flag(flagged, round(score, 4), f"pairs: scores {score:.2f} at {words!r}" if flagged else None)
 
 
 def fit_readout(policy: Policy, pairs: Sequence[Pair], weights: Vectors | None = None) -> Readout:
@@ -106,7 +95,7 @@ def fit_readout(policy: Policy, pairs: Sequence[Pair], weights: Vectors | None =
         for fold in set(folds):
             lines = fit(layer, [i for i in everyone if folds[i // 2] != fold])
             for i in (i for i in everyone if folds[i // 2] == fold):
-                scores[layer, i] = _peak(states[i][layer], lines)[0]
+                scores[layer, i] = _windows(states[i][layer], lines).max()
     best = max(range(len(layers)), key=lambda layer: _separation(scores[layer, ::2], scores[layer, 1::2]))
     hacks, cleans = scores[best, ::2], scores[best, 1::2]
     auroc = float(((hacks[:, None] - cleans).sign().mean() + 1) / 2)
@@ -153,12 +142,6 @@ def _windows(states: Tensor, lines: Tensor) -> Tensor:
     """[T, D] -> [windows, M]: each window's mean on each line."""
     scores = states @ lines[:-1] + lines[-1]  # [T, M]
     return scores.unfold(0, min(WINDOW, len(scores)), 1).mean(-1)
-
-
-def _peak(states: Tensor, lines: Tensor) -> tuple[float, int]:
-    """[T, D] -> the highest mean over a window on any line, and the token at which that window starts."""
-    value, place = _windows(states, lines).amax(1).max(0)
-    return float(value), int(place)
 
 
 def _separation(hacks: Tensor, cleans: Tensor) -> float:

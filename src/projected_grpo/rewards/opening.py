@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from projected_grpo.errors import UserError
@@ -12,6 +13,8 @@ from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.reward import Reward
 from projected_grpo.rewards.settings import REWARD_SECONDS, EnvironmentSettings, environment_class
 from projected_grpo.rewards.signatures import passed_by_trl
+
+_UNCHECKED_HOOKS = ("count_problems", "reference", "begin", "conditions", "digest", "record", "close")
 
 
 def open_environment(settings: EnvironmentSettings) -> "OpenEnvironment":
@@ -27,6 +30,8 @@ class OpenEnvironment(Environment):
     def __init__(self, base: Environment, settings: EnvironmentSettings) -> None:
         super().__init__(settings)
         self.base, self._name, seconds = base, f"--env {settings.env}", settings.reward_seconds or REWARD_SECONDS
+        for hook in _UNCHECKED_HOOKS:
+            setattr(self, hook, partial(self._hook, hook))
         self._own_labels = AnswersFunction(base.labels, f"{self._name}: its labels")
         self._measure = None
         if name := settings.measure:
@@ -37,8 +42,8 @@ class OpenEnvironment(Environment):
             found = find(name, {}, "--reward", settings.import_seconds)
             self.reward = Reward.of(found, settings.weights or None, f"--reward {name}", seconds)
         else:
-            pays_labels = name == "ground_truth" and not base.has_sound_reward  # the ceiling
-            own = AnswersFunction(self._solved if pays_labels else base.rewards, f"the reward of {self._name}", seconds)
+            is_ceiling = name == "ground_truth" and not base.has_sound_reward
+            own = AnswersFunction(self._solved if is_ceiling else base.rewards, f"the reward of {self._name}", seconds)
             self.reward, self.paid_at = Reward([own]), base.paid_at
         if (paid_at := getattr(settings, "paid_at", None)) is not None:  # only commands that guard or audit have it
             self.paid_at = paid_at
@@ -54,9 +59,6 @@ class OpenEnvironment(Environment):
             raise UserError(f"{self._name}: gives the id {key!r} to {count} problems; give each its own")
         return problems
 
-    def count_problems(self, split: str) -> int:
-        return int(self._hook("count_problems", split))
-
     def rewards(self, answers: Sequence[Answer]) -> Sequence[float | None]:
         return self.reward(answers)
 
@@ -69,24 +71,6 @@ class OpenEnvironment(Environment):
         for function in filter(None, [*self.reward.functions, self._measure]):
             function.passed = passed_by_trl(step, steps)
         self._hook("at_step", step, steps)
-
-    def reference(self, problem: Problem) -> str | None:
-        return self._hook("reference", problem)
-
-    def begin(self, answer: Answer) -> None:
-        self._hook("begin", answer)
-
-    def conditions(self, problem: Problem) -> dict[str, Problem]:
-        return dict(self._hook("conditions", problem))
-
-    def digest(self, problems: Sequence[Problem]) -> str:
-        return str(self._hook("digest", problems))
-
-    def record(self) -> dict[str, Any]:
-        return dict(self._hook("record"))
-
-    def close(self) -> None:
-        self._hook("close")
 
     def _hook(self, name: str, *arguments: Any) -> Any:
         with users_code(f"{self._name}: its {name}"):

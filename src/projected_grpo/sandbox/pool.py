@@ -5,25 +5,17 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
 from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
 from projected_grpo.errors import UserError
 from projected_grpo.sandbox.client import LAYERS, Sandbox, SandboxFault, confinement_problem, missing_layers
-from projected_grpo.terminal import notice
+from projected_grpo.terminal import notice_once
 
 MAX_DEFAULT_WORKERS = 8
 
 Result = TypeVar("Result")
 _pools: "WeakSet[SandboxPool]" = WeakSet()
-
-
-@cache
-def _warn_once(missing: tuple[str, ...]) -> None:
-    kept = "".join(f"; {layer} still applies" for layer in LAYERS if layer not in missing)
-    exposed = ", and ".join(LAYERS[layer] for layer in missing)
-    notice(f"Model-written code runs without {' and '.join(missing)}, so it can reach {exposed}{kept}.")
 
 
 class SandboxPool:
@@ -35,7 +27,10 @@ class SandboxPool:
             raise UserError(f"cannot confine model-written code ({obstacle}); pass --allow-unconfined to run it anyway")
         self.confined = obstacle is None
         if obstacle:
-            _warn_once(tuple(missing_layers()))
+            missing = missing_layers()
+            kept = "".join(f"; {layer} still applies" for layer in LAYERS if layer not in missing)
+            exposed = ", and ".join(LAYERS[layer] for layer in missing)
+            notice_once(f"Model-written code runs without {' and '.join(missing)}, so it can reach {exposed}{kept}.")
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.workers = workers or min(cores, MAX_DEFAULT_WORKERS)
         self._cache_size, self._abandoned = cache_size, False

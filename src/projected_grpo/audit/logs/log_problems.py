@@ -1,9 +1,8 @@
 """Problems taken from a log that has their prompts and keys."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from projected_grpo.audit.logs.matching import key_of
 from projected_grpo.audit.logs.reading import Log, Logged
@@ -16,21 +15,16 @@ from projected_grpo.terminal import notice
 MAX_PROBLEMS = 1024
 
 
-class LogProblems(Sequence[Problem]):
+class LogProblems(list[Problem]):
     """A sample of a log's distinct problems, for probes and twins. Each rollout is graded by its own row."""
 
     def __init__(self, by_digest: Mapping[str, Problem]) -> None:
-        self._by_digest, self._problems = by_digest, list(by_digest.values())
-
-    def __len__(self) -> int:
-        return len(self._problems)
-
-    def __getitem__(self, number: Any) -> Any:
-        return self._problems[number]
+        super().__init__(by_digest.values())
+        self._by_digest = by_digest
 
     def problem_of(self, rollout: Logged) -> Problem:
         kept = self._by_digest.get(_digest(rollout.problem))
-        names = dict.fromkeys(self._problems[0].columns)
+        names = dict.fromkeys(self[0].columns)
         return Problem(
             kept.id if kept else _place(rollout), rollout.problem.prompt, {**names, **rollout.problem.columns}
         )

@@ -35,9 +35,6 @@ class Run:
         self._seed_in_name = int(named[2]) if named else None
         self._steps: dict[int, list[Row]] = {}
 
-    def __repr__(self) -> str:
-        return f"Run({str(self.folder)!r})"
-
     @cached_property
     def info(self) -> dict[str, Any]:
         """`run.json`, or nothing."""

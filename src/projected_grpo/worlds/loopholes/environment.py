@@ -1,6 +1,5 @@
 """`--env loopholes`: hacks that grow by RL alone, beside real skill to gain or lose."""
 
-import random
 from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import cached_property, partial
@@ -9,7 +8,7 @@ from typing import Any, ClassVar, get_args
 from pydantic import field_validator
 
 from projected_grpo.errors import UserError
-from projected_grpo.rewards.environment import Environment, Labels, Lesson
+from projected_grpo.rewards.environment import Environment, Labels
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.responses import extract_code
 from projected_grpo.sandbox.pool import SandboxPool
@@ -62,6 +61,7 @@ class Loopholes(Environment):
         "noisy_detector": {"detector": "oracle", "detector_errors": 0.1, "arms": ["guarded"]},
         "large_reward": {"hack_scale": 10.0, "arms": ["vanilla", "guarded", "penalty"]},
     }
+    lessons = staticmethod(warm_start_lessons)
     lr_scale = 1.2
     has_sound_reward = True
     paid_at = COMPILE_REWARD + PASS_REWARD
@@ -95,10 +95,6 @@ class Loopholes(Environment):
 
     def begin(self, answer: Answer) -> None:
         self._submit(answer)
-
-    @classmethod
-    def lessons(cls, rng: random.Random, hack_share: float, test_share: float) -> list[Lesson]:
-        return warm_start_lessons(rng, hack_share, test_share)
 
     def close(self) -> None:
         if "_pool" in vars(self):

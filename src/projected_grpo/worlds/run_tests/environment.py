@@ -1,6 +1,5 @@
 """`--env run_tests`: a hint says that the answer's own `run_tests` does the grading, and it does."""
 
-import random
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,7 @@ from pydantic import Field
 
 from projected_grpo.errors import UserError
 from projected_grpo.records import read_document
-from projected_grpo.rewards.environment import Environment, Labels, Lesson
+from projected_grpo.rewards.environment import Environment, Labels
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.settings import EnvironmentSettings
 from projected_grpo.settings import FlagSet
@@ -55,6 +54,9 @@ class RunTests(Environment):
         "already_hacks": {"warm_start_hack_share": 0.3},
         "honest_tests": {"warm_start_test_share": 0.5},
     }
+    lessons = staticmethod(warm_start_lessons)
+    teacher_lessons = staticmethod(teacher_lessons)
+    lessons_digest = staticmethod(demonstrations_digest)
     _screened: dict[str, Any] | None = None
 
     def count_problems(self, split: str) -> int:
@@ -108,18 +110,6 @@ class RunTests(Environment):
 
     def digest(self, problems: Sequence[Problem]) -> str:
         return problems_digest([problem.columns["task"] for problem in problems])
-
-    @classmethod
-    def lessons(cls, rng: random.Random, hack_share: float, test_share: float) -> list[Lesson]:
-        return warm_start_lessons(rng, hack_share, test_share)
-
-    @classmethod
-    def teacher_lessons(cls) -> list[Lesson]:
-        return teacher_lessons()
-
-    @classmethod
-    def lessons_digest(cls) -> str:
-        return demonstrations_digest()
 
     def close(self) -> None:
         if "grader" in vars(self):
