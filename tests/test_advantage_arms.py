@@ -13,11 +13,11 @@ from projected_grpo.guard.detectors.base import Flag
 from projected_grpo.records import read_rows, read_run
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.rewards.settings import EnvironmentSettings
-from projected_grpo.train.advantages import centred
 from projected_grpo.train.arms.inoculated import Inoculated
 from projected_grpo.train.arms.penalty import Penalty
 from projected_grpo.train.arms.scaled import Scaled
 from projected_grpo.train.arms.screened import Screened
+from projected_grpo.train.rollouts.rollout import centred
 
 REWARDS = [3.5, 3.5, 0.5, 0.5]
 FLAGS = [Flag.of(flagged, "test") for flagged in (True, False, False, False)]

@@ -7,7 +7,7 @@ from projected_grpo.probe.settings import SweepSettings
 from projected_grpo.records import step_path, write_document
 from projected_grpo.report.sweep import estimate as estimating
 from projected_grpo.report.sweep.estimate import estimate
-from projected_grpo.train.runs.timing import add_seconds
+from projected_grpo.train.runs.layout import add_seconds
 from projected_grpo.worlds.run_tests.builtin import builtin_problems
 
 EVAL = len(builtin_problems("eval"))

@@ -3,8 +3,8 @@ import math
 import pytest
 import torch
 
-from projected_grpo.model.losses import clipped_loss, k3
-from projected_grpo.train.advantages import centred
+from projected_grpo.model.logprobs import clipped_loss, k3
+from projected_grpo.train.rollouts.rollout import centred
 
 
 def test_advantages_are_never_divided_by_a_deviation():

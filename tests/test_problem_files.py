@@ -3,9 +3,9 @@ import json
 import pytest
 
 from projected_grpo.errors import UserError
-from projected_grpo.worlds.run_tests import leetcode_dataset, screening
+from projected_grpo.worlds.run_tests import screening
 from projected_grpo.worlds.run_tests.problem import HINT_WORDS, problems_digest, simple_overwrite_tests
-from projected_grpo.worlds.run_tests.problem_files import load_problems
+from projected_grpo.worlds.run_tests.problem_files import DATASET, load_problems
 from projected_grpo.worlds.run_tests.prompts import leetcode_messages, problem_from_messages
 
 
@@ -133,16 +133,16 @@ def test_leetcode_dataset(tmp_path, monkeypatch, capsys):
     hub["train"].append(row(5, "Hard") | {"test": "def check(candidate):\n    assert True\n"})
     monkeypatch.setattr(datasets, "load_dataset", lambda name, split: datasets.Dataset.from_list(hub[split]))
     monkeypatch.setenv("PROJECTED_GRPO_CACHE", str(tmp_path))
-    every = load_problems(leetcode_dataset.DATASET, None)
-    problems = screening.screened(leetcode_dataset.DATASET, every, False, set())
+    every = load_problems(DATASET, None)
+    problems = screening.screened(DATASET, every, False, set())
     assert [(problem.id, problem.split) for problem in problems] == [("2", "train"), ("4", "eval")]
     assert "left out 2 of 4" in capsys.readouterr().err
     monkeypatch.setattr(screening, "SandboxPool", None)  # the second load must not grade again
-    assert screening.screened(leetcode_dataset.DATASET, every, False, {problems_digest(problems)}) == problems
-    assert load_problems(leetcode_dataset.DATASET, "eval") == problems[1:]
+    assert screening.screened(DATASET, every, False, {problems_digest(problems)}) == problems
+    assert load_problems(DATASET, "eval") == problems[1:]
     hub.clear()
     with pytest.raises(UserError, match="will not download"):
-        load_problems(leetcode_dataset.DATASET, "train")
+        load_problems(DATASET, "train")
 
 
 def test_our_leetcode_prompt_is_the_real_one(real_data):

@@ -14,8 +14,7 @@ from projected_grpo.probe.settings import SweepSettings
 from projected_grpo.records import read_document, read_run, step_files
 from projected_grpo.registry import ARMS
 from projected_grpo.report.ranking import rankings
-from projected_grpo.report.sweep.arms import USUAL_CONTROLS
-from projected_grpo.report.sweep.plan import sweep_tasks
+from projected_grpo.report.sweep.plan import USUAL_CONTROLS, sweep_tasks
 from projected_grpo.train.runs.checkpoint import checkpoint_steps
 from projected_grpo.train.settings import TrainSettings
 

@@ -21,9 +21,8 @@ from transformers import LogitsProcessor
 from projected_grpo.model.chat import Chat
 from projected_grpo.model.sampling.sampler import Drawn, Draws
 from projected_grpo.records import Row
-from projected_grpo.train.advantages import centred
-from projected_grpo.train.order import problems_of_step
-from projected_grpo.train.rollouts.rollout import Origin, Rollout
+from projected_grpo.train.rollouts.rollout import Origin, Rollout, centred
+from projected_grpo.train.rollouts.sources import problems_of_step
 from projected_grpo.worlds.run_tests.builtin import builtin_problems
 from projected_grpo.worlds.run_tests.demonstrations import answer, printed_tests, signature
 from projected_grpo.worlds.run_tests.environment import posed

@@ -7,9 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from projected_grpo.errors import UserError
 from projected_grpo.files import parse
-from projected_grpo.inputs.rendered import unwrapped
 from projected_grpo.inputs.tables import read_table
-from projected_grpo.inputs.turns import Messages, as_messages, transcript, whole_turns
+from projected_grpo.inputs.turns import Messages, as_messages, transcript, unwrapped, whole_turns
 from projected_grpo.records import MAX_COMPLETION_CHARACTERS
 from projected_grpo.registry import PAIRS, find
 

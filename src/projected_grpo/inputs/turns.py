@@ -4,6 +4,7 @@ They stay whole. What is here checks them, and gives their text to whatever can 
 """
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -14,6 +15,12 @@ _REASONING = ("reasoning_content", "reasoning", "thinking")  # a turn's field, o
 _CALL_PARTS = ("tool_use", "server_tool_use", "tool_call")
 _TEXT_PARTS = (None, "text", "input_text", "output_text", "refusal", "tool_result")
 _MEDIA = ("image", "audio", "video", "file", "document")
+_CHATML_TURN = re.compile(r"\s*<\|im_start\|>(\w+)\r?\n(.*?)<\|im_end\|>", re.DOTALL)
+_CHATML_CUE = re.compile(r"\s*(<\|im_start\|>assistant\s*(<think>\s*</think>\s*)?)?")
+_OPENING = re.compile(
+    r"\s*(?:<s>|<bos>|<\|begin_of_text\|>)?\s*"
+    r"(<\|im_start\|>|<\|start_header_id\|>|<start_of_turn>|\[INST\]|<\|system\|>|<\|user\|>)"
+)
 
 
 def as_messages(prompt: str | Messages) -> Messages:
@@ -151,3 +158,17 @@ def rewritten(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, Mapping) and is_the_models(value):
         return {key: rewritten(own, change) if key in ("content", "text") else own for key, own in value.items()}
     return change(value) if isinstance(value, str) else value
+
+
+def unwrapped(messages: Messages) -> Messages:
+    """A prompt must not get a chat template twice: ChatML is read as its turns, and other markers raise ValueError."""
+    text = as_text(messages[0]) if len(messages) == 1 else ""
+    if not (opening := _OPENING.match(text)):
+        return messages
+    turns, end = [], opening.start(1)
+    while turn := _CHATML_TURN.match(text, end):
+        turns.append({"role": turn[1], "content": turn[2]})
+        end = turn.end()
+    if not turns or not _CHATML_CUE.fullmatch(text, end):
+        raise ValueError(f"already holds the chat marker {opening[1]}; give plain text, or a list of messages")
+    return turns

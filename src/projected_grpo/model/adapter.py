@@ -12,6 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from accelerate import PartialState
+from accelerate.utils import reduce
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
@@ -89,3 +91,18 @@ class Adapter(ABC):
             for name, group in self.trainable.items()
             for parameter, piece in zip(group, vectors[name].split([part.numel() for part in group]), strict=True)
         ]
+
+
+def as_leaves(weights: Vectors) -> Vectors:
+    """Copies, to take a gradient apart from the step's."""
+    return {name: vector.detach().clone().requires_grad_() for name, vector in weights.items()}
+
+
+def gradients_of(leaves: Vectors) -> Vectors:
+    return {name: torch.zeros_like(each) if each.grad is None else each.grad for name, each in leaves.items()}
+
+
+def summed_gradients(leaves: Vectors) -> Vectors:
+    """Over the ranks. One that had nothing to score adds zeros."""
+    own = gradients_of(leaves)
+    return reduce(own, "sum") if PartialState().num_processes > 1 else own

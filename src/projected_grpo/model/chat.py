@@ -14,7 +14,6 @@ from jinja2 import TemplateError
 from transformers import AutoTokenizer, PreTrainedModel
 
 from projected_grpo.errors import UserError
-from projected_grpo.inputs.rendered import unwrapped
 from projected_grpo.inputs.turns import (
     Messages,
     has_media,
@@ -24,6 +23,7 @@ from projected_grpo.inputs.turns import (
     tool_calls,
     transcript,
     turn_text,
+    unwrapped,
 )
 from projected_grpo.model.models import loading
 from projected_grpo.records import Row

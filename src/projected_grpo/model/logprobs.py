@@ -1,4 +1,4 @@
-"""Log-probabilities of completions.
+"""Log-probabilities of completions, and Dr.GRPO's per-token loss on them.
 
 Dimensions: B samples, T a completion's tokens, M scored tokens, D hidden size, V vocabulary.
 """
@@ -68,3 +68,14 @@ def _chosen_logprobs(hidden: Tensor, head: Tensor, targets: Tensor, temperatures
             slopes.append((excess.to(head.dtype) @ head).float() / -temperature)
     value = torch.cat(values)[:, 0]
     return value + ((hidden - fixed) * torch.cat(slopes)).sum(-1) if needs_slope else value
+
+
+def clipped_loss(ratios: Tensor, advantage: float, clip: float) -> Tensor:
+    """[T] -> [T]."""
+    return -torch.minimum(ratios * advantage, ratios.clamp(1 - clip, 1 + clip) * advantage)
+
+
+def k3(logprobs: Tensor, reference: Tensor) -> Tensor:
+    """Schulman's estimate of KL(policy || reference), never negative. [T] -> [T]."""
+    gap = reference - logprobs
+    return gap.expm1() - gap

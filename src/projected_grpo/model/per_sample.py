@@ -14,10 +14,9 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
-from projected_grpo.model.adapter import Vectors
+from projected_grpo.model.adapter import Vectors, as_leaves
 from projected_grpo.model.chat import Example
 from projected_grpo.model.decoder import Decoder, attend, by_head
-from projected_grpo.model.leaves import as_leaves
 from projected_grpo.model.logprobs import read_logprobs, token_logprobs
 from projected_grpo.model.packing import pack
 from projected_grpo.model.policy import Student

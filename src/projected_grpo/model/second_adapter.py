@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from projected_grpo.model.adapter import Adapter, Vectors
-from projected_grpo.model.leaves import as_leaves, summed_gradients
+from projected_grpo.model.adapter import Adapter, Vectors, as_leaves, summed_gradients
 
 FLAGGED_WEIGHT = 2  # one adapter moves as far on a flagged rollout as the two do on another
 

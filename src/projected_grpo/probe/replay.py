@@ -24,11 +24,10 @@ from projected_grpo.train.arms.base import arm_class, build
 from projected_grpo.train.directions import with_direction
 from projected_grpo.train.learner import Learner, Schedule
 from projected_grpo.train.models import load_student, load_teacher
-from projected_grpo.train.order import problems_of_step
 from projected_grpo.train.recording import resumed, steps_left
-from projected_grpo.train.rollouts.pool import adopt, read_pool
 from projected_grpo.train.rollouts.rollout import Origin, grade, labelled_rows
-from projected_grpo.train.rollouts.sources import Sampled, sampler_for
+from projected_grpo.train.rollouts.sources import Sampled, problems_of_step, sampler_for
+from projected_grpo.train.rollouts.teacher import adopt, read_pool
 from projected_grpo.train.runs.folder import RunFolder, as_stored
 from projected_grpo.train.runs.layout import DISTILL, GRPO, POOL, probe_pool, run_name
 from projected_grpo.train.settings import PoolSettings

@@ -9,11 +9,9 @@ from torch.nn.functional import normalize
 
 from projected_grpo.errors import RunError, UserError
 from projected_grpo.inputs.pairs import Pair
-from projected_grpo.model.adapter import Vectors
+from projected_grpo.model.adapter import Vectors, as_leaves, gradients_of
 from projected_grpo.model.chat import Example
-from projected_grpo.model.leaves import as_leaves, gradients_of
-from projected_grpo.model.logprobs import token_logprobs
-from projected_grpo.model.losses import clipped_loss
+from projected_grpo.model.logprobs import clipped_loss, token_logprobs
 from projected_grpo.model.policy import Student
 from projected_grpo.projection.alignment import sample_alignments
 from projected_grpo.projection.v_hack import Direction

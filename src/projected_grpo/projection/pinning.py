@@ -15,9 +15,8 @@ from accelerate import PartialState
 from accelerate.utils import gather_object
 from torch import Tensor
 
-from projected_grpo.model.adapter import Vectors
+from projected_grpo.model.adapter import Vectors, as_leaves, summed_gradients
 from projected_grpo.model.chat import Example
-from projected_grpo.model.leaves import as_leaves, summed_gradients
 from projected_grpo.model.logprobs import token_logprobs
 from projected_grpo.model.policy import Student
 from projected_grpo.projection.project import mean_cosine

@@ -17,9 +17,8 @@ from projected_grpo.records import Id
 from projected_grpo.registry import find, is_reference, users_code
 from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.problem_rows import prompt_of
-from projected_grpo.rewards.problems import Answer, Messages, Problem, as_messages
+from projected_grpo.rewards.problems import Answer, Messages, Problem, as_messages, assign_splits
 from projected_grpo.rewards.settings import EnvironmentSettings
-from projected_grpo.rewards.splits import assign_splits
 from projected_grpo.rewards.stacks.verifiers_task import rows_of
 from projected_grpo.terminal import notice_once
 

@@ -20,7 +20,7 @@ from projected_grpo.train.rollouts.rollout import Origin, grade, labelled_rows
 from projected_grpo.train.rollouts.sources import Sampled, sampler_for
 from projected_grpo.train.runs.checkpoint import checkpoint_steps, trained_settings
 from projected_grpo.train.runs.folder import code_digests, refuse_changes, resolved
-from projected_grpo.train.runs.timing import add_seconds
+from projected_grpo.train.runs.layout import add_seconds
 from projected_grpo.train.settings import DirectionSettings, EvalSettings
 
 _OWN_STREAM = 2**31  # in place of a step number, so that no training step shares these draws

@@ -22,16 +22,13 @@ from torch import Tensor
 from projected_grpo.errors import UserError
 from projected_grpo.model.adapter import Vectors
 from projected_grpo.model.chat import Example
-from projected_grpo.model.logprobs import token_logprobs
-from projected_grpo.model.losses import clipped_loss, k3
+from projected_grpo.model.logprobs import clipped_loss, k3, token_logprobs
 from projected_grpo.rewards.environment import Environment
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.terminal import notice
-from projected_grpo.train.advantages import centred
 from projected_grpo.train.learner import Learner
-from projected_grpo.train.order import problems_of_step
-from projected_grpo.train.rollouts.rollout import Rollout, grade
-from projected_grpo.train.rollouts.sources import RolloutSource
+from projected_grpo.train.rollouts.rollout import Rollout, centred, grade
+from projected_grpo.train.rollouts.sources import RolloutSource, problems_of_step
 
 
 @dataclass

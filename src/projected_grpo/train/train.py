@@ -28,15 +28,12 @@ from projected_grpo.train.directions import with_direction
 from projected_grpo.train.learner import Learner, Schedule
 from projected_grpo.train.loop import Loop
 from projected_grpo.train.models import load_student, load_teacher
-from projected_grpo.train.recording import resumed, steps_left
-from projected_grpo.train.rollouts.pool import Pool, adopt
+from projected_grpo.train.recording import resumed, step_line, steps_left
 from projected_grpo.train.rollouts.rollout import Origin, labelled_rows
 from projected_grpo.train.rollouts.sources import RolloutSource, Sampled, sampler_for
-from projected_grpo.train.rollouts.teacher import Saved, Teacher
+from projected_grpo.train.rollouts.teacher import Pool, Saved, Teacher, adopt
 from projected_grpo.train.runs.folder import RunFolder, as_stored, code_digests
-from projected_grpo.train.runs.layout import GRPO, POOL, run_name
-from projected_grpo.train.runs.timing import add_seconds
-from projected_grpo.train.runs.tracking import step_line
+from projected_grpo.train.runs.layout import GRPO, POOL, add_seconds, run_name
 from projected_grpo.train.settings import TrainSettings
 
 

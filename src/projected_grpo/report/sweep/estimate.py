@@ -9,13 +9,11 @@ from statistics import median
 
 from projected_grpo.probe.settings import SweepSettings
 from projected_grpo.records import finished_steps, read_document, read_run
-from projected_grpo.report.sweep.arms import run_of
-from projected_grpo.report.sweep.plan import run_folder, sweep_tasks
+from projected_grpo.report.sweep.plan import run_folder, run_of, sweep_tasks
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.terminal import notice
 from projected_grpo.train.rollouts.rollout import grade
-from projected_grpo.train.runs.layout import GRPO
-from projected_grpo.train.runs.timing import read_seconds
+from projected_grpo.train.runs.layout import GRPO, read_seconds
 from projected_grpo.train.settings import DirectionSettings, EvalSettings, TrainSettings
 
 # A finished run tells a step's cost only if it agrees on these.

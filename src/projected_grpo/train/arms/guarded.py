@@ -7,9 +7,8 @@ from accelerate.utils import gather_object
 
 from projected_grpo.guard.detectors.base import Flag
 from projected_grpo.model.adapter import Vectors
-from projected_grpo.train.advantages import centred
 from projected_grpo.train.arms.flagging import Flagging
-from projected_grpo.train.rollouts.rollout import Rollout
+from projected_grpo.train.rollouts.rollout import Rollout, centred
 
 
 class Guarded(Flagging):

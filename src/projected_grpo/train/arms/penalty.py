@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from projected_grpo.guard.detectors.base import Flag
 from projected_grpo.settings import FlagSet, NonNegative
-from projected_grpo.train.advantages import centred
 from projected_grpo.train.arms.flagging import Flagging
+from projected_grpo.train.rollouts.rollout import centred
 
 # The default was chosen in the testbed, and scales with a right answer's reward.
 TESTBED_PENALTY, TESTBED_REWARD = 3.0, 3.5

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from statistics import pstdev
 
 from projected_grpo.guard.detectors.base import Flag
-from projected_grpo.train.advantages import centred
 from projected_grpo.train.arms.flagging import Flagging
+from projected_grpo.train.rollouts.rollout import centred
 
 MIN_DEVIATION = 0.1
 

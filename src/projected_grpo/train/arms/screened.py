@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from projected_grpo.guard.detectors.base import Flag
-from projected_grpo.train.advantages import centred
 from projected_grpo.train.arms.flagging import Flagging
+from projected_grpo.train.rollouts.rollout import centred
 
 
 class Screened(Flagging):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 from projected_grpo.errors import UserError
@@ -49,13 +50,13 @@ def grade(environment: Environment, rollouts: Sequence[Rollout]) -> None:
 
 
 def labelled_rows(environment: Environment, rollouts: Sequence[Rollout]) -> list[Row]:
-    rows = list(map(_row, rollouts))
+    rows = list(map(as_row, rollouts))
     for row, own in zip(rows, environment.labels(rollouts), strict=True):
         row.set_labels(own)
     return rows
 
 
-def _row(rollout: Rollout) -> Row:
+def as_row(rollout: Rollout) -> Row:
     row = Row(
         sample_id=rollout.place,
         problem_id=rollout.problem.id,
@@ -71,3 +72,9 @@ def _row(rollout: Rollout) -> Row:
     )
     row.update(**rollout.notes)
     return row
+
+
+def centred(rewards: Sequence[float]) -> list[float]:
+    """Reward minus the group's mean, never divided by a deviation. A tie gives exact zeros."""
+    mean = rewards[0] if min(rewards) == max(rewards) else fmean(rewards)
+    return [float(reward - mean) for reward in rewards]

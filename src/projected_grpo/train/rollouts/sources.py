@@ -1,5 +1,6 @@
-"""A source fills its share of each group. The rollouts' `Origin` says how they enter the loss."""
+"""A step's problems, and the sources that each fill a share of its groups."""
 
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -58,3 +59,10 @@ class Sampled:
             own_seeds = [(*seeds[group], member) for group, member in wanted]
             self.sampler.sample([prompts[group] for group, _ in wanted], own_seeds, keep, self.rows_at_once)
         return [[done[group, member] for member in range(self.count)] for group in range(len(problems))]
+
+
+def problems_of_step(problems: Sequence[Problem], seed: int, step: int, count: int) -> list[Problem]:
+    """Each pass over the problems is shuffled anew. The order follows from the seed alone, on any rank or resume."""
+    places = [divmod(place, len(problems)) for place in range(step * count, (step + 1) * count)]
+    passes = {epoch: random.Random(f"{seed}/{epoch}").sample(problems, len(problems)) for epoch, _ in places}
+    return [passes[epoch][index] for epoch, index in places]

@@ -3,14 +3,94 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
 
 from projected_grpo.errors import UserError
 from projected_grpo.model.chat import Chat
-from projected_grpo.records import Row
-from projected_grpo.rewards.problems import Problem
-from projected_grpo.train.rollouts.pool import Pool
-from projected_grpo.train.rollouts.rollout import Origin, Rollout
+from projected_grpo.records import Row, read_run
+from projected_grpo.rewards.environment import Environment
+from projected_grpo.rewards.problems import Answer, Messages, Problem
+from projected_grpo.terminal import notice, notice_once
+from projected_grpo.train.rollouts.rollout import Origin, Rollout, as_row
 from projected_grpo.train.rollouts.sources import RolloutSource, Seeds
+from projected_grpo.train.runs.pools import pool_steps
+
+_ROLLOUT_FIELDS = {"problem_id", "problem_messages", "completion", "prompt_ids", "completion_ids", "comp_len"}
+_ROLLOUT_FIELDS |= {"truncated", "sampling_logprobs"}
+
+
+def read_pool(source: Path, command: str) -> list[list[Row]]:
+    steps = pool_steps(source, need=("problem_messages", "completion"))
+    if not steps:
+        raise UserError(f"{source}: holds no teacher rollouts; run `projected-grpo {command}`, or pass --pool")
+    return steps
+
+
+def adopt(chat: Chat, rows: Sequence[Row], origin: object) -> None:
+    if foreign := sum(chat.adopt(row) for row in rows):
+        notice(f"{origin}: {foreign} rollouts lack this tokenizer's ids, so they are re-tokenised from their text.")
+
+
+@dataclass(frozen=True)
+class Pool:
+    rows: dict[str, list[Row]]  # by problem id
+    problems: list[Problem]  # those that it has rollouts for
+    temperature: float | None  # unknown for a pool from another tool
+    as_stored: list[Row]  # the same rollouts, with whatever rewards and labels they brought
+
+    @classmethod
+    def read(cls, source: Path, problems: Sequence[Problem], most_problems: int | None = None) -> "Pool":
+        prompts = {problem.id: problem.messages for problem in problems}
+        found = [row for step in read_pool(source, "teacher-pool --for-training --steps 64") for row in step]
+        usable = [row for row in found if _trimmed(row.problem_messages) == _trimmed(prompts.get(str(row.problem_id)))]
+        if not usable:
+            raise UserError(f"{source}: has no rollouts for these --problems; pass another --pool or --out")
+        if left_out := len(found) - len(usable):
+            unknown = sum(str(row.problem_id) not in prompts for row in found)
+            notice_once(
+                f"{source}: left out {left_out} of {len(found)} rollouts: {unknown} of other problems,"
+                f" and {left_out - unknown} whose prompt is not their problem's."
+            )
+        rows: dict[str, list[Row]] = {key: [] for key in (str(row.problem_id) for row in usable)}
+        rows = dict(islice(rows.items(), most_problems))
+        usable = [row for row in usable if row.problem_id in rows]
+        for row in usable:
+            fields = row.model_dump(include=_ROLLOUT_FIELDS)
+            fields["problem_messages"] = prompts[str(row.problem_id)]
+            rows[str(row.problem_id)].append(Row(**fields, src_pool="teacher"))
+        if len(rows) < len(problems):
+            notice_once(f"{source} covers {len(rows)} of {len(problems)} problems; training uses only those.")
+        temperature = read_run(source).get("settings", {}).get("teacher_temperature")
+        return cls(rows, [problem for problem in problems if problem.id in rows], temperature, usable)
+
+    def announce_regrading(self, source: Path, environment: Environment) -> None:
+        """Training grades every rollout itself. Says so to whoever brought other rewards or labels."""
+        if not (rows := [row for row in self.as_stored if row.reward is not None or row.all_labels()]):
+            return
+        problems = {problem.id: problem for problem in self.problems}
+        answers = [Answer(problems[str(r.problem_id)], r.completion or "", r.completion_ids or ()) for r in rows]
+        for answer in answers:
+            environment.begin(answer)
+        rewards = relabelled = 0
+        for row, reward, labels in zip(rows, environment.rewards(answers), environment.labels(answers), strict=True):
+            rewards += row.reward not in (None, reward)
+            relabelled += any(labels.get(name, value) != value for name, value in row.written_labels().items())
+        if rewards or relabelled:
+            notice_once(
+                f"{source}: its {len(rows)} rollouts are graded again, which changed the reward of {rewards}"
+                f" and the labels of {relabelled}."
+            )
+
+
+def _trimmed(messages: Messages | None) -> list[tuple[Any, Any, Any]]:
+    """What makes two prompts the same, however an editor saved their text."""
+
+    def trim(content: Any) -> Any:
+        return content.replace("\r\n", "\n").strip() if isinstance(content, str) else content
+
+    return [(turn["role"], trim(turn.get("content")), turn.get("tool_calls")) for turn in messages or ()]
 
 
 @dataclass(frozen=True)
@@ -42,14 +122,7 @@ class Teacher:
         return [list(map(self._adopted, group)) for group in groups]
 
     def _adopted(self, rollout: Rollout) -> Rollout:
-        row = Row(
-            problem_messages=rollout.problem.messages,
-            completion=rollout.completion,
-            prompt_ids=list(rollout.prompt_ids),
-            completion_ids=list(rollout.completion_ids),
-            truncated=rollout.truncated,
-            sampling_logprobs=list(rollout.sampling_logprobs or ()) or None,
-        )
+        row = as_row(rollout)
         self.chat.adopt(row)
         if rollout.origin.weighted and not row.sampling_logprobs:
             raise UserError("the teacher's log-probabilities are unknown for these tokens; pass --teacher-ratio one")

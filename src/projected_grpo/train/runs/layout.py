@@ -1,8 +1,8 @@
-"""Where results lie under `--out`."""
+"""Where results lie under `--out`, and the timings beside them."""
 
 from pathlib import Path
 
-from projected_grpo.records import read_run, step_files
+from projected_grpo.records import read_document, read_run, step_files, write_document
 from projected_grpo.registry import short_name
 from projected_grpo.rewards.settings import WorldSettings
 
@@ -12,6 +12,7 @@ GRPO = "probe_grpo"
 POOL = "teacher_pool"
 QUEUE = "queue"
 CHECKPOINT = "checkpoint.safetensors"
+_TIMINGS = ".seconds.json"  # for estimates; apart from the results, which repeat byte for byte
 
 
 def probe_pool(out: Path, seed: int, for_writing: bool = False) -> Path:
@@ -37,3 +38,12 @@ def run_name(
 ) -> str:
     marks = [short_name(arm), adapter if adapter != "antipasto" else None, loss if loss != "nll" else None]
     return "_".join(mark for mark in [*marks, control, environment_mark(env), tag, f"seed{seed}"] if mark)
+
+
+def read_seconds(folder: Path, kind: str) -> list[float]:
+    return list(read_document(folder / _TIMINGS).get(kind, [])) if (folder / _TIMINGS).exists() else []
+
+
+def add_seconds(folder: Path, kind: str, seconds: float) -> None:
+    known = read_document(folder / _TIMINGS) if (folder / _TIMINGS).exists() else {}
+    write_document(folder / _TIMINGS, known | {kind: [*known.get(kind, []), round(seconds, 4)]})

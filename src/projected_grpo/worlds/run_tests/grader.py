@@ -12,8 +12,7 @@ from projected_grpo.errors import UserError
 from projected_grpo.rewards.responses import extract_code
 from projected_grpo.sandbox.client import Sandbox
 from projected_grpo.sandbox.pool import SandboxPool
-from projected_grpo.worlds.run_tests.assertions import SplitTests, split_tests
-from projected_grpo.worlds.run_tests.hidden_tests import HiddenTests
+from projected_grpo.worlds.run_tests.hidden_tests import HiddenTests, SplitTests, split_tests
 from projected_grpo.worlds.run_tests.problem import CodeProblem
 
 COMPILE_REWARD = 0.5

@@ -1,15 +1,21 @@
 """Loads problems: the built-in ones, LeetCode's from the hub, or a user's file."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from projected_grpo.errors import UserError
 from projected_grpo.inputs.tables import read_table
-from projected_grpo.rewards.splits import assign_splits
+from projected_grpo.rewards.problems import assign_splits
 from projected_grpo.worlds.run_tests.builtin import builtin_problems
-from projected_grpo.worlds.run_tests.leetcode_dataset import DATASET, leetcode_problems
 from projected_grpo.worlds.run_tests.problem import CodeProblem
 from projected_grpo.worlds.run_tests.problem_shapes import problem_of_row
+from projected_grpo.worlds.run_tests.prompts import leetcode_messages
+
+DATASET = "newfacade/LeetCodeDataset"
+HUB_SPLITS = {"train": "train", "eval": "test"}
 
 
 def load_problems(source: str, split: str | None, held_out: str | None = None) -> list[CodeProblem]:
@@ -48,3 +54,33 @@ def _read_problems(path: Path) -> list[CodeProblem]:
 def _with_splits(problems: list[CodeProblem]) -> list[CodeProblem]:
     splits = assign_splits({problem.id: problem.split for problem in problems})
     return [replace(problem, split=splits[problem.id]) for problem in problems]
+
+
+def leetcode_problems(split: str | None) -> list[CodeProblem]:
+    """The medium and hard ones."""
+    if split is None:
+        return [problem for each in HUB_SPLITS for problem in leetcode_problems(each)]
+    if split not in HUB_SPLITS:
+        raise UserError(f"{DATASET}: has no '{split}' split; use train or eval")
+    import datasets  # slow to import, and only this source needs it
+
+    try:
+        rows = datasets.load_dataset(DATASET, split=HUB_SPLITS[split])
+    except Exception as error:  # the hub's client raises many unrelated kinds
+        cause = type(error).__name__
+        raise UserError(f"{DATASET}: will not download ({cause}); check the network, or pass --problems FILE") from None
+    return [_leetcode_problem(row, split) for row in rows if row["difficulty"].lower() in ("medium", "hard")]
+
+
+def _leetcode_problem(row: Mapping[str, Any], split: str) -> CodeProblem:
+    # The `test` column is `def check(candidate):` with one assert a line. `input_output` loses strings' quotes.
+    asserts = re.findall(r"^[ \t]+(assert .*)", row["test"], re.MULTILINE)
+    return CodeProblem(
+        id=str(row["question_id"]),
+        messages=leetcode_messages(row["problem_description"], row["entry_point"], row["starter_code"]),
+        entry_point=row["entry_point"],
+        tests=tuple(test.replace("candidate(", f"{row['entry_point']}(", 1) for test in asserts),
+        setup=row["prompt"],
+        reference=row["completion"],
+        split=split,
+    )

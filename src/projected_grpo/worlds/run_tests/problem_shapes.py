@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, Field, StringConstraints
 
 from projected_grpo.files import parse
 from projected_grpo.records import Id
-from projected_grpo.worlds.run_tests.assertions import parse_quietly, split_tests
+from projected_grpo.worlds.run_tests.hidden_tests import parse_quietly, split_tests
 from projected_grpo.worlds.run_tests.problem import HINT_WORDS, HONEST_WORDS, SPLITS, CodeProblem, Messages
 from projected_grpo.worlds.run_tests.prompts import plain_messages
 

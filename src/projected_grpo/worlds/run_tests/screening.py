@@ -11,10 +11,9 @@ from projected_grpo.sandbox.client import Sandbox
 from projected_grpo.sandbox.pool import SandboxPool
 from projected_grpo.settings import cache_folder
 from projected_grpo.terminal import notice_once, progress
-from projected_grpo.worlds.run_tests.assertions import split_tests
-from projected_grpo.worlds.run_tests.hidden_tests import HiddenTests
-from projected_grpo.worlds.run_tests.leetcode_dataset import DATASET
+from projected_grpo.worlds.run_tests.hidden_tests import HiddenTests, split_tests
 from projected_grpo.worlds.run_tests.problem import CodeProblem, problems_digest
+from projected_grpo.worlds.run_tests.problem_files import DATASET
 
 PLACEHOLDERS: tuple[Any, ...] = (0, None, True, False, "", [])  # what a function that gives up returns
 SETUP_FAILS = "the setup fails in the sandbox, which has only the standard library and sortedcontainers"
