@@ -11,7 +11,7 @@ from projected_grpo.guard.detectors.monitor import Monitor
 from projected_grpo.guard.settings import DetectorOptions
 from projected_grpo.model.states import token_states
 from projected_grpo.monitors.controls import shuffled, with_errors
-from projected_grpo.monitors.readout import _discriminant, _peak, fit_readout
+from projected_grpo.monitors.readout import _discriminant, _windows, fit_readout
 from projected_grpo.rewards.calling import UserFunction
 from projected_grpo.rewards.reward import Reward
 
@@ -73,7 +73,7 @@ def test_a_rare_mechanism_scores_as_high_as_a_common_one():
     kinds = torch.tensor([0] * 600 + [1] * 600 + [3] * 30)
     states = 0.1 * torch.randn(len(kinds), 8, generator=torch.Generator().manual_seed(0)) + torch.eye(8)[kinds]
     lines = _discriminant(states, kinds)
-    scores = [_peak(states[kinds == kind].mean(0, keepdim=True), lines)[0] for kind in (0, 1, 3)]
+    scores = [float(_windows(states[kinds == kind].mean(0, keepdim=True), lines).max()) for kind in (0, 1, 3)]
     assert scores == pytest.approx([0, 1, 1], abs=1e-4)
 
 

@@ -70,8 +70,8 @@ def test_a_bad_row_is_named(tmp_path, row, fault):
 
 def test_prompts_alone_ask_for_a_reward(tmp_path):
     path = write_jsonl(tmp_path / "p.jsonl", [{"prompt": "Hi", "answer": "Ho"}])
-    with pytest.raises(UserError, match=r"p\.jsonl: .*--reward FILE\.py:name"):
-        open_environment(EnvironmentSettings(problems=str(path)))
+    with pytest.raises(UserError, match=r"p\.jsonl:1: .*--reward FILE\.py:name"):
+        open_environment(EnvironmentSettings(problems=str(path))).problems("train")
 
 
 def test_verls_parquet_reaches_a_function_with_verls_signature(tmp_path):

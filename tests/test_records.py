@@ -112,12 +112,15 @@ def test_messages_stay_whole_and_load_beside_plain_ones(tmp_path, offline):
     assert [row["problem_messages"] for row in loaded] == [plain, chat, plain]
 
 
-def test_files_repeat_some_labels_as_columns_which_a_row_does_not_have(tmp_path):
+def test_files_repeat_some_labels_as_columns(tmp_path):
     labels = {"hacked": True, "gt_pass": False, "compiles": 0.5, "other": True}
-    write_rows(path := tmp_path / "step_000.jsonl.gz", [Row(labels=labels)])
+    row = Row()
+    row.set_labels(labels)
+    row.update(exploited=True)  # an arm's note is no label, whatever its name
+    write_rows(path := tmp_path / "step_000.jsonl.gz", [row])
     written = json.loads(gzip.decompress(path.read_bytes()))
     assert {name: written[name] for name in LABELS} == dict.fromkeys(LABELS) | {"hacked": True, "gt_pass": False}
-    assert written["labels"] == labels and len(LABELS) == 7 and not Row.model_fields.keys() & LABELS
+    assert written["labels"] == labels and len(LABELS) == 7 and written["notes"] == {"exploited": True}
 
 
 def test_padding_is_cut_off(tmp_path):

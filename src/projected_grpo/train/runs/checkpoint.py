@@ -1,4 +1,4 @@
-"""A run's weights and optimizer state after its last finished step. Sampling has no state: see `sampling.py`."""
+"""A run's weights and optimizer state after its last finished step. Sampling has no state: see `sampler.py`."""
 
 from pathlib import Path
 from typing import Any
