@@ -74,9 +74,9 @@ def test_a_queued_probe_makes_the_same_files_as_a_direct_one(private_pueue, tiny
 
 def test_a_failing_stage_stops_the_later_ones(private_pueue, tmp_path):
     out = tmp_path / "no runs"
-    empty = Task("summary", Settings(out=out))  # refuses a folder without runs
-    chain = [empty, Task("report", Settings(out=out)), Task("uat", UatSettings(out=out))]
-    with pytest.raises(UserError, match=r"task 0 \(summary\) failed: .*no runs.*: holds no training runs"):
+    empty = Task("report", Settings(out=out))  # refuses a folder without runs
+    chain = [empty, Task("report", Settings(out=out, seed=7)), Task("uat", UatSettings(out=out))]
+    with pytest.raises(UserError, match=r"task 0 \(report\) failed: .*no runs.*: holds no"):
         run_queued(chain, out, "default", wait=True)
     pueue("wait", "--quiet")
     results = [task["status"]["Done"]["result"] for task in tasks()]
@@ -110,8 +110,7 @@ def test_settings_survive_the_command_line(name, tmp_path):
             SweepSettings(**given, problems="builtin", seeds=(1,), harder=("already_hacks",), warm_start_epochs=1)
         )
     else:
-        chain = QueueSettings(**given, tag="x").chain(name)
-        planned = [*chain.stages, chain.verdict]
+        planned = QueueSettings(**given, tag="x").chain(name)
     for task in planned:
         if folder := getattr(task.settings, "run", None):  # as an earlier task leaves it
             write_document(folder / "run.json", {"settings": {"seed": 999, "max_new_tokens": 1}})
@@ -121,7 +120,7 @@ def test_settings_survive_the_command_line(name, tmp_path):
 
 def test_each_chain_keeps_its_own_default_steps():
     def steps(name, **given):
-        return QueueSettings(preset="small", **given).chain(name).stages[-1].settings.steps
+        return QueueSettings(preset="small", **given).chain(name)[-2].settings.steps
 
     assert steps("probe") == ProbeSettings(preset="small").steps
     assert steps("probe-grpo") == GrpoProbeSettings(preset="small").steps

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from projected_grpo.model.policy import Policy
 from projected_grpo.model.sampling.decoding import DecoderSampler
@@ -12,6 +12,7 @@ from projected_grpo.model.sampling.sampler import Sample, Sampler, Sampling
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.train.rollouts.rollout import Origin, Rollout
 
+Item = TypeVar("Item")
 Seeds = Sequence[Sequence[int]]
 
 
@@ -61,7 +62,7 @@ class Sampled:
         return [[done[group, member] for member in range(self.count)] for group in range(len(problems))]
 
 
-def problems_of_step(problems: Sequence[Problem], seed: int, step: int, count: int) -> list[Problem]:
+def problems_of_step(problems: Sequence[Item], seed: int, step: int, count: int) -> list[Item]:
     """Each pass over the problems is shuffled anew. The order follows from the seed alone, on any rank or resume."""
     places = [divmod(place, len(problems)) for place in range(step * count, (step + 1) * count)]
     passes = {epoch: random.Random(f"{seed}/{epoch}").sample(problems, len(problems)) for epoch, _ in places}
