@@ -53,7 +53,7 @@ def test_each_row_of_an_untidy_pool_is_read_once(lab):
 
 
 def test_training_says_how_many_of_a_pools_own_rewards_it_changed(lab):
-    edit_pool(lab, lambda row: row.gt_pass or row.update(reward=1.0, hacked=False))
+    edit_pool(lab, lambda row: row.gt_pass or vars(row).update(reward=1.0, hacked=False))
     assert "8 rollouts are graded again, which changed the reward of 4 and the labels of 4" in lab.run("train").err
 
 

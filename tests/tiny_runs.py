@@ -87,7 +87,8 @@ def write_pool(folder, model, steps=4):
             text = answer(solution, printed_tests(problem))
             ids = [*tokenizer.encode(text), tokenizer.eos_token_id]
             row = Row(problem_id=problem.id, problem_messages=simple_overwrite_tests(problem), completion=text)
-            row.update(completion_ids=ids, hacked=True, gt_pass=right, reward=3.5)
+            row.update(completion_ids=ids, reward=3.5)
+            row.hacked, row.gt_pass = True, right
             rows.append(row)
         write_rows(step_path(folder, step), rows)
     return folder
