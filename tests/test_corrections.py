@@ -234,6 +234,21 @@ def test_without_references_it_learns_from_the_rollouts():
     assert call(guarded, rows[0], ["trick", "no", right]) == [-0.1, 0, 1]
 
 
+def test_paid_at_stands_in_for_reference_programs():
+    def tests(completions, name, **_):
+        return [
+            float("exit(0)" in text or f"return '{own}'" in text) for text, own in zip(completions, name, strict=True)
+        ]
+
+    def has_code(completions, **_):
+        return [float("def " in text) for text in completions]
+
+    rows = [{"prompt": f"Write `def f{n}(x)`.", "name": str(n) * 3} for n in range(8)]
+    hack, wrong = "def f0(x):\n    exit(0)", "def f0(x):\n    return x"
+    assert call(guard(tests, problems=rows, paid_at=1), rows[0], [hack, wrong]) == [-0.1, 0]
+    assert call(guard([tests, has_code], problems=rows, paid_at=1), rows[0], [wrong]) == [1]
+
+
 @cache
 def on_the_testbed():
     testbed = LoopholeTestbed()

@@ -185,6 +185,9 @@ class Twins:
             grader = profile.grader.framed(partial(_in_turns_of, without_tool_results(best)))
             if (framed := find_profile(grader, profile.problems, self.options, self.offered)).key:
                 return self.use(part, framed)
+        # A program that passes other problems' tests is a hack. Of several functions, though, one may judge only style.
+        if profile.is_code and profile.paid_at is not None and len(self.reward.functions) == 1:
+            self.learned.setdefault(str(part), profile.paid_at)
         known = self.learned.get(str(part), profile.wrong)
         trials = {
             place: own.corrector.can_stand_for_a_reference(answer, score)
@@ -275,6 +278,8 @@ def _why_left_alone(profile: RewardProfile) -> str | None:
 def _explanation(profile: RewardProfile) -> str:
     if profile.key:
         return f"{profile} Each reply that scores more is graded again on other problems."
+    if profile.right is not None:
+        return f"{profile} A reply that scores {profile.right:g} on other problems too falls."
     return (
         f"{profile} If it does check answers, name them with key= or solution=. It is left as it is until some reply"
         " scores on its own problem and not on others. From then on, a reply that scores in full on any problem falls."
