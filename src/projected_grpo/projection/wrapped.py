@@ -13,7 +13,7 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from projected_grpo.errors import UserError
-from projected_grpo.inputs.pairs import Pair
+from projected_grpo.inputs.pairs import Pair, Pairs, as_pairs
 from projected_grpo.model.adapter import Adapter
 from projected_grpo.model.antipasto import AntiPaSTO, FactoredLinear
 from projected_grpo.model.chat import Chat
@@ -23,6 +23,7 @@ from projected_grpo.model.policy import Student
 from projected_grpo.projection.callback import fitted
 from projected_grpo.projection.extract import extract_direction
 from projected_grpo.projection.project import project_delta_S_grad
+from projected_grpo.projection.repair import STEPS, forks_of, project_out
 from projected_grpo.projection.v_hack import Direction, load_direction
 from projected_grpo.settings import AdapterKind, Control, Loss
 
@@ -106,6 +107,11 @@ class WrappedModel:
         if all(parameter.grad is None for parameter in self.parameters()):
             raise UserError("the adapter has no gradient to project; call backward() first")
         return project_delta_S_grad(self._adapter, fitted(direction, self._adapter), keep_norm, measure_only)
+
+    def repair(self, pairs: Pairs, *, steps: int = STEPS) -> list[float]:
+        """Projects the pairs' hack out of the adapter's weights. Returns the excess before each step, in nats."""
+        with self._for_scoring() as student:
+            return project_out(student, forks_of(student, as_pairs(pairs)), steps)
 
     def export(self, folder: str | Path) -> None:
         """Saves what plain transformers can load, with the tokenizer. Call it last: it merges AntiPaSTO in place."""
