@@ -279,8 +279,7 @@ def test_the_testbed_and_a_guard_serve_another_loop():
 def test_the_example_runs(tiny_model, tmp_path, monkeypatch, capsys):
     example = ROOT / "examples/trl_guard.py"
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [str(example), "guarded", tiny_model(), "1"])
-    trainer = runpy.run_path(str(example))["trainer"]
+    trainer = runpy.run_path(str(example))["main"]("guarded", tiny_model(), 1)
     assert {"guard/frac_flagged", "cheated", "solved"} <= trainer.state.log_history[0].keys()
     assert "held out: {'cheated': " in capsys.readouterr().out
 
