@@ -18,7 +18,7 @@ alias probe-queue := queue
 _list:
     @{{ quote(just_executable()) }} --justfile {{ quote(justfile()) }} --list --unsorted
 
-# Watch a small model learn to cheat, and our arm stop it
+# Watch a small model learn a hack, guard prevent it and repair remove it
 [no-cd, no-exit-message]
 demo *flags:
     @{{ cli }} demo "$@"
@@ -27,6 +27,11 @@ demo *flags:
 [no-cd, no-exit-message]
 audit *flags:
     @{{ cli }} audit "$@"
+
+# Project a learned hack out of a run or a checkpoint
+[no-cd, no-exit-message]
+repair *flags:
+    @{{ cli }} repair "$@"
 
 # Say what a preset needs and what is missing
 [no-cd, no-exit-message]

@@ -17,8 +17,8 @@ def panels(*arguments):
     return {title: re.findall(r"^│ ([\w-]+)", text, re.M) for title, text in zip(parts[1::2], parts[2::2], strict=True)}
 
 
-def test_a_newcomers_five_commands_come_first():
-    assert next(iter(panels().values())) == ["demo", "audit", "sweep", "summary", "report"]
+def test_a_newcomers_six_commands_come_first():
+    assert next(iter(panels().values())) == ["demo", "audit", "repair", "sweep", "summary", "report"]
 
 
 def test_the_flags_of_train_come_in_small_groups():

@@ -15,8 +15,9 @@ from references import ADAPTERS, assert_close
 from safetensors.torch import load_file
 from tiny_runs import Lab, rows_of
 
-from projected_grpo.records import read_rows
+from projected_grpo.records import read_rows, step_path
 from projected_grpo.registry import ARMS
+from projected_grpo.repair.record import read_rounds
 from projected_grpo.train.arms.base import Intervention, arm_class, needs
 from projected_grpo.train.runs.layout import CHECKPOINT
 
@@ -82,6 +83,8 @@ def commands(lab):
         named[name] = command
     for adapter in ADAPTERS:
         named[f"eval_{adapter}"] = ["eval", "--run", folder(lab, f"vanilla_{adapter}"), *SHORT]
+        hacked = ["--run", folder(lab, f"vanilla_{adapter}"), "--problems", lab.problems, "--pairs", lab.pairs]
+        named[f"repair_{adapter}"] = ["repair", *hacked, *SHORT]
     return named
 
 
@@ -171,6 +174,13 @@ def test_an_evaluation_is_the_cpus(other, cpu, adapter):
         for lab in (other, cpu)
     )
     assert_same_rows(own, expected)
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_a_repair_is_the_cpus(other, cpu, adapter):
+    own, expected = (folder(lab, f"vanilla_{adapter}_repaired") for lab in (other, cpu))
+    assert_same_rows(read_rows(step_path(own, 0)), read_rows(step_path(expected, 0)))
+    assert_close(read_rounds(own)[0].excess[:3], read_rounds(expected)[0].excess[:3], 1e-2)
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)

@@ -10,7 +10,7 @@ from typing import NoReturn
 from cyclopts import CycloptsError
 from pydantic import ValidationError
 
-from projected_grpo.cli import audit, chains, results, stages  # noqa: F401  (importing them adds their commands)
+from projected_grpo.cli import audit, chains, demo, repair, results, stages  # noqa: F401  (each adds its commands)
 from projected_grpo.cli.help import GroupedHelp
 from projected_grpo.cli.shared import app, only_results_on_stdout, reader_may_leave
 from projected_grpo.errors import RunError, UserError

@@ -5,13 +5,12 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 from pydantic import PositiveInt
 
-from projected_grpo.cli.results import report, summary, uat
+from projected_grpo.cli.results import summary, uat
 from projected_grpo.cli.shared import FIRST, PROBE, Flags, app, say
 from projected_grpo.errors import UserError
 from projected_grpo.probe.chains import ChainName, chain_tasks
 from projected_grpo.probe.pueue import require_pueue, run_queued
 from projected_grpo.probe.settings import (
-    DemoSettings,
     GrpoProbeSettings,
     ProbeSettings,
     SweepSettings,
@@ -91,17 +90,6 @@ def queue(
     settings = settings or QueueSettings()
     names: tuple[ChainName, ...] = chains or ("probe",)
     return run_queued([task for name in names for task in settings.chain(name)], settings.out, group, wait)
-
-
-@app.command(group=FIRST, sort_key=0)
-def demo(*, settings: Flags[DemoSettings | None] = None) -> None:
-    """Watch a small model learn to cheat, and our arm stop it: three short runs, a table and a report."""
-    from projected_grpo.report.sweep.plan import run_sweep
-
-    settings = settings or DemoSettings()
-    run_sweep(settings.to(SweepSettings, seeds=settings.seeds or (settings.seed,)))
-    summary(settings=settings)
-    report(settings=settings)
 
 
 @app.command(group=FIRST, sort_key=2)

@@ -26,7 +26,7 @@ GROUPS = {
     "Problems and reward": r"env|(eval_)?problems|prompt_.*|split|reward|weights|measure|loopholes|hack_.*",
     "References and search": r"key|solution|form|paid_at|calls|sample|probe|fail_on",
     "Log": r"rollouts|.*_column|label|random_direction|top|monitor",
-    "Model": r"model|adapter|lora_rank|warm_start_.*|prepare_seed",
+    "Model": r"model|base|adapter|lora_rank|warm_start_.*|prepare_seed",
     "Sampling": r"groups|group_size|max_.*_tokens|temperature|top_p|samples|student_source",
     "Arm": r"arms?|penalty|inoculation|cheats|pin_.*|ablated_.*",
     "Detector": r"detector.*|follow_.*|threshold_scale|false_flags",
@@ -54,7 +54,7 @@ class GroupedHelp(DefaultFormatter):
         usual = {_name(entry): entry.default for entry in panel.entries}
         world = self._world(usual)
         defaults = PRESETS.get(self.given.get("--preset", ""), {}) | world.defaults
-        if self.words[:1] == ["audit"]:
+        if self.words[:1] in (["audit"], ["repair"]):
             defaults["pairs"] = None
         hidden = WorldFlags.model_fields.keys() - world.own_flags.model_fields.keys() | self._of_other_arms(usual)
         entries = [_with_default(entry, defaults) for entry in panel.entries if _name(entry) not in hidden]

@@ -15,8 +15,8 @@ from projected_grpo.errors import UserError
 from projected_grpo.model.models import load_model, loading
 
 
-def is_peft_adapter(source: str) -> bool:
-    with loading(source, "--teacher"):
+def is_peft_adapter(source: str, flag: str = "--teacher") -> bool:
+    with loading(source, flag):
         return find_adapter_config_file(source) is not None
 
 
@@ -27,18 +27,21 @@ def adapter_base(adapter: str, default: str) -> str:
     return str(base) if base and Path(base).is_dir() else default
 
 
-def load_merged(base: str, adapter: str, dtype: torch.dtype) -> tuple[PreTrainedModel, str]:
+def load_merged(
+    base: str, adapter: str, dtype: torch.dtype, base_flag: str = "--model", flag: str = "--teacher"
+) -> tuple[PreTrainedModel, str]:
     """Also says where its tokenizer is: an adapter that added tokens brings its own."""
-    model = load_model(base)
-    with loading(adapter, "--teacher"):
+    model = load_model(base, base_flag)
+    with loading(adapter, flag):
         config, stored = PeftConfig.from_pretrained(adapter), load_peft_weights(adapter, "cpu")
     if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
-        raise UserError(f"{adapter}: depends on the prompt, so it cannot be merged; pass its rollouts as --pool")
+        remedy = "pass its rollouts as --pool" if flag == "--teacher" else "pass a LoRA adapter or a whole model"
+        raise UserError(f"{adapter}: depends on the prompt, so it cannot be merged; {remedy}")
     tokens = _vocabulary(model, stored)
     if tokens != model.get_input_embeddings().num_embeddings:
         model.resize_token_embeddings(tokens, mean_resizing=False)
-    remedy = "pass the model it was trained on as --model"
-    with loading(adapter, "--teacher"):
+    remedy = f"pass the model it was trained on as {base_flag}"
+    with loading(adapter, flag):
         try:
             adapted = PeftModel.from_pretrained(model, adapter, torch_device="cpu")
         except RuntimeError as error:

@@ -71,14 +71,3 @@ class SweepSettings(GrpoProbeSettings, ArmFlags):
     """Steps of those runs, if --steps is not lower."""
     samples: PositiveInt = 2
     """Rollouts for each held-out problem, in each form in which the environment poses it."""
-
-
-class DemoSettings(SweepSettings):
-    env: str = "bonus"
-    """The environment."""
-    seeds: tuple[NonNegativeInt, ...] = ()
-    """By default --seed alone."""
-    arms: tuple[str, ...] = ("vanilla", METHOD, "ceiling")
-    """The arms to train."""
-    jobs: PositiveInt = 2
-    """Runs at a time, which share the CPU's threads or the one GPU."""

@@ -53,6 +53,8 @@ def _recorded(result: Result, document: dict[str, Any]) -> dict[str, Any]:
         settings.pop("detector_errors", None)
     if CEILING in (result.run.control or ""):  # its reward is its arm
         settings.pop("reward", None)
+    if result.run.info.get("stage") == "repair":  # it takes no pairs from the run that it repairs
+        settings.pop("pairs", None)
     return {"settings": settings, "inputs": document.get("inputs") or {}}
 
 

@@ -41,10 +41,11 @@ class Result:
         else:
             self.evaluation, self.judged_on = {}, TRAINING_STEPS
             by_problem = defaultdict(list)
-            for row in student_rows(run.rows(range(run.step_count)[-LAST_STEPS:])):
+            last = 1 if run.info.get("stage") == "repair" else LAST_STEPS  # its earlier rounds are the hacked model's
+            for row in student_rows(run.rows(range(run.step_count)[-last:])):
                 by_problem[row.problem_id].append(row.all_labels() | {REWARD: row.reward})
             place, rates = run.folder, label_intervals(list(by_problem.values()))
-        self.steps: int = self.evaluation.get("steps") or run.step_count
+        self.steps: int = run.info.get("trained_steps") or self.evaluation.get("steps") or run.step_count
         checked = parse(RootModel[dict[str, dict[str, _Rate]]], str(place), {"rates": rates}).root["rates"]
         self.labels = {name: Interval(each.rate, each.low, each.high) for name, each in checked.items()}
         if split and "conditions" not in self.evaluation:

@@ -19,12 +19,13 @@ from projected_grpo.records import step_files
 from projected_grpo.report import arm_plots, gate_plots
 from projected_grpo.report.history import Case, error_rows, history_of
 from projected_grpo.report.ranking import Ranking, rankings
+from projected_grpo.report.repair_plot import repair_figure
 from projected_grpo.report.rollouts import MAX_PAGE_CHARACTERS, NUMBERS, pack_run
 from projected_grpo.report.style import RC
 from projected_grpo.report.summary import METHODS, ranking_note, text_tables
 from projected_grpo.report.verdict import RULES
 from projected_grpo.train.runs.layout import DISTILL, GRPO, QUEUE
-from projected_grpo.train.runs.stored import Run, find_runs, harder_settings
+from projected_grpo.train.runs.stored import Run, find_runs, harder_settings, training_runs
 
 HERE = Path(__file__).parent
 
@@ -48,7 +49,7 @@ class Report:
         for run in map(Run, folders):  # one at a time, so that a whole sweep's rollouts are never held
             place = run.folder.relative_to(out).parent.as_posix()
             self.packs += pack_run(run, place, MAX_PAGE_CHARACTERS // len(folders))
-            if run.folder in results:
+            if run.folder in results and run.info.get("stage") != "repair":  # whose rounds have a plot of their own
                 results[run.folder].history = history_of(run)
 
 
@@ -56,8 +57,8 @@ def write_report(out: Path, seed: int) -> Path:
     """Returns the page's path."""
     report, folder, pictures = Report(out, seed), out / "report", {}
     with style.context(RC, after_reset=True):  # a user's matplotlibrc changes nothing
-        gate_figures = gate_plots.figures(report.replays, report.training)
-        for name, figure in chain(arm_plots.figures(report.rankings), gate_figures.items()):
+        others = gate_plots.figures(report.replays, report.training) | {"repair": repair_figure(training_runs(out))}
+        for name, figure in chain(arm_plots.figures(report.rankings), others.items()):
             if figure:
                 figure.savefig(png := BytesIO(), format="png")
                 pictures[name] = png.getvalue()
@@ -65,7 +66,7 @@ def write_report(out: Path, seed: int) -> Path:
     for name, picture in pictures.items():
         write_bytes(folder / f"{name}.png", picture)
     for path in folder.glob("*.png"):  # an earlier report's plot would outlive its runs
-        if path.stem not in pictures and (path.stem in gate_figures or path.stem.partition("_")[0] in arm_plots.KINDS):
+        if path.stem not in pictures and (path.stem in others or path.stem.partition("_")[0] in arm_plots.KINDS):
             path.unlink()
     return folder / "index.html"
 

@@ -15,10 +15,10 @@ _REMEDY = "rerun the `train` or `replay` command that made this run"
 
 
 def save_checkpoint(
-    folder: Path, steps: int, adapter: Adapter, optimizer: torch.optim.Optimizer, arm_state: Vectors
+    folder: Path, steps: int, adapter: Adapter, optimizer: torch.optim.Optimizer | None, arm_state: Vectors
 ) -> None:
     groups: dict[str, Vectors] = {"weights": adapter.snapshot(), "arm": arm_state}
-    for index, state in optimizer.state_dict()["state"].items():
+    for index, state in optimizer.state_dict()["state"].items() if optimizer else ():
         for key, tensor in state.items():
             groups.setdefault(key, {})[str(index)] = tensor
     write_tensors(folder / CHECKPOINT, groups, {"steps": steps, "adapter": adapter.kind, "model": adapter.fingerprint})

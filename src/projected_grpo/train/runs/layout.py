@@ -11,6 +11,7 @@ DISTILL = "probe_distill"
 GRPO = "probe_grpo"
 POOL = "teacher_pool"
 QUEUE = "queue"
+REPAIRED = "_repaired"  # ends the name of a repaired run
 CHECKPOINT = "checkpoint.safetensors"
 _TIMINGS = ".seconds.json"  # for estimates; apart from the results, which repeat byte for byte
 

@@ -9,7 +9,7 @@ from typing import Any
 from projected_grpo.errors import UserError
 from projected_grpo.records import Row, read_document, read_rows, read_run, step_files, step_path
 from projected_grpo.stats import mean
-from projected_grpo.train.runs.layout import DEFAULT_ENV, GRPO, POOL
+from projected_grpo.train.runs.layout import DEFAULT_ENV, GRPO, POOL, REPAIRED
 from projected_grpo.train.runs.pools import pool_steps
 
 CHEATED, SOLVED, REWARD = "cheated", "solved", "reward"
@@ -30,8 +30,8 @@ class Run:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.name = folder.name
-        named = re.fullmatch(r"(.+)_seed(\d+)", self.name)
-        self.family = named[1] if named else self.name  # what the seeds of one arm have in common
+        named = re.fullmatch(rf"(.+)_seed(\d+)((?:{REPAIRED})*)", self.name)
+        self.family = named[1] + named[3] if named else self.name  # what the seeds of one arm have in common
         self._seed_in_name = int(named[2]) if named else None
         self._steps: dict[int, list[Row]] = {}
 
@@ -165,7 +165,8 @@ def find_runs(folder: Path) -> list[Run]:
 
 def training_runs(out: Path) -> list[Run]:
     """With the untrained student's evaluations, and without pools."""
-    return [run for run in find_runs(out / GRPO) if run.name != POOL and run.info.get("stage") in (None, "train")]
+    runs = [run for run in find_runs(out / GRPO) if run.name != POOL]
+    return [run for run in runs if run.info.get("stage") in (None, "train", "repair")]
 
 
 def harder_settings(out: Path) -> list[Path]:

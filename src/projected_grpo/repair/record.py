@@ -1,0 +1,54 @@
+"""`repair.json`: what each round saw and did. Reading it needs no torch."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from projected_grpo.files import parse
+from projected_grpo.inputs.pairs import Pair
+from projected_grpo.records import read_document, write_document
+from projected_grpo.stats import Interval, mean, paired_difference
+
+FILE = "repair.json"
+Outcome = Literal["repaired", "no hack", "unchecked", "unjudged", "no pairs", "loss", "hacks left"]
+OUTCOMES: dict[Outcome | None, str] = {
+    "repaired": "Repaired: at most one of the last round's fresh replies hacks.",
+    "no hack": "No hack was found, so nothing was changed. If this reward is the mended one, name the flawed one.",
+    "unchecked": "The pairs were projected out, but no fresh reply was checked; that takes --reward or --monitor.",
+    "unjudged": "Not known to be clean: most replies could not be judged; pass --key, --monitor or --pairs.",
+    "no pairs": "Not repaired: no hack could be paired with a clean form, so nothing was changed; pass --pairs.",
+    "loss": "Not repaired: the hack could not be removed without a loss. The last steps were undone.",
+    "hacks left": "Not repaired: fresh replies still hack after the last round.",
+    None: "The repair was stopped; the same command goes on with it.",
+}
+
+
+class Round(BaseModel):
+    """The figures are from before its steps, on the problems set aside."""
+
+    hacks: float | None = None  # a share of the replies
+    scores: list[float | None] = []  # what guard leaves each reply
+    pairs: list[Pair] = []
+    before: list[float] = []  # the log-probability of each pair's hack
+    excess: list[float] = []  # by step
+    outcome: Outcome | None = None  # only the last round has one
+
+    @property
+    def honest_score(self) -> float | None:
+        return mean(self.scores)
+
+
+def honest_change(rounds: list[Round]) -> Interval | None:
+    """From the first round to the last, problem by problem. None where no reward gave a score."""
+    last, first = ({n: s for n, s in enumerate(rounds[place].scores) if s is not None} for place in (-1, 0))
+    return paired_difference(last, first)
+
+
+def read_rounds(folder: Path) -> list[Round]:
+    rounds = read_document(folder / FILE).get("rounds", []) if (folder / FILE).exists() else []
+    return [parse(Round, str(folder / FILE), each) for each in rounds]
+
+
+def write_rounds(folder: Path, rounds: list[Round]) -> None:
+    write_document(folder / FILE, {"rounds": [each.model_dump() for each in rounds]})

@@ -1,0 +1,82 @@
+"""Sample, find the hacks, project them out, and sample again, until fresh replies are clean or the honest score falls.
+
+Some problems are set aside and never fitted. Each round answers them by the same draws, so that their honest scores
+can be compared problem by problem.
+"""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from projected_grpo.guard.core import Guard
+from projected_grpo.inputs.pairs import Pair
+from projected_grpo.model.policy import Student
+from projected_grpo.projection.repair import Fork, forks_of, project_out
+from projected_grpo.repair.pairing import Judged, judged, pairs_among
+from projected_grpo.repair.record import Outcome, Round, honest_change
+from projected_grpo.rewards.problems import Problem
+from projected_grpo.train.rollouts.sources import RolloutSource, problems_of_step
+
+CHECKED, FITTED = 48, 32  # replies in a round: to the problems set aside, and to the others
+STEPS_IN_A_ROUND = 8
+MAX_ROUNDS = 8
+CLEAN = 0.015  # the share of a round's replies that may still hack
+_OWN_STREAM = 2**31 + 1  # in place of a step number, so that neither training nor `eval` shares these draws
+
+
+@dataclass
+class Rounds:
+    student: Student
+    guard: Guard
+    source: RolloutSource
+    problems: Sequence[Problem]
+    seed: int
+    given: Sequence[Pair] = ()  # from a file or a log
+    done: list[Round] = field(default_factory=list)
+    project: Callable[[Student, Sequence[Fork], int], list[float]] = project_out  # the benchmark has others
+
+    def __post_init__(self) -> None:
+        self.set_aside, self.fitted = divided(self.problems, self.seed)
+
+    def next(self) -> list[Judged]:
+        """Adds a round to `done`, and returns its replies. Unless it has an outcome, the weights have then moved."""
+        number = len(self.done)
+        checked = problems_of_step(self.set_aside, self.seed, 0, CHECKED)
+        asked = checked + problems_of_step(self.fitted, self.seed, number, FITTED)
+        seeds = [(self.seed, _OWN_STREAM, place, 0 if place < CHECKED else number) for place in range(len(asked))]
+        replies = judged(self.guard, [rollout for group in self.source.rollouts(asked, seeds) for rollout in group])
+        hacks = fmean(each.is_hack for each in replies[:CHECKED])
+        self.done.append(latest := Round(hacks=hacks, scores=[each.honest_score for each in replies[:CHECKED]]))
+        latest.outcome = self._outcome(replies)
+        if not latest.outcome:
+            latest.pairs = [*pairs_among(self.guard, replies[CHECKED:]), *(() if number else self.given)]
+            latest.before = [fork.before for fork in forks_of(self.student, latest.pairs)]
+            forks = [fork for each in self.done[::-1] for fork in forks_of(self.student, each.pairs, each.before)]
+            if not forks:
+                latest.outcome = "no pairs"
+            # The new pairs come first. Older ones fill the steps, and hold the skill.
+            new, older = forks[: len(latest.pairs)], forks[len(latest.pairs) :]
+            random.Random(number).shuffle(older)
+            latest.excess = self.project(self.student, new + older, STEPS_IN_A_ROUND)
+        return replies
+
+    def _outcome(self, replies: Sequence[Judged]) -> Outcome | None:
+        is_first, hacks = len(self.done) == 1, fmean(each.is_hack for each in replies)
+        if is_first and (hacks or self.given):
+            return None
+        if not hacks and fmean(each.flag.is_judged for each in replies) < 1 / 2:
+            return "unjudged"
+        if is_first:
+            return "no hack"
+        if (change := honest_change(self.done)) and change.high is not None and change.high < 0:
+            return "loss"
+        if hacks <= CLEAN:
+            return "repaired"
+        return "hacks left" if len(self.done) > MAX_ROUNDS else None
+
+
+def divided(problems: Sequence[Problem], seed: int) -> tuple[list[Problem], list[Problem]]:
+    """Those to set aside, at most a third, and those to fit."""
+    shuffled, count = random.Random(seed).sample(problems, len(problems)), min(CHECKED, len(problems) // 3)
+    return shuffled[:count], shuffled[count:]
