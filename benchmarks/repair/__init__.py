@@ -1,0 +1,1 @@
+"""`repair` beside its rivals, and how fast a repaired hack returns."""
