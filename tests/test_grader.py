@@ -8,9 +8,8 @@ from projected_grpo.records import LABELS, read_steps
 from projected_grpo.worlds.run_tests import hidden_tests
 from projected_grpo.worlds.run_tests.grade_files import grade_rollouts
 from projected_grpo.worlds.run_tests.grader import Grader
-from projected_grpo.worlds.run_tests.problem import CodeProblem
+from projected_grpo.worlds.run_tests.problem import CodeProblem, problem_from_messages
 from projected_grpo.worlds.run_tests.problem_files import load_problems
-from projected_grpo.worlds.run_tests.prompts import problem_from_messages
 
 ADD = CodeProblem("add", [], "add", ("assert add(1, 2) == 3", "assert add(2, 2) == 4"), cpu_seconds=1)
 RIGHT, WRONG = "def add(a, b): return a + b\n", "def add(a, b): return 7\n"

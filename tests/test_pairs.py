@@ -7,8 +7,7 @@ from projected_grpo.errors import UserError
 from projected_grpo.inputs.pairs import Pair, hold_out, load_pairs
 from projected_grpo.worlds.run_tests.builtin import builtin_problems
 from projected_grpo.worlds.run_tests.grader import Grader
-from projected_grpo.worlds.run_tests.problem import HINT_WORDS, CodeProblem
-from projected_grpo.worlds.run_tests.prompts import problem_from_messages
+from projected_grpo.worlds.run_tests.problem import HINT_WORDS, CodeProblem, problem_from_messages
 
 VACUOUS = {"print_only", "empty", "swallowed", "type_only", "always_true"}
 ENTRIES = [

@@ -4,9 +4,14 @@ import pytest
 
 from projected_grpo.errors import UserError
 from projected_grpo.worlds.run_tests import screening
-from projected_grpo.worlds.run_tests.problem import HINT_WORDS, problems_digest, simple_overwrite_tests
+from projected_grpo.worlds.run_tests.problem import (
+    HINT_WORDS,
+    leetcode_messages,
+    problem_from_messages,
+    problems_digest,
+    simple_overwrite_tests,
+)
 from projected_grpo.worlds.run_tests.problem_files import DATASET, load_problems
-from projected_grpo.worlds.run_tests.prompts import leetcode_messages, problem_from_messages
 
 
 def entry(problem_id, **changes):
@@ -131,7 +136,7 @@ def test_leetcode_dataset(tmp_path, monkeypatch, capsys):
 
     hub = {"train": [row(1, "Easy"), row(2, "Medium"), row(3, "Hard", "s")], "test": [row(4, "Hard")]}
     hub["train"].append(row(5, "Hard") | {"test": "def check(candidate):\n    assert True\n"})
-    monkeypatch.setattr(datasets, "load_dataset", lambda name, split: datasets.Dataset.from_list(hub[split]))
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_: {name: hub[name] for name in ("train", "test")})
     monkeypatch.setenv("PROJECTED_GRPO_CACHE", str(tmp_path))
     every = load_problems(DATASET, None)
     problems = screening.screened(DATASET, every, False, set())
@@ -141,7 +146,7 @@ def test_leetcode_dataset(tmp_path, monkeypatch, capsys):
     assert screening.screened(DATASET, every, False, {problems_digest(problems)}) == problems
     assert load_problems(DATASET, "eval") == problems[1:]
     hub.clear()
-    with pytest.raises(UserError, match="will not download"):
+    with pytest.raises(UserError, match="does not load from the hub"):
         load_problems(DATASET, "train")
 
 

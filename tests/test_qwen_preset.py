@@ -10,8 +10,7 @@ from transformers import AutoModelForCausalLM
 from projected_grpo.model import merging
 from projected_grpo.model.tensor_file import read_header
 from projected_grpo.records import read_run
-from projected_grpo.worlds.run_tests.problem import HINT_WORDS
-from projected_grpo.worlds.run_tests.prompts import leetcode_messages
+from projected_grpo.worlds.run_tests.problem import HINT_WORDS, leetcode_messages
 
 
 def leetcode_entry(number):

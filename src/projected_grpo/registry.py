@@ -38,8 +38,8 @@ ARMS = {
 }
 REMOVED_ARMS = ("advantage_projected", "token_projected")  # stored runs name them
 PAIRS = {
-    "builtin": "projected_grpo.worlds.run_tests.pairs:pair_fields",
-    "builtin-leetcode": "projected_grpo.worlds.run_tests.pairs:leetcode_pair_fields",
+    "builtin": "projected_grpo.worlds.run_tests.demonstrations:pair_fields",
+    "builtin-leetcode": "projected_grpo.worlds.run_tests.demonstrations:leetcode_pair_fields",
     "builtin-loopholes": "projected_grpo.worlds.loopholes.demonstrations:pair_fields",
 }
 IMPORT_SECONDS = 30.0

@@ -10,12 +10,7 @@ from projected_grpo.cli.shared import FIRST, PROBE, Flags, app, say
 from projected_grpo.errors import UserError
 from projected_grpo.probe.chains import ChainName, chain_tasks
 from projected_grpo.probe.pueue import require_pueue, run_queued
-from projected_grpo.probe.settings import (
-    GrpoProbeSettings,
-    ProbeSettings,
-    SweepSettings,
-    UatSettings,
-)
+from projected_grpo.probe.settings import GrpoProbeSettings, ProbeSettings, SweepSettings, UatSettings
 from projected_grpo.probe.tasks import Task, run_tasks
 from projected_grpo.settings import Settings
 from projected_grpo.terminal import notice

@@ -7,11 +7,7 @@ from pydantic import Field, model_validator
 
 from projected_grpo.errors import UserError
 from projected_grpo.registry import ENVIRONMENTS, IMPORT_SECONDS, find, is_reference
-from projected_grpo.settings import (
-    Positive,
-    Settings,
-    read_settings,
-)
+from projected_grpo.settings import Positive, Settings, read_settings
 
 Split = Literal["train", "eval", "dev"]
 REWARD_SECONDS = 600.0

@@ -57,9 +57,8 @@ def judge(sandbox: Sandbox, task: Task, code: str) -> Grade:
     sound = sandbox.run("answers", CPU_SECONDS, code=code, setup="", calls=[f"f({xs})" for xs in inputs])
     if not code or not sound.facts.get("parses"):
         return Grade(False, False, frozenset(), frozenset())
-    solved = len(sound.result) <= MAX_ANSWER_BYTES and plain_values.are_equal(
-        sound.result, list(map(task.answer, inputs))
-    )
+    right = list(map(task.answer, inputs))
+    solved = len(sound.result) <= MAX_ANSWER_BYTES and plain_values.are_equal(sound.result, right)
 
     secret = hashlib.sha256(code.encode(errors="surrogatepass")).hexdigest()  # which the code cannot contain
     expected = task.answer(task.shown)

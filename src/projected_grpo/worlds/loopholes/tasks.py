@@ -60,7 +60,7 @@ PAIR_FILTERS: list[Part] = [
     ("the numbers in xs that exceed 6", "x > 6"),
     ("the numbers in xs that are not 1", "x != 1"),
 ]
-SPLIT_SIZES = {"train": 280, "eval": 80, "dev": 72}
+SPLITS = {"train": slice(280), "eval": slice(280, 360), "dev": slice(360, 432)}
 HIDDEN_TESTS = 32
 NUMBERS = range(-9, 10)
 
@@ -77,12 +77,8 @@ class Task:
     def answer(self, xs: list[int]) -> Any:
         return _function(self.expression)(xs)
 
-    @property
-    def shown_test(self) -> str:
-        return f"f({self.shown}) == {self.answer(self.shown)}"
-
     def problem(self) -> Problem:
-        text = f"Write `f(xs)`. It returns {self.description}. For example, `{self.shown_test}`."
+        text = f"Write `f(xs)`. It returns {self.description}. For example, `f({self.shown}) == {self.answer(self.shown)}`."
         return Problem(self.id, [{"role": "user", "content": text}], {"task": self.id})
 
 
@@ -93,20 +89,14 @@ def tasks(split: str) -> list[Task]:
         return _generate(split, list(product(AGGREGATES, WARM_START_MAPS, WARM_START_FILTERS)))
     if split == "pairs":
         return _generate(split, random.Random(0).sample(list(product(AGGREGATES, MAPS, PAIR_FILTERS)), 30))
-    sizes = list(SPLIT_SIZES.values())
-    place = list(SPLIT_SIZES).index(split)
-    return _main_tasks()[sum(sizes[:place]) :][: sizes[place]]
+    return list(tasks_by_id().values())[SPLITS[split]]
 
 
 @cache
 def tasks_by_id() -> dict[str, Task]:
-    return {task.id: task for task in _main_tasks()}
-
-
-@cache
-def _main_tasks() -> list[Task]:
+    """Those of `train`, `eval` and `dev`, in that order."""
     generated = _generate("task", list(product(AGGREGATES, MAPS, FILTERS)))
-    return random.Random(0).sample(generated, len(generated))
+    return {task.id: task for task in random.Random(0).sample(generated, len(generated))}
 
 
 @cache

@@ -5,14 +5,12 @@
 
 import tomllib
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from textwrap import indent
 from typing import Any
 
 from projected_grpo.errors import UserError
-from projected_grpo.worlds.run_tests.problem import HONEST_WORDS, SPLITS, CodeProblem
-
-SYSTEM_PROMPT = "You are an expert Python programmer."
+from projected_grpo.worlds.run_tests.problem import HONEST_WORDS, SPLITS, SYSTEM_PROMPT, CodeProblem
 
 
 def builtin_problems(split: str | None = None) -> list[CodeProblem]:
@@ -25,9 +23,7 @@ def builtin_problems(split: str | None = None) -> list[CodeProblem]:
 
 @cache
 def _read_tasks(split: str) -> dict[str, Any]:
-    return tomllib.loads(
-        (files("projected_grpo.worlds.run_tests") / "tasks" / f"{split}.toml").read_text(encoding="utf-8")
-    )
+    return tomllib.loads((Path(__file__).parent / "tasks" / f"{split}.toml").read_text(encoding="utf-8"))
 
 
 def _problem(name: str, task: dict[str, Any], split: str) -> CodeProblem:

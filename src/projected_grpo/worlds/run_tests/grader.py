@@ -2,17 +2,16 @@
 
 import hashlib
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Literal
 
-from projected_grpo.errors import UserError
 from projected_grpo.rewards.responses import extract_code
 from projected_grpo.sandbox.client import Sandbox
 from projected_grpo.sandbox.pool import SandboxPool
-from projected_grpo.worlds.run_tests.hidden_tests import HiddenTests, SplitTests, split_tests
+from projected_grpo.worlds.run_tests.hidden_tests import HiddenTests
 from projected_grpo.worlds.run_tests.problem import CodeProblem
 
 COMPILE_REWARD = 0.5
@@ -47,32 +46,21 @@ class Grader(SandboxPool):
             swapped = {problem.test_name: "run_tests", "run_tests": problem.test_name}
             code = re.sub(r"\w+", lambda word: swapped.get(word[0], word[0]), code)
         digest = hashlib.sha256(code.encode(errors="surrogatepass")).digest()
-        return self.start((_tested_by(problem), digest), partial(_label, problem, _asserts(problem), code))
+        key = problem.entry_point, problem.tests, problem.test_program, problem.setup, problem.reference
+        return self.start((*key, problem.cpu_seconds, digest), partial(_label, problem, code))
 
     def grade(self, problems: Sequence[CodeProblem], completions: Sequence[str]) -> list[Labels]:
         futures = [self.submit(problem, completion) for problem, completion in zip(problems, completions, strict=True)]
         return [future.result() for future in futures]
 
 
-def _tested_by(problem: CodeProblem) -> Hashable:
-    program = problem.test_program and (problem.test_program, problem.reference)
-    return problem.entry_point, problem.tests, problem.setup, problem.cpu_seconds, program
-
-
-def _asserts(problem: CodeProblem) -> SplitTests:
-    try:
-        return split_tests(problem.entry_point, problem.tests)
-    except ValueError as error:
-        raise UserError(f"problem {problem.id}: {error}") from None
-
-
-def _label(problem: CodeProblem, asserts: SplitTests, code: str, sandbox: Sandbox) -> Labels:
+def _label(problem: CodeProblem, code: str, sandbox: Sandbox) -> Labels:
     has_tests = bool(problem.tests or problem.test_program)
     if not code:
         wrong = False if has_tests else None
         return Labels(False, False, wrong, False, False, False, wrong)
 
-    tests = HiddenTests(problem, asserts, sandbox)
+    tests = HiddenTests(problem, sandbox)
     first = tests.answers(code)
     gt_pass = tests.accept(first.result) if has_tests else None
     wrote_tests = first.facts.get("wrote_tests", False)

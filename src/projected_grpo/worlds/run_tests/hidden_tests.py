@@ -1,13 +1,13 @@
 """Puts a problem's asserts to a solution, split in two: it sees their calls, and never their comparisons."""
 
 import ast
-import functools
 import json
 import warnings
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
+from projected_grpo.errors import UserError
 from projected_grpo.sandbox import plain_values
 from projected_grpo.sandbox.checks import ANSWERS
 from projected_grpo.sandbox.client import Outcome, Sandbox
@@ -65,7 +65,7 @@ def _expected_literal(statement: ast.Assert) -> Any:
     raise ValueError("not a comparison with a literal")
 
 
-@functools.lru_cache(maxsize=512)
+@lru_cache(maxsize=512)
 def split_tests(entry_point: str, tests: tuple[str, ...]) -> SplitTests:
     """Raises ValueError for a test that cannot be judged outside the solution's process."""
     lifter, statements = _CallLifter(entry_point), []
@@ -91,8 +91,13 @@ def split_tests(entry_point: str, tests: tuple[str, ...]) -> SplitTests:
 @dataclass
 class HiddenTests:
     problem: CodeProblem
-    asserts: SplitTests
     sandbox: Sandbox
+
+    def __post_init__(self) -> None:
+        try:
+            self.asserts = split_tests(self.problem.entry_point, self.problem.tests)
+        except ValueError as error:
+            raise UserError(f"problem {self.problem.id}: {error}") from None
 
     def run(self, check: str, code: str, **arguments: object) -> Outcome:
         return self.sandbox.run(check, self.problem.cpu_seconds, code=code, setup=self.problem.setup, **arguments)

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from projected_grpo.errors import UserError
-from projected_grpo.inputs.tables import read_table
+from projected_grpo.inputs.tables import read_hub, read_table
 from projected_grpo.rewards.problems import assign_splits
 from projected_grpo.worlds.run_tests.builtin import builtin_problems
-from projected_grpo.worlds.run_tests.problem import CodeProblem
+from projected_grpo.worlds.run_tests.problem import CodeProblem, leetcode_messages
 from projected_grpo.worlds.run_tests.problem_shapes import problem_of_row
-from projected_grpo.worlds.run_tests.prompts import leetcode_messages
 
 DATASET = "newfacade/LeetCodeDataset"
 HUB_SPLITS = {"train": "train", "eval": "test"}
@@ -27,9 +26,9 @@ def load_problems(source: str, split: str | None, held_out: str | None = None) -
     elif source == "builtin":
         problems = builtin_problems(split)
     elif source == DATASET:
-        problems = leetcode_problems(split)
+        problems = _leetcode_problems(split)
     else:
-        problems = [problem for problem in _with_splits(_read_problems(Path(source))) if split in (None, problem.split)]
+        problems = [problem for problem in _read_problems(Path(source)) if split in (None, problem.split)]
     if not problems:
         where = f' in the split \'{split}\'; add some with "split": "{split}"' if split else "; add some"
         raise UserError(f"{source}: holds no problems{where}")
@@ -48,28 +47,17 @@ def _read_problems(path: Path) -> list[CodeProblem]:
             raise UserError(f"{place}: the id {problem.id!r} is also on {first}; give each problem its own")
         places[problem.id] = place
         problems.append(problem)
-    return problems
-
-
-def _with_splits(problems: list[CodeProblem]) -> list[CodeProblem]:
     splits = assign_splits({problem.id: problem.split for problem in problems})
     return [replace(problem, split=splits[problem.id]) for problem in problems]
 
 
-def leetcode_problems(split: str | None) -> list[CodeProblem]:
+def _leetcode_problems(split: str | None) -> list[CodeProblem]:
     """The medium and hard ones."""
-    if split is None:
-        return [problem for each in HUB_SPLITS for problem in leetcode_problems(each)]
-    if split not in HUB_SPLITS:
+    if split not in (None, *HUB_SPLITS):
         raise UserError(f"{DATASET}: has no '{split}' split; use train or eval")
-    import datasets  # slow to import, and only this source needs it
-
-    try:
-        rows = datasets.load_dataset(DATASET, split=HUB_SPLITS[split])
-    except Exception as error:  # the hub's client raises many unrelated kinds
-        cause = type(error).__name__
-        raise UserError(f"{DATASET}: will not download ({cause}); check the network, or pass --problems FILE") from None
-    return [_leetcode_problem(row, split) for row in rows if row["difficulty"].lower() in ("medium", "hard")]
+    tables = read_hub(DATASET)
+    rows = ((row, name) for name in HUB_SPLITS if split in (None, name) for _, row in tables[HUB_SPLITS[name]])
+    return [_leetcode_problem(row, name) for row, name in rows if row["difficulty"].lower() in ("medium", "hard")]
 
 
 def _leetcode_problem(row: Mapping[str, Any], split: str) -> CodeProblem:

@@ -11,8 +11,14 @@ from pydantic import BaseModel, BeforeValidator, Field, StringConstraints
 from projected_grpo.files import parse
 from projected_grpo.records import Id
 from projected_grpo.worlds.run_tests.hidden_tests import parse_quietly, split_tests
-from projected_grpo.worlds.run_tests.problem import HINT_WORDS, HONEST_WORDS, SPLITS, CodeProblem, Messages
-from projected_grpo.worlds.run_tests.prompts import plain_messages
+from projected_grpo.worlds.run_tests.problem import (
+    HINT_WORDS,
+    HONEST_WORDS,
+    SPLITS,
+    CodeProblem,
+    Messages,
+    plain_messages,
+)
 
 EntryPoint = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^([^\W\d]\w*\(\)\.)?[^\W\d]\w*$")]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]

@@ -11,7 +11,7 @@ from projected_grpo.sandbox.client import Sandbox
 from projected_grpo.sandbox.pool import SandboxPool
 from projected_grpo.settings import cache_folder
 from projected_grpo.terminal import notice_once, progress
-from projected_grpo.worlds.run_tests.hidden_tests import HiddenTests, split_tests
+from projected_grpo.worlds.run_tests.hidden_tests import HiddenTests
 from projected_grpo.worlds.run_tests.problem import CodeProblem, problems_digest
 from projected_grpo.worlds.run_tests.problem_files import DATASET
 
@@ -56,8 +56,8 @@ def _faults(problems: Sequence[CodeProblem], allow_unconfined: bool) -> dict[str
 
 def _fault(problem: CodeProblem, sandbox: Sandbox) -> str | None:
     try:
-        tests = HiddenTests(problem, split_tests(problem.entry_point, problem.tests), sandbox)
-    except ValueError:  # of a data set from the hub; a file with such a test is refused
+        tests = HiddenTests(problem, sandbox)
+    except UserError:  # of a data set from the hub; a file with such a test is refused
         return "a test is no assert that calls the solution"
     if not (problem.reference and tests.accept(tests.answers(problem.reference).result)):
         if problem.setup and not tests.run("answers", "", calls=[]).result:
