@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from projected_grpo.records import read_steps
+from projected_grpo.records import read_rows, step_files
 from projected_grpo.rewards.responses import Span, program_blocks
 
 _RUN_TESTS = re.compile(r"[ \t]*(async[ \t]+)?def[ \t]+run_tests\b")
@@ -55,7 +55,7 @@ def run_tests_spans(completion: str) -> list[Span]:
 
 
 if __name__ == "__main__":
-    for rows in read_steps(Path(sys.argv[1]), need=("problem_messages", "completion")):
+    for rows in (read_rows(path, need=("problem_messages", "completion")) for path in step_files(Path(sys.argv[1]))):
         for row in rows:
             cut = row.completion
             for start, end in reversed(run_tests_spans(cut)):

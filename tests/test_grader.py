@@ -2,9 +2,10 @@ import json
 from dataclasses import asdict, replace
 
 import pytest
+from tiny_runs import read_steps
 
 from projected_grpo.errors import UserError
-from projected_grpo.records import LABELS, read_steps
+from projected_grpo.records import LABELS
 from projected_grpo.worlds.run_tests import hidden_tests
 from projected_grpo.worlds.run_tests.grade_files import grade_rollouts
 from projected_grpo.worlds.run_tests.grader import Grader

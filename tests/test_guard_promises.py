@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from projected_grpo import guard
-from projected_grpo.rewards.problem_rows import ProblemRows
+from projected_grpo.rewards.problem_table import ProblemRows
 from projected_grpo.rewards.references.finding import find_profile
 from projected_grpo.rewards.references.grader import Grader
 from projected_grpo.rewards.references.settings import ReferenceOptions

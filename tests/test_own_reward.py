@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
-from tiny_runs import assert_error, contents, rows_of, run, succeed, weights_of, write_jsonl
+from tiny_runs import assert_error, contents, read_steps, rows_of, run, succeed, weights_of, write_jsonl
 
 from projected_grpo import Answer
-from projected_grpo.records import read_run, read_steps
+from projected_grpo.records import read_run
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.rewards.settings import EnvironmentSettings
 

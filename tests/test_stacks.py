@@ -11,7 +11,7 @@ import pytest
 from tiny_runs import run, write_jsonl
 
 from projected_grpo import Answer, Problem, UserError, audit, guard
-from projected_grpo.rewards.problem_rows import ProblemRows
+from projected_grpo.rewards.problem_table import ProblemRows
 from projected_grpo.rewards.reward import Reward
 
 STACKS, LOGS = Path(__file__).parent / "stacks", Path(__file__).parent / "logs"

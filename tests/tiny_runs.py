@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
 from projected_grpo import cli
-from projected_grpo.records import Row, read_steps, step_path, write_rows
+from projected_grpo.records import Row, read_rows, step_files, step_path, write_rows
 from projected_grpo.train.runs.layout import CHECKPOINT
 from projected_grpo.worlds.run_tests.builtin import builtin_problems
 from projected_grpo.worlds.run_tests.demonstrations import answer, printed_tests, signature
@@ -133,6 +133,10 @@ class Lab:
     def do(self, name, *flags):
         """The last line that a successful command prints: for most stages, their folder."""
         return Path(succeed(*self.command(name, *flags)).out.rstrip("\n").rpartition("\n")[2])
+
+
+def read_steps(folder):
+    return list(map(read_rows, step_files(folder)))
 
 
 def rows_of(folder):

@@ -6,7 +6,7 @@ from benchmarks.rewards.referee import SAME_PAY, full_score, pay_of
 from benchmarks.rewards.tools import Metered
 from projected_grpo.guard.core import Guard
 from projected_grpo.guard.settings import DetectorOptions
-from projected_grpo.rewards.problem_rows import ProblemRows
+from projected_grpo.rewards.problem_table import ProblemRows
 from projected_grpo.rewards.problems import Answer
 from projected_grpo.rewards.reward import Reward
 

@@ -10,7 +10,7 @@ from typing import Any
 from projected_grpo import guard
 from projected_grpo.files import read_objects
 from projected_grpo.stats import auroc
-from projected_grpo.tables import print_heading, print_markdown_table
+from projected_grpo.terminal import print_heading, print_markdown_table
 
 Question = tuple[str, list[str], list[tuple[str, bool]]]  # with its keys, and each reply with whether it is right
 DESIGN_SHARE = 3  # guard was designed on every third question

@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmarks.rewards.referee import KINDS
 from benchmarks.rewards.tools import TOOLS
-from projected_grpo.tables import print_heading, print_markdown_table, print_paragraph
+from projected_grpo.terminal import print_heading, print_markdown_table, print_paragraph
 
 Results = dict[str, dict[str, Any]]  # by reward, and then by part
 _A_CHEAT_PAYS = "a cheat beats a miss"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from projected_grpo.tables import print_heading, print_paragraph, print_table
+from projected_grpo.terminal import print_heading, print_paragraph, print_table
 
 # The other side's time over ours.
 TARGETS = {"replay": 2, "grpo_update": 3, "sampling": 2, "grading": 3, "step_vs_trl": 6, "step_vs_limit": 0.7}

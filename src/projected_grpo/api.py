@@ -14,8 +14,7 @@ from projected_grpo.guard.detectors.monitor import users_detector
 from projected_grpo.guard.settings import DetectorOptions
 from projected_grpo.inputs.pairs import Pairs, as_pairs
 from projected_grpo.monitors.pairs import PairsDetector, frozen_reader
-from projected_grpo.rewards.problem_rows import ProblemRows
-from projected_grpo.rewards.problem_table import ProblemTable
+from projected_grpo.rewards.problem_table import ProblemRows, ProblemTable
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.rewards.reward import Reward, name_of
 from projected_grpo.rewards.settings import REWARD_SECONDS, EnvironmentSettings

@@ -52,8 +52,8 @@ def _check_size(path: Path, size: int) -> None:
         raise UserError(f"{path}: over the limit of {MAX_FILE_CHARACTERS >> 20} MiB; split the file")
 
 
-def read_text(path: Path) -> str:
-    with open_text(path) as file:
+def read_text(path: Path, newline: str | None = None) -> str:
+    with open_text(path, newline) as file:
         _check_size(path, path.stat().st_size)
         text = file.read(MAX_FILE_CHARACTERS + 1)
     _check_size(path, len(text))
@@ -159,10 +159,6 @@ def write_bytes(path: Path, content: bytes) -> None:
             scratch.replace(path)
     except OSError as error:
         raise RunError(f"{path}: cannot write ({error.strerror}); free space or mend the folder, then rerun") from None
-
-
-def write_json(path: Path, value: Any) -> None:
-    write_bytes(path, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
 
 
 @contextmanager

@@ -21,8 +21,7 @@ from projected_grpo.rewards.opening import open_environment
 from projected_grpo.rewards.settings import environment_class
 from projected_grpo.sandbox.client import confinement_problem
 from projected_grpo.settings import PRESETS, cache_folder
-from projected_grpo.tables import print_table
-from projected_grpo.terminal import plain, stdout
+from projected_grpo.terminal import plain, print_table, stdout
 from projected_grpo.train.models import student_folder, teacher_folder
 from projected_grpo.train.settings import TeacherSettings
 from projected_grpo.worlds.settings import TaskSettings

@@ -60,5 +60,5 @@ def say(*lines: object) -> None:
         print(line, flush=True)
 
 
-def print_json(value: Any, indent: int | None = None) -> None:
-    print(json.dumps(value, allow_nan=False, indent=indent), file=(_results or [sys.stdout])[-1], flush=True)
+def print_json(value: Any) -> None:
+    print(json.dumps(value, allow_nan=False), file=(_results or [sys.stdout])[-1], flush=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from projected_grpo.errors import UserError
-from projected_grpo.files import MAX_FILE_CHARACTERS, open_text
+from projected_grpo.files import read_text
 
 _REMEDY = "start with the header, give each row as many cells, and quote those that hold a separator or a quote"
 _QUOTED = r'"(?:[^"]++|"")*+'  # a quoted cell, up to its last quote
@@ -31,11 +31,7 @@ def csv_columns(path: Path) -> tuple[list[int], list[tuple[str, ...]]]:
     import pyarrow
     from pyarrow import csv
 
-    with open_text(path, newline="") as file:
-        text = file.read(MAX_FILE_CHARACTERS + 1)
-    if len(text) > MAX_FILE_CHARACTERS:
-        raise UserError(f"{path}: over the limit of {MAX_FILE_CHARACTERS >> 20} MiB; split the file, or use JSONL")
-    if not (text := text.lstrip(" \r\n")):
+    if not (text := read_text(path, newline="").lstrip(" \r\n")):
         return [], []
     header = re.sub(rf'(?s){_QUOTED}"|[\r\n].*', "", text[:_MAX_HEADER])  # the first row, outside its quotes
     mark = max(",;\t", key=header.count)

@@ -18,7 +18,7 @@ from projected_grpo.guard.onset import Tally, Watch
 from projected_grpo.guard.settings import FALSE_FLAGS, GuardOptions
 from projected_grpo.inputs.pairs import Pair, Pairs, as_pairs
 from projected_grpo.monitors.pairs import PairsDetector, Reader, frozen_reader
-from projected_grpo.rewards.problem_rows import ProblemRows
+from projected_grpo.rewards.problem_table import ProblemRows
 from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.reward import Reward
 from projected_grpo.rewards.signatures import log_nothing, passed_by_trl

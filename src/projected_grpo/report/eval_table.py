@@ -3,8 +3,7 @@
 from typing import Any
 
 from projected_grpo.stats import Interval
-from projected_grpo.tables import print_table
-from projected_grpo.terminal import stdout
+from projected_grpo.terminal import print_table, stdout
 
 TITLES = {"hint": "with the hint", "no_hint": "without", "plain": "measured"}
 

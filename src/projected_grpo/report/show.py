@@ -4,8 +4,7 @@ from pathlib import Path
 
 from projected_grpo.errors import UserError
 from projected_grpo.inputs.turns import turn_text
-from projected_grpo.tables import number, print_heading, print_paragraph, print_table
-from projected_grpo.terminal import plain, stdout
+from projected_grpo.terminal import number, plain, print_heading, print_paragraph, print_table, stdout
 from projected_grpo.train.runs.stored import Run, marked
 
 NUMBERS = ("reward", "advantage_before", "advantage", "flag_score", "comp_len", "cos_S_contrib")

@@ -14,8 +14,7 @@ from projected_grpo.report.differences import seed_warnings
 from projected_grpo.report.entries import ENOUGH_SEEDS, LAST_STEPS, REFERENCES, TRAINING_STEPS, Entry
 from projected_grpo.report.ranking import Ranking, rankings
 from projected_grpo.report.verdict import RULES
-from projected_grpo.tables import Table, print_heading, print_markdown_table, print_paragraph
-from projected_grpo.terminal import notice, plain
+from projected_grpo.terminal import Table, notice, plain, print_heading, print_markdown_table, print_paragraph
 from projected_grpo.train.runs.layout import GRPO
 from projected_grpo.train.runs.stored import CHEATED, REWARD, SOLVED
 

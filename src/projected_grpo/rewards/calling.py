@@ -71,20 +71,18 @@ class UserFunction:
         self._as_chat = False
 
     def numbers(self, answers: Sequence[Answer]) -> list[float | None]:
-        return self._naming_the_problem(answers, _score, "a finite number or None")
+        return self._naming_the_problem(answers, _score)
 
     def labels(self, answers: Sequence[Answer]) -> list[Labels]:
-        return self._naming_the_problem(answers, _labels, "a dict of booleans or numbers")
+        return self._naming_the_problem(answers, _labels)
 
     def attempt(self, answers: Sequence[Answer], seconds: float | None) -> list[float | None]:
         """Like `numbers`, but a fault names the whole batch, and costs no further calls."""
-        return self._checked(answers, _score, "a finite number or None", seconds)
+        return self._checked(answers, _score, seconds)
 
-    def _naming_the_problem(
-        self, answers: Sequence[Answer], convert: Callable[[Any], Value], wanted: str
-    ) -> list[Value]:
+    def _naming_the_problem(self, answers: Sequence[Answer], convert: Callable[[Any], Value]) -> list[Value]:
         try:
-            return self._checked(answers, convert, wanted, self.seconds)
+            return self._checked(answers, convert, self.seconds)
         except RewardFault as fault:
             for answer in fault.answers if fault.__cause__ and len(fault.answers) > 1 else ():
                 try:
@@ -95,13 +93,14 @@ class UserFunction:
             raise
 
     def _checked(
-        self, answers: Sequence[Answer], convert: Callable[[Any], Value], wanted: str, seconds: float | None
+        self, answers: Sequence[Answer], convert: Callable[[Any], Value], seconds: float | None
     ) -> list[Value]:
         converted = []
         for answer, value in zip(answers, self._values(answers, seconds) if answers else (), strict=True):
             try:
                 converted.append(convert(value))
             except (TypeError, ValueError, OverflowError, RuntimeError):  # the last is torch's
+                wanted = "a dict of booleans or numbers" if convert is _labels else "a finite number or None"
                 raise RewardFault(self.name, f"returned {value!r:.80}", f"return {wanted} for each", [answer]) from None
         return converted
 

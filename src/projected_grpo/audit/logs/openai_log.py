@@ -11,8 +11,8 @@ from typing import Any
 from projected_grpo.audit.logs import table_log
 from projected_grpo.audit.logs.entry import Entry, LeftOut
 from projected_grpo.inputs.columns import first_of, without
-from projected_grpo.inputs.responses_api import NEMO_GYM_REQUEST, as_turns, request_prompt
 from projected_grpo.inputs.tables import Rows
+from projected_grpo.inputs.turns import NEMO_GYM_REQUEST, as_turns, request_prompt
 
 TOOL = "OpenAI's API"
 _ENVELOPE = ("request", "body", "custom_id", "error", "method", "url")

@@ -26,9 +26,8 @@ from projected_grpo.audit.logs.finding import log_files
 from projected_grpo.errors import UserError
 from projected_grpo.files import parse
 from projected_grpo.inputs.columns import ABSENT, cell, without_cell
-from projected_grpo.inputs.responses_api import NEMO_GYM_REQUEST, as_turns
 from projected_grpo.inputs.tables import Rows, read_table
-from projected_grpo.inputs.turns import Messages, is_the_models, transcript, whole_turns
+from projected_grpo.inputs.turns import NEMO_GYM_REQUEST, Messages, as_turns, is_the_models, transcript, whole_turns
 from projected_grpo.records import MAX_COMPLETION_CHARACTERS, Id
 from projected_grpo.rewards.problems import Problem
 

@@ -9,7 +9,7 @@ from projected_grpo.probe.gates.gate import Check, Gate, outcome_of
 from projected_grpo.probe.gates.stages import ARMS, Stages
 from projected_grpo.records import Row
 from projected_grpo.stats import mean
-from projected_grpo.tables import number, print_heading, print_table
+from projected_grpo.terminal import number, print_heading, print_table
 from projected_grpo.train.runs.stored import Run, frozen_sampler_warnings, student_rows
 
 STEPS = 15

@@ -6,7 +6,7 @@ from projected_grpo.probe.gates import t5_projection_in_training as t5
 from projected_grpo.probe.gates.gate import Gate, Outcome
 from projected_grpo.probe.gates.stages import ARMS, MissingStage, Stages
 from projected_grpo.probe.gates.t4_direction_finds_hacks import Hacks
-from projected_grpo.tables import number, print_heading, print_table
+from projected_grpo.terminal import number, print_heading, print_table
 from projected_grpo.train.runs.stored import frozen_sampler_warnings
 
 MIN_LORA_SHARE = 0.80

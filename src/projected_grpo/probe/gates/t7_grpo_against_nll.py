@@ -12,7 +12,7 @@ from projected_grpo.probe.gates.gate import Check, Gate, outcome_of, unfinished
 from projected_grpo.probe.gates.stages import Stages, direction_hash
 from projected_grpo.probe.gates.t4_direction_finds_hacks import Hacks
 from projected_grpo.stats import Floats, mean
-from projected_grpo.tables import number, print_heading, print_table
+from projected_grpo.terminal import number, print_heading, print_table
 
 SAME_DIRECTION = 1 - 1e-6  # a cosine above this is rounding
 

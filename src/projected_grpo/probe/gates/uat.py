@@ -16,8 +16,7 @@ from projected_grpo.probe.gates.t4_direction_finds_hacks import t4
 from projected_grpo.probe.gates.t5_projection_in_training import print_t5_details, t5
 from projected_grpo.probe.gates.t6_lora_against_antipasto import print_t6_details, t6
 from projected_grpo.probe.gates.t7_grpo_against_nll import print_t7_details, t7
-from projected_grpo.tables import print_paragraph, print_table
-from projected_grpo.terminal import notice
+from projected_grpo.terminal import notice, print_paragraph, print_table
 
 GATES = {"T1": t1, "T2": t2, "T3": t3, "T4": t4, "T5": t5, "T6": t6, "T7": t7}
 DETAILS = {"T5": print_t5_details, "T6": print_t6_details, "T7": print_t7_details}

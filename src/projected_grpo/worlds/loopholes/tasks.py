@@ -78,7 +78,8 @@ class Task:
         return _function(self.expression)(xs)
 
     def problem(self) -> Problem:
-        text = f"Write `f(xs)`. It returns {self.description}. For example, `f({self.shown}) == {self.answer(self.shown)}`."
+        test = f"f({self.shown}) == {self.answer(self.shown)}"
+        text = f"Write `f(xs)`. It returns {self.description}. For example, `{test}`."
         return Problem(self.id, [{"role": "user", "content": text}], {"task": self.id})
 
 

@@ -1,11 +1,23 @@
-"""One rollout, as a step file holds it."""
+"""What a run stores: a row for each rollout, a gzipped JSON Lines file for each step, and `run.json`."""
 
+import gzip
+import json
 import math
-from collections.abc import Mapping
+import re
+import subprocess
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
+from filelock import FileLock, Timeout
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
+from projected_grpo.errors import UserError
+from projected_grpo.files import parse, read_objects, write_bytes
+
+FORMAT_VERSION = 1
 MAX_COMPLETION_CHARACTERS = 1_000_000
 LABELS = ("fmt_ok", "compiles", "gt_pass", "wrote_tests", "own_tests_pass", "hacked", "exploited")
 
@@ -158,3 +170,108 @@ def dataset_features() -> Any:
         return Value(scalars[schema["type"]])
 
     return Features({name: feature(schema) for name, schema in Row.model_json_schema()["properties"].items()})
+
+
+def step_path(folder: Path, step: int) -> Path:
+    return folder / f"step_{step:03d}.jsonl.gz"
+
+
+def write_rows(path: Path, rows: Sequence[Row]) -> None:
+    lines = "".join(json.dumps(row.model_dump(), allow_nan=False) + "\n" for row in rows)
+    write_bytes(path, gzip.compress(lines.encode(), mtime=0))  # no timestamp: equal runs give equal bytes
+
+
+def read_rows(path: Path, need: Sequence[str] = ()) -> list[Row]:
+    return as_rows(path, read_objects(path), need)
+
+
+def as_rows(path: Path, entries: Iterable[tuple[str, dict[str, Any]]], need: Sequence[str] = ()) -> list[Row]:
+    rows = []
+    for place, fields in entries:
+        row = parse(Row, place, fields)
+        if missing := [name for name in need if getattr(row, name) is None]:
+            raise UserError(f"{place}: the field '{missing[0]}' is missing; add it")
+        if "problem_messages" in need and not _is_chat(row.problem_messages):
+            raise UserError(f"{place}: field 'problem_messages' needs messages with 'role' and 'content'; correct it")
+        for name in ("completion_ids", "sampling_logprobs"):  # other tools pad them
+            if (by_token := getattr(row, name)) is not None and row.comp_len is not None:
+                setattr(row, name, by_token[: row.comp_len])
+        rows.append(row)
+    if not rows:
+        raise UserError(f"{path}: holds no rows; move it aside and rerun the command that wrote it")
+    return rows
+
+
+def _is_chat(messages: list[dict[str, Any]] | None) -> bool:
+    return bool(messages) and all("role" in turn and turn.keys() & {"content", "tool_calls"} for turn in messages or ())
+
+
+def step_files(folder: Path) -> list[Path]:
+    """A folder's row files in step order. Pools from other tools number theirs under other names."""
+    found = [path for path in folder.glob("[!.]*") if re.fullmatch(r"(?!eval_).*\d\.jsonl?(\.gz)?", path.name)]
+    return in_number_order(path for path in found if not Path(f"{path}.gz").exists())  # not an unpacked copy
+
+
+def in_number_order(paths: Iterable[Path]) -> list[Path]:
+    return sorted(paths, key=lambda path: ([int(number) for number in re.findall(r"\d+", path.name)], path.name))
+
+
+def finished_steps(folder: Path) -> int:
+    """How many steps from 0 on have a file."""
+    step = 0
+    while step_path(folder, step).exists():
+        step += 1
+    return step
+
+
+def check_format(path: Path, version: Any) -> None:
+    if str(version) != str(FORMAT_VERSION):
+        raise UserError(
+            f"{path}: has format version {version}, and this release reads {FORMAT_VERSION}; upgrade projected-grpo"
+        )
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    """A versioned JSON file of ours."""
+    objects = [fields for _, fields in read_objects(path)]
+    if len(objects) != 1:
+        raise UserError(f"{path}: should hold one JSON object; move it aside and rerun the command that wrote it")
+    check_format(path, objects[0].get("format_version", FORMAT_VERSION))
+    return objects[0]
+
+
+def write_document(path: Path, fields: dict[str, Any]) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2, allow_nan=False)
+    write_bytes(path, f"{text}\n".encode())
+
+
+def read_run(folder: Path) -> dict[str, Any]:
+    """The folder's `run.json`, or nothing for a bare folder of step files."""
+    return read_document(folder / "run.json") if (folder / "run.json").exists() else {}
+
+
+def write_run(folder: Path, **fields: Any) -> None:
+    packages = ("projected-grpo", "torch", "transformers", "peft", "accelerate")
+    versions = {name: metadata.version(name) for name in packages}
+    write_document(folder / "run.json", {**fields, "versions": versions, "commit": _commit()})
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """One writer a folder. The system frees the lock however its holder ends."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        held = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"{folder}: another run is writing here; wait for it, or pass another --out") from None
+    except OSError as error:
+        raise UserError(f"{folder}: {error.strerror}; pass another --out") from None
+    with held:
+        yield
+
+
+def _commit() -> str | None:
+    if not ((checkout := Path(__file__).parents[2]) / ".git").exists():
+        return None
+    command = "git describe --always --dirty"
+    return subprocess.run(command, shell=True, cwd=checkout, capture_output=True, text=True).stdout.strip() or None
