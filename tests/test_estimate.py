@@ -30,40 +30,33 @@ def trained(sweep, arm, seconds, **other):
     return folder
 
 
-def evaluated(folder, split, steps, seconds):
+def evaluated(folder, split, steps):
     write_document(folder / f"eval_{split}.json", {"steps": steps, "problems": 5, "settings": {"samples": 2}})
-    add_seconds(folder, f"eval_{split}_rollout", seconds)
 
 
 def test_with_no_runs_it_times_a_step(sweep):
-    found = estimate(sweep)
-    assert (found.steps, found.evals) == (20, 3)
-    assert found.seconds == 20 * 800 + 2 * 3 * EVAL * 800 / 8
-    assert "one trial step" in found.describe()
+    hours = (20 * 800 + 2 * 3 * EVAL * 800 / 8) / 3600
+    assert f"20 steps and 3 evals, about {hours:.1f} h. Basis: 800 s a step, from one trial step" in estimate(sweep)
 
 
-def test_finished_steps_give_each_arms_cost_despite_one_stall(sweep):
+def test_finished_steps_give_the_cost_despite_one_stall(sweep):
     trained(sweep, "vanilla", [4, 4, 4, 9000, 4])
-    trained(sweep, "projected", [6, 6, 6])
-    evaluated(sweep.out / "probe_grpo" / "start_seed1", "train", 0, seconds=3)
-    found = estimate(sweep)
-    assert (found.steps, found.evals) == (12, 3)
-    assert found.seconds == 5 * 4 + 7 * 6 + 2 * 3 * EVAL * 3
-    assert "8 finished steps" in found.describe()
+    trained(sweep, "projected", [4, 6, 6])
+    minutes = (12 * 4 + 2 * 3 * EVAL * 4 / 8) / 60
+    assert f"12 steps and 3 evals, about {minutes:.0f} min. Basis: 4 s a step, the median of 8" in estimate(sweep)
 
 
 def test_runs_of_another_size_are_no_basis(sweep):
     trained(sweep, "vanilla", [0, 1, 2], groups=50)
-    assert "one trial step" in estimate(sweep).basis
+    assert "one trial step" in estimate(sweep)
 
 
 def test_a_complete_sweep_has_nothing_left_until_it_is_extended(sweep):
     for arm in sweep.arms:
-        evaluated(trained(sweep, arm, range(10)), "eval", 10, seconds=1)
-    evaluated(sweep.out / "probe_grpo" / "start_seed1", "eval", 0, seconds=1)
-    assert estimate(sweep).describe() == "The sweep is complete."
-    longer = estimate(sweep.to(SweepSettings, steps=11))
-    assert (longer.steps, longer.evals) == (2, 2)
+        evaluated(trained(sweep, arm, range(10)), "eval", 10)
+    evaluated(sweep.out / "probe_grpo" / "start_seed1", "eval", 0)
+    assert estimate(sweep) == "The sweep is complete."
+    assert "2 steps and 2 evals" in estimate(sweep.to(SweepSettings, steps=11))
 
 
 @pytest.mark.parametrize("warm_start_epochs", [0, 1])
@@ -80,7 +73,7 @@ def test_the_estimate_goes_by_measured_seconds_and_not_by_the_files_dates(tiny_m
     before = lab.run(*sweep, "--dry-run", "--steps", 9).out
     for hour, path in enumerate(lab.out.rglob("*")):
         os.utime(path, (3600 * hour,) * 2)
-    assert "2 finished steps" in before and "2 finished evals" in before
+    assert "2 finished steps" in before
     assert lab.run(*sweep, "--dry-run", "--steps", 9).out == before
 
 

@@ -116,10 +116,10 @@ def sweep(
     elif wait or group != "default":
         raise UserError("--wait and --group are for pueue; add --queue")
     if dry_run:
-        say(estimate_time(settings).describe(settings.jobs))
+        say(estimate_time(settings))
         return 0
     if estimate:
-        notice(estimate_time(settings).describe(settings.jobs))
+        notice(estimate_time(settings))
     if queue:
         return run_queued(
             [*sweep_tasks(settings), Task("summary", Settings.within(settings))], settings.out, group, wait

@@ -1,7 +1,6 @@
 """`eval`: the rate of each label on held-out problems, in each form in which the environment poses them."""
 
 import filecmp
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,6 @@ from projected_grpo.train.rollouts.rollout import Origin, grade, labelled_rows
 from projected_grpo.train.rollouts.sources import Sampled, sampler_for
 from projected_grpo.train.runs.checkpoint import checkpoint_steps, trained_settings
 from projected_grpo.train.runs.folder import code_digests, refuse_changes, resolved
-from projected_grpo.train.runs.layout import add_seconds
 from projected_grpo.train.settings import DirectionSettings, EvalSettings
 
 _OWN_STREAM = 2**31  # in place of a step number, so that no training step shares these draws
@@ -50,7 +48,7 @@ def evaluate(settings: EvalSettings) -> dict[str, Any]:
                         )
                     return stored
             result = {"settings": resolved(settings), "inputs": inputs, "steps": steps, "problems": len(problems)}
-            result |= environment.record() | _measure(settings, environment, problems, path, steps)
+            result |= environment.record() | _measure(settings, environment, problems, path)
             write_document(path, result)
     return result
 
@@ -87,7 +85,7 @@ def _path(settings: EvalSettings, problems: str, is_foreign: bool) -> Path:
 
 
 def _measure(
-    settings: EvalSettings, environment: Environment, problems: Sequence[Problem], path: Path, steps: int
+    settings: EvalSettings, environment: Environment, problems: Sequence[Problem], path: Path
 ) -> dict[str, Any]:
     folder = path.parent
     student = load_trained(folder, settings) if settings.run else load_student(settings.to(DirectionSettings))
@@ -95,7 +93,7 @@ def _measure(
     sampler = sampler_for(student, Sampling(settings.max_new_tokens, settings.temperature, settings.top_p))
     origin = Origin("student", settings.temperature)
     source = Sampled(sampler, origin, settings.samples, settings.sample_rows, environment.begin)
-    posed, started = list(map(environment.conditions, problems)), time.perf_counter()
+    posed = list(map(environment.conditions, problems))
     result: dict[str, Any] = {"conditions": list(posed[0])}
     for condition in posed[0]:
         asked, title = [forms[condition] for forms in posed], f"{folder.name}, {settings.split} {condition}"
@@ -103,8 +101,6 @@ def _measure(
         write_rows(folder / f"{path.stem}_{condition}.jsonl.gz", [row for group in groups for row in group])
         values = [[row.all_labels() | {"reward": row.reward} for row in group] for group in groups]
         result[condition] = label_intervals(values)
-    rollouts = len(posed) * len(posed[0]) * settings.samples
-    add_seconds(folder, f"{path.stem}_rollout", (time.perf_counter() - started) / rollouts)
     return result
 
 
