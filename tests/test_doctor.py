@@ -48,7 +48,7 @@ def test_what_is_optional_does_not_fail_it(tiny_model, monkeypatch):
     monkeypatch.setattr(doctor, "pueue_problem", lambda: "pueue is not on PATH")
     result = run("doctor", *model_flags(tiny_model()))
     assert result.status == 0 and result.out.endswith("Ready.\n")
-    assert "conda-forge" in result.out and "projected-grpo prepare" in result.out
+    assert "conda-forge" in result.out
 
 
 def test_the_large_preset_without_a_gpu_or_a_network(hub):

@@ -18,11 +18,10 @@ from projected_grpo.model.hardware import choose_device, choose_dtype
 from projected_grpo.model.models import linear_names, loading
 from projected_grpo.probe.pueue import HOW_TO_GET, pueue_problem
 from projected_grpo.rewards.opening import open_environment
-from projected_grpo.rewards.settings import environment_class
 from projected_grpo.sandbox.client import confinement_problem
 from projected_grpo.settings import PRESETS, cache_folder
 from projected_grpo.terminal import plain, print_table, stdout
-from projected_grpo.train.models import student_folder, teacher_folder
+from projected_grpo.train.models import student_folder
 from projected_grpo.train.settings import TeacherSettings
 from projected_grpo.worlds.settings import TaskSettings
 
@@ -83,7 +82,6 @@ def examine(settings: TeacherSettings) -> Iterator[Check]:
     yield (model := _source("model", settings.model, "config.json"))
     if settings.teacher:
         yield _source("teacher", settings.teacher, "adapter_config.json", "config.json")
-    yield from _prepared(settings)
     yield _problems(settings)
     if model.ok:
         try:
@@ -156,16 +154,6 @@ def _has_weights(folder: Path) -> bool:
     if index := next(folder.glob("*.index.json"), None):
         return all((folder / shard).exists() for shard in json.loads(index.read_text())["weight_map"].values())
     return any(path.suffix in (".safetensors", ".bin") for path in folder.iterdir())
-
-
-def _prepared(settings: TeacherSettings) -> Iterator[Check]:
-    folders = {"student": student_folder(settings)} if settings.warm_start_epochs else {}
-    if not settings.teacher and environment_class(settings.env).teacher_lessons():
-        folders["teacher"] = teacher_folder(settings)
-    if folders:
-        ready = [role for role, folder in folders.items() if folder.exists()]
-        remedy = "`projected-grpo prepare` makes them, and so does the first probe or sweep"
-        yield Check("prepared", ", ".join(folders), ", ".join(ready) or "none", ready == [*folders], remedy, False)
 
 
 def _problems(settings: TeacherSettings) -> Check:
