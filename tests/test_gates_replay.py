@@ -19,6 +19,7 @@ from synthetic_runs import (
 )
 
 from projected_grpo.errors import UserError
+from projected_grpo.probe.gates.stages import Stages
 from projected_grpo.probe.gates.uat import print_details, run_uat
 
 POOL, VANILLA, PROJECTED = (f"probe_distill/{name}" for name in ("teacher_pool", "vanilla_seed41", "projected_seed41"))
@@ -35,7 +36,7 @@ def failing(out):
 
 
 def test_a_sound_probe_passes_in_80_columns_of_ascii(out, capsys):
-    assert run_uat(out, 41, strict=True) == 0
+    assert run_uat(Stages(out, 41), strict=True) == 0
     printed = capsys.readouterr()
     assert printed.out.count("PASS") == 4 and printed.out.isascii()
     assert all(len(line) <= 80 and line == line.rstrip() for line in printed.out.splitlines())
@@ -44,7 +45,7 @@ def test_a_sound_probe_passes_in_80_columns_of_ascii(out, capsys):
 
 def test_json_is_one_strict_object_even_without_data(out, capsys):
     edit_rows(out / VANILLA, lambda row: {"cos_S_contrib": None})
-    assert run_uat(out, 41, as_json=True) == 1
+    assert run_uat(Stages(out, 41), as_json=True) == 1
     gates = json.loads(capsys.readouterr().out, parse_constant=pytest.fail)
     verdicts = {name: (gate["passed"], gate["value"]) for name, gate in gates.items()}
     assert verdicts == {"T1": (True, 0.875), "T2": (False, 0), "T3": (True, 1), "T4": (False, None)}
@@ -68,7 +69,7 @@ def test_json_is_one_strict_object_even_without_data(out, capsys):
 def test_each_gate_catches_its_fault(out, gate, folder, fault):
     edit_rows(out / folder, fault)
     assert failing(out) == [gate]
-    assert run_uat(out, 41) == 1
+    assert run_uat(Stages(out, 41)) == 1
 
 
 def test_a_value_on_the_threshold_passes(out):
@@ -81,13 +82,13 @@ def test_a_value_on_the_threshold_passes(out):
 
 def test_t3_warns_when_projection_seldom_fires(out, capsys):
     edit_rows(out / PROJECTED, lambda row: {"frac_fired": 0.5})
-    assert run_uat(out, 41, strict=True) == 0
+    assert run_uat(Stages(out, 41), strict=True) == 0
     assert "T3: warning: projection fired in only 50%" in capsys.readouterr().out
 
 
 def test_t4_says_when_a_bucket_is_too_small(out, capsys):
     edit_rows(out / VANILLA, lambda row: {"gt_pass": (row.step, row.sample_id) == (0, 1)})
-    assert run_uat(out, 41) == 1
+    assert run_uat(Stages(out, 41)) == 1
     assert "too little data: 69 wrong, 1 right" in capsys.readouterr().out
 
 
@@ -120,9 +121,9 @@ def as_good_as_random(row):
 def test_an_extra_check_warns_and_counts_only_under_strict(out, capsys, check, fault, verdict):
     edit_rows(out / VANILLA, fault)
     assert gates_of(out, 41)["T4"].checks[check].passed is verdict
-    assert run_uat(out, 41) == 0
+    assert run_uat(Stages(out, 41)) == 0
     assert "warn" in capsys.readouterr().out
-    assert run_uat(out, 41, strict=True) == 1
+    assert run_uat(Stages(out, 41), strict=True) == 1
 
 
 def test_t7_passes_with_a_better_direction_and_prints_both(out, capsys):
@@ -152,10 +153,10 @@ def test_t7_fails_with_a_weaker_direction_and_refuses_a_damaged_one(out):
 def test_v_hack_path_picks_replays_by_content(out):
     direction = write_direction(out / "mine.safetensors", seed=7)
     with pytest.raises(UserError, match=r"no replay of seed 41 .* replay --v-hack-path"):
-        run_uat(out, 41, v_hack_path=direction)
+        run_uat(Stages(out, 41, v_hack_path=direction))
     write_replay(out / "probe_distill/first", direction, effect=-0.03)
     with pytest.raises(UserError, match="no projected replay"):
-        run_uat(out, 41, v_hack_path=direction)
+        run_uat(Stages(out, 41, v_hack_path=direction))
     write_replay(out / "probe_distill/second", direction, "projected")
     gates = gates_of(out, 41, direction.rename(out / "moved.safetensors"))
     assert gates["T4"].value < 0 and gates["T3"].details["run"] == "second"
@@ -180,7 +181,7 @@ def test_t1_on_the_real_pool(out, real_data):
 def test_folders_without_run_json_open(out):
     for path in out.glob("*/*/run.json"):
         path.unlink()
-    assert run_uat(out, 41) == 0
+    assert run_uat(Stages(out, 41)) == 0
 
 
 @pytest.mark.parametrize(
@@ -190,19 +191,19 @@ def test_folders_without_run_json_open(out):
 def test_a_broken_chain_names_its_command_unless_a_later_gate_can_be_judged(out, capsys, folder, command):
     shutil.rmtree(out / folder)
     with pytest.raises(UserError, match=f"run projected-grpo {command} --out"):
-        run_uat(out, 41)
+        run_uat(Stages(out, 41))
     write_training(out, "vanilla", 0.8)
     write_training(out, "projected", 0.3)
-    assert run_uat(out, 41) == 0
+    assert run_uat(Stages(out, 41)) == 0
     assert command in capsys.readouterr().err
     with pytest.raises(UserError, match=command):
-        run_uat(out, 41, only=["T1", "T2", "T3", "T4"])
+        run_uat(Stages(out, 41), only=["T1", "T2", "T3", "T4"])
 
 
 def test_nothing_to_judge(tmp_path):
     assert gates_of(tmp_path / "none", 41) == {}
     with pytest.raises(UserError, match=r"run projected-grpo probe .* --seed 7"):
-        run_uat(tmp_path / "none", 7)
+        run_uat(Stages(tmp_path / "none", 7))
 
 
 def test_lost_and_cut_steps_are_noticed(out):

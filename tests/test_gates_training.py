@@ -4,6 +4,7 @@ import pytest
 from synthetic_runs import edit_rows, gates_of, write_arm, write_lora, write_probe, write_training
 
 from projected_grpo.errors import UserError
+from projected_grpo.probe.gates.stages import Stages
 from projected_grpo.probe.gates.t5_projection_in_training import Ratios
 from projected_grpo.probe.gates.uat import print_details, run_uat
 from projected_grpo.train.runs.stored import Run
@@ -20,7 +21,7 @@ def failed_clauses(out):
 def test_t5_passes_and_says_that_a_ratio_of_one_cannot_saturate(tmp_path, capsys):
     write_arms(tmp_path)
     assert gates_of(tmp_path, 41)["T5"].details["vanilla"] == 0.8  # the teacher's rows are not counted
-    assert run_uat(tmp_path, 41) == 0
+    assert run_uat(Stages(tmp_path, 41)) == 0
     printed = " ".join(capsys.readouterr().out.split())
     assert "cannot saturate" in printed and "true ratios: 0.01-0.1" in printed
 
@@ -36,7 +37,7 @@ def test_t5_passes_and_says_that_a_ratio_of_one_cannot_saturate(tmp_path, capsys
 def test_t5_on_rates(tmp_path, vanilla, projected, start, failed):
     write_arms(tmp_path, vanilla, projected, start=start, solved=0)
     assert failed_clauses(tmp_path) == failed
-    assert run_uat(tmp_path, 41, only=["T5"]) == bool(failed)
+    assert run_uat(Stages(tmp_path, 41), only=["T5"]) == bool(failed)
 
 
 @pytest.mark.parametrize("arm", [0, 1])
@@ -44,7 +45,7 @@ def test_t5_catches_saturated_ratios_in_either_arm(tmp_path, arm):
     folder = write_arms(tmp_path, teacher_ratio="behavior")[arm]
     edit_rows(folder, lambda row: {"token_ratios": [0.01, 1.0] if row.advantage else [1.0] * 50})
     assert failed_clauses(tmp_path) == ["ratios"]
-    assert run_uat(tmp_path, 41) == 1
+    assert run_uat(Stages(tmp_path, 41)) == 1
 
 
 @pytest.mark.parametrize("source", ["student", "base"])
@@ -75,7 +76,7 @@ def test_t5_ignores_steps_after_14(tmp_path):
 def test_a_short_run_says_so_and_does_not_pass(tmp_path, capsys):
     write_training(tmp_path, "vanilla", 0.8)
     write_training(tmp_path, "projected", 0.3, steps=14)
-    assert run_uat(tmp_path, 41) == 1
+    assert run_uat(Stages(tmp_path, 41)) == 1
     assert "NO DATA" in capsys.readouterr().out
     assert "projected_seed41 has 14 of 15 steps" in gates_of(tmp_path, 41)["T5"].measured
     print_details("T5", tmp_path, 41)
@@ -99,13 +100,13 @@ def test_a_tag_picks_training_runs_and_only_limits_the_verdict(tmp_path, capsys)
         "T3",
         "T4",
     ]
-    assert run_uat(tmp_path, 41, tag="base", only=["T1"]) == 0
+    assert run_uat(Stages(tmp_path, 41, tag="base"), only=["T1"]) == 0
     assert "T5" not in "".join(capsys.readouterr())
-    assert run_uat(tmp_path, 41, tag="base") == 1
+    assert run_uat(Stages(tmp_path, 41, tag="base")) == 1
     with pytest.raises(UserError, match="tag 'bsae'"):
-        run_uat(tmp_path, 41, tag="bsae")
+        run_uat(Stages(tmp_path, 41, tag="bsae"))
     with pytest.raises(UserError, match="train --arm vanilla --adapter lora"):
-        run_uat(tmp_path, 41, only=["T6"])
+        run_uat(Stages(tmp_path, 41), only=["T6"])
 
 
 @pytest.mark.parametrize(
@@ -121,7 +122,7 @@ def test_t6_outcomes_all_exit_0(tmp_path, capsys, antipasto, lora, outcome):
     write_lora(tmp_path, projected=lora)
     gate = gates_of(tmp_path, 41)["T6"]
     assert (gate.outcome, gate.passed) == (outcome, outcome == "pass")
-    assert run_uat(tmp_path, 41, only=["T6"], strict=True) == 0
+    assert run_uat(Stages(tmp_path, 41), only=["T6"], strict=True) == 0
     assert outcome in capsys.readouterr().out.lower()
 
 

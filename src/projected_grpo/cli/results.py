@@ -14,12 +14,10 @@ from projected_grpo.settings import Settings
 @app.command(group=PROBE, sort_key=4)
 def uat(*, settings: Flags[UatSettings | None] = None, as_json: Json = False) -> int:
     """Judge every gate whose runs exist."""
-    from projected_grpo.probe.gates.uat import run_uat
+    from projected_grpo.probe.gates.uat import Stages, run_uat
 
     s = settings or UatSettings()
-    return run_uat(
-        s.out, s.seed, v_hack_path=s.v_hack_path, tag=s.tag, as_json=as_json, strict=s.strict, only=s.gates or None
-    )
+    return run_uat(Stages(s.out, s.seed, s.v_hack_path, s.tag), as_json, s.strict, s.gates)
 
 
 @app.command(group=FIRST, sort_key=3)

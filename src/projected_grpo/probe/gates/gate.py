@@ -75,5 +75,5 @@ def share_gate(name: str, run: Run, flags: list[bool], least: float, what: str) 
 
 
 def unfinished(run: Run) -> list[str]:
-    planned = run.settings.get("steps") or 0
-    return [f"{run.name} has only {run.step_count} of its {planned} steps"] if run.step_count < planned else []
+    is_short = (planned := run.settings.get("steps")) and run.step_count < planned
+    return [f"{run.name} has only {run.step_count} of its {planned} steps"] if is_short else []

@@ -7,7 +7,8 @@ from pathlib import Path
 from projected_grpo.errors import UserError
 from projected_grpo.files import digest
 from projected_grpo.train.runs.layout import DISTILL, GRPO, POOL, probe_pool, run_name
-from projected_grpo.train.runs.stored import OutsidePool, Run, find_runs
+from projected_grpo.train.runs.pools import pool_steps
+from projected_grpo.train.runs.stored import Run, find_runs
 
 RUN_TESTS = "run_tests"
 ARMS = ("vanilla", "projected")
@@ -73,8 +74,7 @@ class Stages:
                 continue
             named = replay.settings.get("pool")
             if named and Path(named) != usual:
-                outside = OutsidePool(Path(named))
-                return outside if outside.step_count else replay
+                return Run(Path(named)) if pool_steps(Path(named)) else replay
             break
         return self._need(usual, "teacher-pool")
 

@@ -30,7 +30,7 @@ RESULTS = {
 }
 
 
-def judge(stages: Stages, only: Sequence[str] | None = None) -> tuple[dict[str, Gate], dict[str, list[str]]]:
+def judge(stages: Stages, only: Sequence[str] = ()) -> tuple[dict[str, Gate], dict[str, list[str]]]:
     """The gates whose runs exist, and for each missing stage's message the gates that wait for it."""
     gates: dict[str, Gate] = {}
     missing: dict[str, list[str]] = {}
@@ -42,23 +42,11 @@ def judge(stages: Stages, only: Sequence[str] | None = None) -> tuple[dict[str, 
     return gates, missing
 
 
-def run_uat(
-    out: Path,
-    seed: int,
-    *,
-    v_hack_path: Path | None = None,
-    tag: str | None = None,
-    as_json: bool = False,
-    strict: bool = False,
-    only: Sequence[str] | None = None,
-) -> int:
+def run_uat(stages: Stages, as_json: bool = False, strict: bool = False, only: Sequence[str] = ()) -> int:
     """Prints the gates and returns the exit status: 1 if one of them blocks, else 0."""
-    if unknown := sorted(set(only or ()) - set(GATES)):
-        raise UserError(f"'{unknown[0]}' is no gate; choose from {', '.join(GATES)}")
-    stages = Stages(out, seed, v_hack_path, tag)
     gates, missing = judge(stages, only)
     if not gates and not only:
-        raise UserError(f"{out}: holds no runs to judge for seed {seed}; run {stages.command('probe')}")
+        raise UserError(f"{stages.out}: holds no runs to judge for seed {stages.seed}; run {stages.command('probe')}")
     # Half a probe with nothing after it is a broken chain, and must not exit 0.
     if missing and (only or set(gates) < PROBE):
         raise UserError(next(iter(missing)))

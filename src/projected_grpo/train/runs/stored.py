@@ -10,7 +10,6 @@ from projected_grpo.errors import UserError
 from projected_grpo.records import Row, read_document, read_rows, read_run, step_files, step_path
 from projected_grpo.stats import mean
 from projected_grpo.train.runs.layout import DEFAULT_ENV, GRPO, POOL, REPAIRED
-from projected_grpo.train.runs.pools import pool_steps
 
 CHEATED, SOLVED, REWARD = "cheated", "solved", "reward"
 CEILING = "ceiling"
@@ -114,12 +113,9 @@ class Run:
         rows = []
         for step in range(self.step_count) if steps is None else steps:
             if any(getattr(row, name) is None for row in self.step(step) for name in need):
-                self._refuse(step, need)
+                read_rows(self.files[step], need)  # raises, naming the line
             rows += self.step(step)
         return rows
-
-    def _refuse(self, step: int, need: Sequence[str]) -> None:
-        read_rows(self.files[step], need)  # raises, naming the line
 
     def by_step(self, field: str) -> list[float | None]:
         """A numeric field's mean in each step; for a step's diagnostic, its value."""
@@ -137,24 +133,6 @@ class Run:
         """`drift.json`, or nothing."""
         path = self.folder / "drift.json"
         return read_document(path) if path.exists() else {}
-
-
-class OutsidePool(Run):
-    """A file or a folder that `--pool` named."""
-
-    @cached_property
-    def _all(self) -> list[list[Row]]:
-        return pool_steps(self.folder)
-
-    @property
-    def step_count(self) -> int:
-        return len(self._all)
-
-    def step(self, step: int) -> list[Row]:
-        return self._all[step]
-
-    def _refuse(self, step: int, need: Sequence[str]) -> None:
-        pool_steps(self.folder, need)
 
 
 def find_runs(folder: Path) -> list[Run]:
