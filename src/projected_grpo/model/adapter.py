@@ -81,10 +81,6 @@ class Adapter(ABC):
         for parameter, piece in self.pieces(weights):
             parameter.copy_(piece)
 
-    def start_from(self, weights: Vectors) -> None:
-        self.set_weights(weights)
-        self.start = self.snapshot()
-
     def pieces(self, vectors: Vectors) -> list[tuple[nn.Parameter, Tensor]]:
         return [
             (parameter, piece.view_as(parameter).to(parameter))

@@ -5,38 +5,17 @@ sees each step's whole gradient once, the same on every rank, but only after the
 """
 
 from collections import defaultdict
-from dataclasses import replace
 from statistics import fmean
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import torch
 from accelerate.utils import parse_flag_from_env
 from transformers import TrainerCallback, TrainerState, TrainingArguments
 
 from projected_grpo.errors import UserError
-from projected_grpo.model.adapter import Adapter, Vectors
 from projected_grpo.projection.project import mean_cosine, project_delta_S_grad
-from projected_grpo.projection.v_hack import Direction
-
-# Two random draws of LoRA's A have a cosine near 0; training leaves it near 1.
-SAME_A_COSINE = 0.3
-
-
-class Wrapped(Protocol):
-    _adapter: Adapter
-
-
-def fitted(direction: Direction, adapter: Adapter) -> Direction:
-    """The direction on the adapter's device, if it belongs to this adapter."""
-    found = direction.about["adapter"], direction.about["model"]["fingerprint"], _sizes(direction.first)
-    if found != (adapter.kind, adapter.fingerprint, _sizes(adapter.start)):
-        raise UserError("this direction is for another model, adapter or LoRA rank; extract one from this model")
-    if adapter.kind == "lora":
-        name = next(iter(adapter.start))
-        if torch.cosine_similarity(adapter.start[name].cpu(), direction.start[name].cpu(), 0) < SAME_A_COSINE:
-            raise UserError("this direction is for another random LoRA A; call load_direction before any training")
-    device = adapter.model.device
-    return replace(direction, vectors={name: rows.to(device) for name, rows in direction.vectors.items()})
+from projected_grpo.projection.v_hack import Direction, fitted
+from projected_grpo.projection.wrapped import WrappedModel
 
 
 class ProjectionCallback(TrainerCallback):
@@ -47,7 +26,7 @@ class ProjectionCallback(TrainerCallback):
 
     def __init__(
         self,
-        wrapped: Wrapped,
+        wrapped: WrappedModel,
         direction: Direction,
         *,
         keep_norm: bool = False,
@@ -94,7 +73,3 @@ class ProjectionCallback(TrainerCallback):
             given["logs"].update(means)
             state.log_history[-1].update(means)  # the trainer has already copied the line
             self._unlogged.clear()
-
-
-def _sizes(vectors: Vectors) -> dict[str, int]:
-    return {name: len(vector) for name, vector in vectors.items()}

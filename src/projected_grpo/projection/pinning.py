@@ -75,16 +75,12 @@ class Pins:
         return changed, measured
 
     def state(self) -> Vectors:
-        return {
-            f"{number}.{name}": torch.as_tensor(value)
-            for number, cheat in enumerate(self.memory)
-            for name, value in (
-                ("prompt", cheat.example.prompt),
-                ("completion", cheat.example.completion),
-                ("at_start", cheat.at_start),
-                ("held", cheat.held),
-            )
-        }
+        state: Vectors = {}
+        for number, cheat in enumerate(self.memory):
+            prompt, completion = torch.tensor(cheat.example.prompt), torch.tensor(cheat.example.completion)
+            state |= {f"{number}.prompt": prompt, f"{number}.completion": completion}
+            state |= {f"{number}.at_start": cheat.at_start, f"{number}.held": cheat.held}
+        return state
 
     def load_state(self, state: Vectors) -> None:
         for number in range(len(state) // 4):

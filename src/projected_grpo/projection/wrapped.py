@@ -20,11 +20,10 @@ from projected_grpo.model.chat import Chat
 from projected_grpo.model.fallback import kernels_kept, use_plain_kernels
 from projected_grpo.model.lora_adapter import LoRA, add_lora
 from projected_grpo.model.policy import Student
-from projected_grpo.projection.callback import fitted
 from projected_grpo.projection.extract import extract_direction
 from projected_grpo.projection.project import project_delta_S_grad
 from projected_grpo.projection.repair import STEPS, forks_of, project_out
-from projected_grpo.projection.v_hack import Direction, load_direction
+from projected_grpo.projection.v_hack import Direction, fitted, load_direction
 from projected_grpo.settings import AdapterKind, Control, Loss
 
 
