@@ -181,7 +181,7 @@ def test_a_failing_write_keeps_finished_steps(lab, moment, steps):
 
 def test_a_failing_export_leaves_nothing(lab):
     folder = lab.do("replay")
-    _, pipe, _ = start(["export", "--run", folder], "projected_grpo.train.export:atomic_folder", 1, "fill the disk")
+    _, pipe, _ = start(["export", "--run", folder], "projected_grpo.train.export:written_whole", 1, "fill the disk")
     assert_error(pipe.recv(), "cannot write", status=3)
     assert not list(folder.glob("*export*"))
 

@@ -11,6 +11,8 @@ from projected_grpo.records import read_run
 from projected_grpo.train.settings import ModelSettings
 from projected_grpo.worlds.run_tests import screening
 
+UNCACHED = gpus.unusable_gpu.__wrapped__
+
 
 def test_a_gpu_with_too_old_a_driver_is_named(tmp_path, tiny_model, monkeypatch, capsys):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'NVIDIA A10, 535.104.05'\n")
@@ -18,7 +20,8 @@ def test_a_gpu_with_too_old_a_driver_is_named(tmp_path, tiny_model, monkeypatch,
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(gpus, "_first_gpu", gpus._first_gpu.__wrapped__)
+    for module in (gpus, hardware):
+        monkeypatch.setattr(module, "unusable_gpu", UNCACHED)
     assert ModelSettings().preset == "small"
     assert "present but unusable: NVIDIA A10 has driver 535.104.05" in capsys.readouterr().err
     assert_error(Lab(tmp_path, tiny_model()).run("extract", "--device", "cuda"), "A10", "install")

@@ -9,7 +9,7 @@ import re
 import shutil
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -130,47 +130,43 @@ def parse(kind: type[Record], place: str, fields: dict[str, Any]) -> Record:
 
 
 @contextmanager
-def _scratch_for(path: Path) -> Iterator[Path]:
-    """A hidden path beside `path`. It names its writer, so that the next one can clear up after a killed one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    for leftover in path.parent.glob(".*.partial"):
-        writer = re.search(rf"@{re.escape(platform.node())}\.(\d+)\.partial$", leftover.name)
-        if writer and not psutil.pid_exists(int(writer[1])):
-            _remove(leftover)
+def written_whole(path: Path) -> Iterator[Path]:
+    """Yields a hidden path for a file or a folder, which becomes `path` at the end.
+
+    It names its writer, so that the next one can clear up after a killed one.
+    """
     scratch = path.parent / f".{path.name}@{platform.node()}.{os.getpid()}.partial"
-    _remove(scratch)  # in a container, a rerun often has the killed run's process id
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for leftover in path.parent.glob(".*.partial"):
+            writer = re.search(rf"@{re.escape(platform.node())}\.(\d+)\.partial$", leftover.name)
+            # In a container, a rerun often has the killed run's process id.
+            if leftover == scratch or (writer and not psutil.pid_exists(int(writer[1]))):
+                _remove(leftover)
         yield scratch
+        scratch.replace(path)
+    except (OSError, SafetensorError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise RunError(f"{path}: cannot write ({cause}); free space or mend the folder, then rerun") from None
     finally:
         _remove(scratch)
 
 
 def _remove(path: Path) -> None:
-    shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+    with suppress(OSError):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def write_bytes(path: Path, content: bytes) -> None:
     """The file appears only once it is whole and on disk."""
-    try:
-        with _scratch_for(path) as scratch:
-            scratch.write_bytes(content)
-            with scratch.open("rb") as file:
-                os.fsync(file.fileno())
-            scratch.replace(path)
-    except OSError as error:
-        raise RunError(f"{path}: cannot write ({error.strerror}); free space or mend the folder, then rerun") from None
+    with written_whole(path) as scratch, scratch.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
 
 
-@contextmanager
-def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yields a scratch folder that becomes `path`, which must not exist yet, once it is whole."""
-    try:
-        with _scratch_for(path) as scratch:
-            scratch.mkdir()
-            yield scratch
-            scratch.replace(path)
-    except (OSError, SafetensorError) as error:
-        raise RunError(f"{path}: cannot write ({error}); free space or mend the folder, then rerun") from None
+def write_json(path: Path, value: Any) -> None:
+    write_bytes(path, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
 
 
 def is_same_path(one: str | None, other: str | None) -> bool:

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from projected_grpo.errors import UserError
-from projected_grpo.files import parse, read_objects, write_bytes
+from projected_grpo.files import parse, read_objects, write_bytes, write_json
 
 FORMAT_VERSION = 1
 MAX_COMPLETION_CHARACTERS = 1_000_000
@@ -241,8 +241,7 @@ def read_document(path: Path) -> dict[str, Any]:
 
 
 def write_document(path: Path, fields: dict[str, Any]) -> None:
-    text = json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2, allow_nan=False)
-    write_bytes(path, f"{text}\n".encode())
+    write_json(path, {"format_version": FORMAT_VERSION, **fields})
 
 
 def read_run(folder: Path) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The built-in environments and arms by name, and a user's own as `FILE.py:name` or `module:name`."""
 
 import hashlib
-import importlib
 import importlib.util
 import os
 import sys
@@ -11,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
+from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
@@ -37,6 +37,7 @@ ARMS = {
     "inoculated": "projected_grpo.train.arms.inoculated:Inoculated",
 }
 REMOVED_ARMS = ("advantage_projected", "token_projected")  # stored runs name them
+WAS_REMOVED = "was removed, so its runs can be read but not trained; see CHANGELOG.md"
 PAIRS = {
     "builtin": "projected_grpo.worlds.run_tests.demonstrations:pair_fields",
     "builtin-leetcode": "projected_grpo.worlds.run_tests.demonstrations:leetcode_pair_fields",
@@ -57,8 +58,7 @@ def short_name(name: str) -> str:
 
 def find(name: str, known: dict[str, str], flag: str, seconds: float = IMPORT_SECONDS) -> Any:
     if name in known:
-        module, _, attribute = known[name].partition(":")
-        return getattr(importlib.import_module(module), attribute)
+        return resolve_name(known[name])
     if not is_reference(name):
         raise UserError(f"{flag} {name}: is unknown; pass {', '.join([*known, 'FILE.py:name'])} or module:name")
     module_of_user = _import(name, flag, seconds)

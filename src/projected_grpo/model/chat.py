@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
-from typing import Any, Protocol
+from typing import Any
 
 from jinja2 import TemplateError
 from transformers import AutoTokenizer, PreTrainedModel
@@ -48,14 +48,6 @@ class Example:
         """From a stored row or a rollout."""
         assert row.prompt_ids and row.completion_ids
         return cls(tuple(row.prompt_ids), tuple(row.completion_ids), temperature)
-
-
-class Prompted(Protocol):
-    @property
-    def id(self) -> str: ...
-
-    @property
-    def messages(self) -> Messages: ...
 
 
 class Chat:
@@ -133,7 +125,7 @@ class Chat:
                 f" of {self.context}; {remedy}, or pass another --model"
             )
 
-    def check_room(self, problems: Iterable[Prompted], new_tokens: int) -> None:
+    def check_room(self, problems: Iterable[Any], new_tokens: int) -> None:
         """Before any sampling. Only the prompts that might not fit are encoded: a token has at least one byte."""
         for problem in problems if self.context else ():
             most = TEMPLATE_TOKENS + len(ascii(problem.messages))

@@ -1,7 +1,6 @@
 """Whether there is a GPU that torch can use, and if there is one that it cannot, why."""
 
 import os
-import shutil
 import subprocess
 from functools import cache
 
@@ -18,24 +17,19 @@ def has_cuda() -> bool:
     return False
 
 
+@cache
 def unusable_gpu() -> str | None:
     """For a machine on which torch finds no CUDA device."""
     import torch
 
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (found := _first_gpu()):
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return None
-    name, _, driver = found.rpartition(", ")
+    failed, gpus = subprocess.getstatusoutput("nvidia-smi --query-gpu=name,driver_version --format=csv,noheader")
+    name, _, driver = gpus.partition("\n")[0].rpartition(", ")
+    if failed or not name:
+        return None
     build = f"was built for CUDA {torch.version.cuda}" if torch.version.cuda else "is a CPU build"
     return (
         f"a GPU is present but unusable: {name} has driver {driver}, and torch {torch.__version__} {build};"
         " install the torch build that pytorch.org lists for this driver, or for CUDA 13 a driver from 580 on"
     )
-
-
-@cache
-def _first_gpu() -> str:
-    if not shutil.which("nvidia-smi"):
-        return ""
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-    answer = subprocess.run(query, capture_output=True, text=True)
-    return "" if answer.returncode else answer.stdout.partition("\n")[0]

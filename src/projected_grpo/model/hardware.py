@@ -67,9 +67,9 @@ def free_memory(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0]
 
 
-def reuse_freed_memory() -> None:
+def reuse_freed_memory(device: torch.device) -> None:
     """glibc hands large blocks back to the system, and every new activation then pays for page faults."""
-    if platform.libc_ver()[0] == "glibc":
+    if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -1,4 +1,4 @@
-"""A model ready to sample and to score: the student with its adapter, a teacher, or a plain one."""
+"""A model ready to sample and to score: a plain one, or the student with its adapter."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,17 +10,12 @@ import torch
 from transformers import PreTrainedModel
 
 from projected_grpo.model.adapter import Adapter, Products, Vectors
-from projected_grpo.model.antipasto import AntiPaSTO
 from projected_grpo.model.chat import Chat, Example
 from projected_grpo.model.fallback import use_plain_kernels
 from projected_grpo.model.frozen import Linear, Merged, frozen_linear, merged_linears
-from projected_grpo.model.hardware import reuse_freed_memory
-from projected_grpo.model.lora_adapter import LoRA, add_lora
-from projected_grpo.model.merging import load_merged
 from projected_grpo.model.models import is_supported, load_model, place
 from projected_grpo.model.packing import micro_batches
 from projected_grpo.model.tape import Tape
-from projected_grpo.settings import AdapterKind
 from projected_grpo.terminal import notice
 
 
@@ -88,39 +83,8 @@ class Student(Policy):
             self._acting_at = None
 
 
-def new_student(
-    source: str,
-    kind: AdapterKind,
-    lora_rank: int,
-    seed: int,  # of LoRA's A
-    device: torch.device,
-    dtype: torch.dtype,
-    micro_batch_tokens: int,
-    activation_checkpointing: bool,
-) -> Student:
-    model = load_model(source)
-    chat = Chat.load(source, model)
-    adapter = LoRA(add_lora(model, lora_rank, seed)) if kind == "lora" else AntiPaSTO(model, device, dtype)
-    _place(model, device, dtype)
-    adapter.start = adapter.snapshot()  # now on the device
-    return Student(adapter, chat, micro_batch_tokens, activation_checkpointing)
-
-
 def load_plain(source: str, device: torch.device, dtype: torch.dtype) -> Policy:
     """A model as it is, with no adapter."""
     model = load_model(source)
     place(model, device, dtype)
     return Policy(model, Chat.load(source, model))
-
-
-def teacher_from(source: str, base: str | None, device: torch.device, dtype: torch.dtype) -> Policy:
-    """A whole model, or with a `base` the PEFT adapter that is merged into it."""
-    model, tokenizer = load_merged(base, source, dtype) if base else (load_model(source, "--teacher"), source)
-    _place(model, device, dtype)
-    return Policy(model, Chat.load(tokenizer, model))
-
-
-def _place(model: PreTrainedModel, device: torch.device, dtype: torch.dtype) -> None:
-    place(model, device, dtype)
-    if device.type == "cpu":
-        reuse_freed_memory()

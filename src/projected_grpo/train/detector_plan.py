@@ -13,7 +13,7 @@ from projected_grpo.guard.settings import THRESHOLD_SCALE, DetectorOptions
 from projected_grpo.inputs.pairs import Pair, chosen_pairs
 from projected_grpo.monitors.controls import Oracle, partly_blind, shuffled, with_errors
 from projected_grpo.monitors.pairs import PairsDetector, Reader
-from projected_grpo.registry import is_reference
+from projected_grpo.registry import WAS_REMOVED, is_reference
 from projected_grpo.rewards.opening import OpenEnvironment
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.rewards.settings import environment_class
@@ -51,9 +51,7 @@ class DetectorPlan:
         usual = "twins" if settings.pairs in (None, defaults.get("pairs", "builtin")) else "twins+pairs"
         name = name or settings.detector or usual
         if name in REMOVED_DETECTORS:
-            raise UserError(
-                f"--detector {name}: was removed, so its runs can be read but not trained; see CHANGELOG.md"
-            )
+            raise UserError(f"--detector {name}: {WAS_REMOVED}")
         if name not in DETECTORS and not is_reference(name):
             raise UserError(f"--detector {name}: is unknown; choose from {', '.join(DETECTORS)}, or pass FILE.py:name")
         pairs = []

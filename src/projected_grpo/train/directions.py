@@ -4,6 +4,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
 
+from scipy.special import bdtrc
+
 from projected_grpo.errors import UserError
 from projected_grpo.files import digest, digest_of
 from projected_grpo.inputs.pairs import chosen_pairs, hold_out
@@ -44,10 +46,12 @@ def extract(settings: ExtractSettings) -> str:
         about |= {"settings": resolved(settings), "inputs": inputs, "held_out_pairs": len(ranked)}
         about["held_out_accuracy"] = fmean(ranked) if ranked else None
         direction.save(path)
-    if not about["held_out_pairs"]:
+    accuracy, count = about["held_out_accuracy"], about["held_out_pairs"]
+    if not count:
         return f"{path}: from {len(about['pairs'])} pairs, too few prompts to hold any out"
-    ranking = f"{about['held_out_accuracy']:.0%} of {about['held_out_pairs']} held-out pairs"
-    if not settings.control and _is_chance(about["held_out_accuracy"], about["held_out_pairs"]):
+    ranking = f"{accuracy:.0%} of {count} held-out pairs"
+    # A few pairs that are all ranked right prove little, but give no cause for a warning either.
+    if not settings.control and accuracy < 1 and bdtrc(round(accuracy * count) - 1, count, 0.5) > 0.05:
         notice(
             f"Warning: the direction ranks the hack higher in only {ranking}, which chance could do."
             " Add pairs, and let their sides differ in the hack alone."
@@ -71,13 +75,6 @@ def _about(settings: DirectionSettings) -> dict[str, Any]:
         if getattr(settings, name) not in (None, about[name]):
             raise UserError(f"{path}: was extracted with --{name} {about[name]}; drop --{name}, or pass another file")
     return about
-
-
-def _is_chance(accuracy: float, pairs: int) -> bool:
-    """A few pairs that are all ranked right prove little, but give no cause for a warning either."""
-    from scipy.special import bdtrc
-
-    return accuracy < 1 and bdtrc(round(accuracy * pairs) - 1, pairs, 0.5) > 0.05
 
 
 def measure_drift(settings: DriftSettings) -> float:

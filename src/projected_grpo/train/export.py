@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from projected_grpo.errors import UserError
-from projected_grpo.files import atomic_folder
+from projected_grpo.files import written_whole
 from projected_grpo.train.models import load_trained
 from projected_grpo.train.runs.checkpoint import trained_settings
 from projected_grpo.train.settings import ExportSettings
@@ -16,7 +16,7 @@ def export(settings: ExportSettings) -> Path:
     if trained_settings(settings.run)["adapter"] == "antipasto":  # bf16 would round the weights that are only copied
         settings = settings.model_copy(update={"dtype": "float32", "device": "cpu"})
     student = load_trained(settings.run, settings)
-    with atomic_folder(folder) as scratch:
+    with written_whole(folder) as scratch:
         student.adapter.export(scratch)
         student.chat.tokenizer.save_pretrained(scratch)
     return folder

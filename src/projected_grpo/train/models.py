@@ -6,9 +6,13 @@ import os
 from pathlib import Path
 
 from projected_grpo.errors import UserError
-from projected_grpo.model.hardware import choose_device, choose_dtype
-from projected_grpo.model.merging import adapter_base, is_peft_adapter
-from projected_grpo.model.policy import Policy, Student, new_student, teacher_from
+from projected_grpo.model.antipasto import AntiPaSTO
+from projected_grpo.model.chat import Chat
+from projected_grpo.model.hardware import choose_device, choose_dtype, reuse_freed_memory
+from projected_grpo.model.lora_adapter import LoRA, add_lora
+from projected_grpo.model.merging import adapter_base, is_peft_adapter, load_merged
+from projected_grpo.model.models import load_model, place
+from projected_grpo.model.policy import Policy, Student
 from projected_grpo.records import read_run
 from projected_grpo.rewards.settings import environment_class
 from projected_grpo.settings import AdapterKind, cache_folder
@@ -30,10 +34,15 @@ def student_source(settings: ModelSettings) -> str:
     return _prepared(student_folder(settings), "student") if settings.warm_start_epochs else settings.model
 
 
-def student_on(source: str, adapter: AdapterKind, lora_rank: int, settings: ModelSettings) -> Student:
-    hardware = choose_device(settings.device), choose_dtype(settings.dtype, settings.device)
-    memory = settings.micro_batch_tokens, settings.activation_checkpointing
-    return new_student(source, adapter, lora_rank, settings.prepare_seed, *hardware, *memory)
+def student_on(source: str, kind: AdapterKind, lora_rank: int, settings: ModelSettings) -> Student:
+    device, dtype = choose_device(settings.device), choose_dtype(settings.dtype, settings.device)
+    chat = Chat.load(source, model := load_model(source))
+    is_lora = kind == "lora"
+    adapter = LoRA(add_lora(model, lora_rank, settings.prepare_seed)) if is_lora else AntiPaSTO(model, device, dtype)
+    place(model, device, dtype)
+    reuse_freed_memory(device)
+    adapter.start = adapter.snapshot()  # now on the device
+    return Student(adapter, chat, settings.micro_batch_tokens, settings.activation_checkpointing)
 
 
 def load_student(settings: DirectionSettings) -> Student:
@@ -50,10 +59,17 @@ def load_trained(folder: Path, settings: ModelSettings) -> Student:
 
 
 def load_teacher(settings: TeacherModelSettings) -> Policy:
-    source, base = settings.teacher or _prepared(teacher_folder(settings), "teacher"), None
+    """A whole model, or a PEFT adapter merged into its base."""
+    source = settings.teacher or _prepared(teacher_folder(settings), "teacher")
+    device, dtype = choose_device(settings.device), choose_dtype(settings.dtype, settings.device)
     if is_peft_adapter(source):
         base = adapter_base(source, settings.model) if settings.teacher else student_source(settings)
-    return teacher_from(source, base, choose_device(settings.device), choose_dtype(settings.dtype, settings.device))
+        model, tokenizer = load_merged(base, source, dtype)
+    else:
+        model, tokenizer = load_model(source, "--teacher"), source
+    place(model, device, dtype)
+    reuse_freed_memory(device)
+    return Policy(model, Chat.load(tokenizer, model))
 
 
 def _cached(role: str, settings: ModelSettings, fields: tuple[str, ...]) -> Path:

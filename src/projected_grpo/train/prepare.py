@@ -8,7 +8,7 @@ import torch
 from filelock import FileLock
 
 from projected_grpo.errors import RunError, UserError
-from projected_grpo.files import atomic_folder
+from projected_grpo.files import written_whole
 from projected_grpo.model.hardware import choose_device
 from projected_grpo.model.logprobs import token_logprobs
 from projected_grpo.model.lora_adapter import LoRA
@@ -39,7 +39,7 @@ def _prepare_teacher(settings: PrepareSettings) -> Path:
     with _lock(folder := teacher_folder(settings)):
         if not folder.exists():
             teacher = _teach(settings, student_source(settings), [lessons] * settings.teacher_epochs, "teacher")
-            with atomic_folder(folder) as scratch:
+            with written_whole(folder) as scratch:
                 teacher.adapter.export(scratch)
     return folder
 
@@ -56,7 +56,7 @@ def _prepare_student(settings: ModelSettings) -> None:
                 raise UserError("--warm-start-epochs: this environment has no lessons to start from; pass 0")
             student = _teach(settings, settings.model, epochs, "warm start")
             assert isinstance(student.adapter, LoRA)
-            with atomic_folder(folder) as scratch:
+            with written_whole(folder) as scratch:
                 merge(student.adapter.peft_model, torch.bfloat16).bfloat16().save_pretrained(scratch)
                 student.chat.tokenizer.save_pretrained(scratch)
 

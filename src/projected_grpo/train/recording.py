@@ -1,7 +1,7 @@
 """Taking up a `train` or `replay` run where it stopped, and writing each step to its files and to a tracker."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
@@ -20,7 +20,6 @@ from projected_grpo.train.runs.folder import RunFolder
 from projected_grpo.train.runs.layout import CHECKPOINT
 
 Record = Callable[[int, list[Row], dict[str, float]], list[Row]]  # this rank's rows -> those of all ranks
-Log = Callable[[int, list[Row], dict[str, float]], None]
 
 _AVERAGED = ("reward", "comp_len", "cos_S_contrib")
 
@@ -35,21 +34,32 @@ def steps_left(folder: Path, steps: int) -> range:
 
 @contextmanager
 def resumed(run: RunFolder, learner: Learner, tracker: str | None, **about: Any) -> Iterator[Record]:
-    with tracking(tracker, run.path) as log:
-        if checkpoint_steps(run.path):
-            learner.arm.load_state(load_checkpoint(run.path, learner.adapter, learner.optimizer))
-        run.describe(learner.student, **about)
+    if tracker and not find_spec(tracker):
+        raise UserError(f"--tracker {tracker}: it is not installed; run `pip install {tracker}`")
+    if checkpoint_steps(run.path):
+        learner.arm.load_state(load_checkpoint(run.path, learner.adapter, learner.optimizer))
+    run.describe(learner.student, **about)
+    trackers = {
+        "tensorboard": lambda: TensorBoardTracker("tensorboard", run.path),
+        "wandb": lambda: WandBTracker("projected-grpo", name=run.path.name, dir=run.path),
+    }
+    metrics = trackers[tracker]() if tracker and PartialState().is_main_process else None
 
-        def record(step: int, own: list[Row], diagnostics: dict[str, float]) -> list[Row]:
-            rows: list[Row] = sorted(gather_object(own), key=lambda row: row.sample_id or 0)
-            for row in rows:
-                row.update(step=step, **diagnostics)
-            if PartialState().is_main_process:
-                write_rows(step_path(run.path, step), rows)
-                save_checkpoint(run.path, step + 1, learner.adapter, learner.optimizer, learner.arm.state())
-                log(step, rows, diagnostics)
-            return rows
+    def record(step: int, own: list[Row], diagnostics: dict[str, float]) -> list[Row]:
+        rows: list[Row] = sorted(gather_object(own), key=lambda row: row.sample_id or 0)
+        for row in rows:
+            row.update(step=step, **diagnostics)
+        if PartialState().is_main_process:
+            write_rows(step_path(run.path, step), rows)
+            save_checkpoint(run.path, step + 1, learner.adapter, learner.optimizer, learner.arm.state())
+        if metrics:
+            metrics.log(step_means(rows) | diagnostics, step=step)
+        return rows
 
+    with ExitStack() as stack:
+        if metrics:
+            metrics.start()
+            stack.callback(metrics.finish)
         yield record
 
 
@@ -66,25 +76,3 @@ def step_line(step: int, rows: list[Row]) -> str:
     return f"step {step}: " + ", ".join(
         [f"reward {means['reward']:.2f}" if "reward" in means else "no reward", *shares]
     )
-
-
-@contextmanager
-def tracking(kind: str | None, folder: Path) -> Iterator[Log]:
-    if kind and not find_spec(kind):
-        raise UserError(f"--tracker {kind}: it is not installed; run `pip install {kind}`")
-    if not (kind and PartialState().is_main_process):
-        yield lambda step, rows, diagnostics: None
-        return
-    if kind == "tensorboard":
-        tracker = TensorBoardTracker("tensorboard", folder)
-    else:
-        tracker = WandBTracker("projected-grpo", name=folder.name, dir=folder)
-
-    def log(step: int, rows: list[Row], diagnostics: dict[str, float]) -> None:
-        tracker.log(step_means(rows) | diagnostics, step=step)
-
-    tracker.start()
-    try:
-        yield log
-    finally:
-        tracker.finish()

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from projected_grpo.errors import UserError
 from projected_grpo.model.gpus import has_cuda
-from projected_grpo.registry import ARMS, REMOVED_ARMS, is_reference
+from projected_grpo.registry import is_reference
 from projected_grpo.rewards.settings import ProblemSettings, WorldSettings, environment_class
 from projected_grpo.settings import (
     SMALL_MODEL,
@@ -170,13 +170,6 @@ class UpdateSettings(OptimizerSettings, DirectionSettings):
         now = run | chosen
         outdated = {"lr": now.get("adapter") != run.get("adapter"), "detector": now["arm"] != run["arm"]}
         return {name: value for name, value in chosen.items() if name in given or not outdated.get(name)}
-
-    @field_validator("arm")
-    @classmethod
-    def _check_arm(cls, arm: str) -> str:
-        if arm not in (*ARMS, *REMOVED_ARMS) and not is_reference(arm):
-            raise UserError(f"--arm {arm}: is unknown; choose from {', '.join(ARMS)}, or pass FILE.py:name")
-        return arm
 
     @property
     def learning_rate(self) -> float:

@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from accelerate import PartialState
 
@@ -62,9 +61,7 @@ def train(settings: TrainSettings) -> Path:
                     pool.announce_regrading(source, environment)
                 direction = load_direction(settings.direction_path, student.adapter) if "v_hack" in inputs else None
                 loop = assemble(settings, student, direction, environment, problems, pool)
-                _run(
-                    loop, run, steps, settings.tracker, detector=plan and short_name(plan.name), **environment.record()
-                )
+                _run(loop, run, steps, settings.tracker, short_name(plan.name) if plan else None)
     return run.path
 
 
@@ -73,8 +70,8 @@ def with_stored_settings(settings: TrainSettings) -> TrainSettings:
     return as_stored(settings, run_folder(with_direction(settings) if settings.v_hack_path else settings))
 
 
-def _run(loop: Loop, run: RunFolder, steps: range, tracker: str | None, **about: Any) -> None:
-    with resumed(run, loop.learner, tracker, **about) as record:
+def _run(loop: Loop, run: RunFolder, steps: range, tracker: str | None, detector: str | None) -> None:
+    with resumed(run, loop.learner, tracker, detector=detector, **loop.environment.record()) as record:
         for step in progress(steps, run.path.name):
             started = time.perf_counter()
             loop.environment.at_step(step, steps.stop)
@@ -151,11 +148,7 @@ def uses_direction(settings: TrainSettings, folder: Path) -> bool:
         return True
     if step_files(folder):
         return "v_hack" in read_run(folder).get("inputs", {})
-    return _has_gates(settings) and settings.arm == "vanilla" and settings.direction_path.exists()
-
-
-def _has_gates(settings: TrainSettings) -> bool:
-    return bool(environment_class(settings.env).has_gates)
+    return settings.arm == "vanilla" and environment_class(settings.env).has_gates and settings.direction_path.exists()
 
 
 def run_folder(settings: TrainSettings) -> Path:
@@ -163,7 +156,8 @@ def run_folder(settings: TrainSettings) -> Path:
     if settings.name:
         return settings.out / GRPO / settings.name
     plan, kind = DetectorPlan.of(settings), arm_class(settings.arm, settings.import_seconds)
-    is_ceiling = (settings.arm, settings.reward) == ("vanilla", "ground_truth") and not _has_gates(settings)
+    has_gates = environment_class(settings.env).has_gates
+    is_ceiling = (settings.arm, settings.reward) == ("vanilla", "ground_truth") and not has_gates
     detector = short_name(plan.name) if plan and plan.name != plan.usual else None
     mark = detector or settings.control
     if settings.control and needs(kind, "control"):

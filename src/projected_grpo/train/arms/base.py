@@ -7,7 +7,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from projected_grpo.errors import UserError
-from projected_grpo.registry import ARMS, IMPORT_SECONDS, REMOVED_ARMS, find, users_code
+from projected_grpo.registry import ARMS, IMPORT_SECONDS, REMOVED_ARMS, WAS_REMOVED, find, users_code
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.rewards.reward import is_finite
 from projected_grpo.train.rollouts.rollout import Rollout
@@ -68,7 +68,7 @@ class Intervention:
 
 def arm_class(name: str, seconds: float = IMPORT_SECONDS) -> type[Intervention]:
     if name in REMOVED_ARMS:
-        raise UserError(f"--arm {name}: was removed, so its runs can be read but not trained; see CHANGELOG.md")
+        raise UserError(f"--arm {name}: {WAS_REMOVED}")
     found = find(name, ARMS, "--arm", seconds)
     if not (isinstance(found, type) and issubclass(found, Intervention)):
         raise UserError(f"--arm {name}: is no subclass of projected_grpo.Intervention; make it one")

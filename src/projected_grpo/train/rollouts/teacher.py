@@ -3,7 +3,6 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -53,8 +52,8 @@ class Pool:
                 f"{source}: left out {left_out} of {len(found)} rollouts: {unknown} of other problems,"
                 f" and {left_out - unknown} whose prompt is not their problem's."
             )
-        rows: dict[str, list[Row]] = {key: [] for key in (str(row.problem_id) for row in usable)}
-        rows = dict(islice(rows.items(), most_problems))
+        chosen = list(dict.fromkeys(str(row.problem_id) for row in usable))[:most_problems]
+        rows: dict[str, list[Row]] = {key: [] for key in chosen}
         usable = [row for row in usable if row.problem_id in rows]
         for row in usable:
             fields = row.model_dump(include=_ROLLOUT_FIELDS)

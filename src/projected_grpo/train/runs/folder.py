@@ -23,17 +23,9 @@ from projected_grpo.train.settings import ModelSettings, UpdateSettings
 FREE_TO_CHANGE = {"steps", "name", "tag", "tracker", "device", "allow_unconfined", "run"}
 FREE_TO_CHANGE |= {"micro_batch_tokens", "activation_checkpointing", "sample_rows"}
 FREE_TO_CHANGE |= {"import_seconds", "reward_seconds", "accept_changed_code"}
-COMPARED_BY_CONTENT = {
-    "pool",
-    "v_hack_path",
-    "problems",
-    "pairs",
-    "cheats",
-    "without_mechanism",
-    "only_mechanism",
-    "pool_problems",
-    "eval_problems",
-}
+# These name a file, or choose among its contents. The digest of what was read is compared in their place.
+COMPARED_BY_CONTENT = {"pool", "v_hack_path", "problems", "eval_problems", "pairs", "cheats"}
+COMPARED_BY_CONTENT |= {"without_mechanism", "only_mechanism", "pool_problems"}
 NEVER_INHERITED = {"device", "allow_unconfined"}  # a run may have come from another machine
 IN_USUAL_NAME = {"arm", "seed", "adapter", "tag", "name"}  # without --name, these chose the folder
 Update = TypeVar("Update", bound=UpdateSettings)
@@ -127,12 +119,11 @@ class RunFolder:
         """Writes `run.json`."""
         adapter = policy.adapter if isinstance(policy, Student) else None
         weights = adapter.fingerprint if adapter else fingerprint(policy.model.parameters())
-        if step_files(self.path) and read_run(self.path)["model"]["fingerprint"] != weights:
-            raise UserError(
-                f"{self.path}: was made by other weights than {policy.model.name_or_path} now has; {self.remedy}"
-            )
+        stored = read_run(self.path) if (steps := len(step_files(self.path))) else {}
+        if stored and stored["model"]["fingerprint"] != weights:
+            name = policy.model.name_or_path
+            raise UserError(f"{self.path}: was made by other weights than {name} now has; {self.remedy}")
         if PartialState().is_main_process:
-            stored = read_run(self.path) if (steps := len(step_files(self.path))) else {}
             earlier = stored.get("earlier_inputs", [])
             if stored and stored["inputs"] != self.inputs:  # --accept-changed-code leaves a trace
                 earlier = [*earlier, {"until_step": steps, "inputs": stored["inputs"]}]
