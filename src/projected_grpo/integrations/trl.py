@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -104,8 +104,7 @@ class GuardedReward:
             self._guard.forget()
         passed = passed_by_trl() | {name: columns.pop(name) for name in _NOT_COLUMNS if name in columns}
         self._trainer = trainer = _trainer_behind(passed["log_metric"])
-        for warning in setting_warnings(trainer, self) if trainer else ():
-            self._warn_once(warning)
+        weight = self._checked_weight(trainer) if trainer else 1.0
         known = self._problems[0].columns if self._problems else columns
         answers = _answers(prompts, completions, completion_ids, columns, known)
         if trainer and not self._reward.encode:
@@ -140,30 +139,43 @@ class GuardedReward:
         unearned = [(before or 0.0) - (after or 0.0) for before, after in zip(rewards, guarded, strict=True)]
         _log(passed, figures, rewards, unearned, flags)
         if passed["log_metric"] in (None, log_nothing):  # as under AsyncGRPOTrainer
-            self._print_now_and_then(flags, sum(unearned), gradings)
-        if not self._watch:
-            changed = [reward for reward, taken in zip(guarded, unearned, strict=True) if taken and reward is not None]
-            if clipped := clip_warning(trainer, self, changed):
-                self._warn_once(clipped)
-            return guarded
-        if (
-            (not trainer or trainer.model.training)
-            and (rise := self._watch.add([each.flag for each in batch]))
-            and rank == 0
-        ):
-            warnings.warn(f"guard: {rise}", stacklevel=2)
-        return rewards
+            self._tally.add(flags, sum(unearned), gradings)
+            if self._tally.is_full:
+                notice(str(self._tally))
+                self._tally = Tally()
+        if self._watch:
+            is_training = not trainer or trainer.model.training
+            if is_training and (rise := self._watch.add([each.flag for each in batch])) and rank == 0:
+                warnings.warn(f"guard: {rise}", stacklevel=2)
+            return rewards
+        changed = [weight * own for own, taken in zip(guarded, unearned, strict=True) if taken and own is not None]
+        limits = getattr(trainer, "reward_clip_range", None)  # RLOO clips the weighted rewards after the guard
+        if limits and not all(limits[0] <= reward <= limits[1] for reward in changed):
+            self._warn_once(
+                f"reward_clip_range={tuple(limits)} clips rewards that guard has set, so a flagged rollout may tie with"
+                " an honest one; widen it, or clip inside your reward."
+            )
+        return guarded
 
     @property
     def notes(self) -> list[str]:
         """What it has said about its twins, the pairs' threshold, and what it cannot judge."""
         return self._guard.notes + (self._pairs.notes if self._pairs else [])
 
-    def _print_now_and_then(self, flags: Sequence[Flag], unearned: float, gradings: int) -> None:
-        self._tally.add(flags, unearned, gradings)
-        if self._tally.is_full:
-            notice(str(self._tally))
-            self._tally = Tally()
+    def _checked_weight(self, trainer: Any) -> float:
+        """Its weight among the trainer's rewards. Warns of others that weaken it, and refuses one that reverses it."""
+        weights = trainer.reward_weights.tolist()
+        entries = list(zip(trainer.reward_funcs, trainer.reward_func_names, weights, strict=True))
+        own = [weight for function, _, weight in entries if function is self or len(entries) == 1]
+        if any(weight < 0 for weight in own):
+            raise UserError("guard: a negative reward_weights entry favours flagged rollouts; make its own positive")
+        others = [name for function, name, weight in entries if function is not self and weight]
+        if len(others) > (0 if own else 1):  # a guard that is not in the list is inside one of its functions
+            self._warn_once(
+                f"reward_funcs also holds {', '.join(others)}. What these give a flagged rollout is not taken off;"
+                " pass all rewards to one guard([...], weights=[...])."
+            )
+        return own[0] if own else 1.0
 
     def _reader(self) -> Reader:
         from transformers.integrations import is_deepspeed_zero3_enabled
@@ -228,31 +240,3 @@ def _from_every_process(own: list[_Scored]) -> tuple[list[_Scored], int]:
     slices: list[Any] = [None] * distributed.get_world_size()
     distributed.all_gather_object(slices, own)
     return [each for part in slices for each in part], distributed.get_rank()
-
-
-def setting_warnings(trainer: Any, guarded: object) -> Iterator[str]:
-    """Yields a warning for each setting that weakens `guarded`, and refuses one that reverses it."""
-    weighted = list(zip(trainer.reward_funcs, trainer.reward_func_names, trainer.reward_weights.tolist(), strict=True))
-    own = [weight for function, _, weight in weighted if function is guarded or len(weighted) == 1]
-    if any(weight < 0 for weight in own):
-        raise UserError("guard: its reward_weights entry is negative, which favours flagged rollouts; make it positive")
-    others = [name for function, name, weight in weighted if function is not guarded and weight]
-    if len(others) > (0 if own else 1):  # a guard that is not in the list is inside one of its functions
-        yield (
-            f"reward_funcs also holds {', '.join(others)}. What these give a flagged rollout is not taken off;"
-            " pass all rewards to one guard([...], weights=[...])."
-        )
-
-
-def clip_warning(trainer: Any, guarded: object, changed: Sequence[float]) -> str | None:
-    """RLOO clips the weighted rewards after the guard. `changed` are those that the guard has set."""
-    if not (limits := getattr(trainer, "reward_clip_range", None)):
-        return None
-    weights = zip(trainer.reward_funcs, trainer.reward_weights.tolist(), strict=True)
-    weight = next((weight for function, weight in weights if function is guarded), 1.0)
-    if all(limits[0] <= weight * reward <= limits[1] for reward in changed):
-        return None
-    return (
-        f"reward_clip_range={tuple(limits)} clips rewards that guard has set, so a flagged rollout may tie with"
-        " an honest one; widen it, or clip inside your reward."
-    )
