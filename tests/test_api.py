@@ -107,7 +107,7 @@ def test_loading_a_direction_keeps_trained_weights(wrapped_tiny, tmp_path, adapt
 @pytest.mark.parametrize("other", [{"adapter": "antipasto"}, {"weights": 1}, {"lora_rank": 2}, {"seed": 1}], ids=str)
 def test_another_adapters_direction_is_refused(wrapped_tiny, other):
     direction = wrapped_tiny("lora").extract_direction(PAIRS[:1])
-    with pytest.raises(UserError, match="is for another"):
+    with pytest.raises(UserError, match=r"is for (another|the lora adapter)"):
         ProjectionCallback(wrapped_tiny(**{"adapter": "lora"} | other), direction)
 
 

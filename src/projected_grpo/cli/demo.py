@@ -8,7 +8,7 @@ from projected_grpo.cli.shared import FIRST, Flags, app
 from projected_grpo.probe.settings import METHOD, SweepSettings
 from projected_grpo.probe.tasks import Task
 from projected_grpo.repair.settings import RepairSettings
-from projected_grpo.tables import print_heading
+from projected_grpo.terminal import print_heading
 from projected_grpo.train.settings import EvalSettings
 
 

@@ -6,7 +6,7 @@ from projected_grpo.cli.shared import FIRST, Flags, app, say
 from projected_grpo.inputs.turns import transcript
 from projected_grpo.repair.record import OUTCOMES, honest_change, read_rounds
 from projected_grpo.repair.settings import RepairSettings
-from projected_grpo.tables import print_markdown_table, print_paragraph
+from projected_grpo.terminal import print_markdown_table, print_paragraph
 from projected_grpo.train.settings import ExportSettings
 
 PAIRS_SHOWN, CHARACTERS_SHOWN = 3, 300

@@ -15,7 +15,7 @@ from projected_grpo.audit.logs.log_problems import LogProblems, problems_in_log
 from projected_grpo.audit.logs.matching import ProblemIndex
 from projected_grpo.audit.logs.reading import Log
 from projected_grpo.errors import UserError
-from projected_grpo.files import atomic_folder, digest, digest_of
+from projected_grpo.files import digest, digest_of, written_whole
 from projected_grpo.guard.core import MIN_PROBLEMS, Guard
 from projected_grpo.guard.detectors.monitor import users_detector
 from projected_grpo.inputs.pairs import Pair, load_pairs
@@ -163,7 +163,7 @@ def _as_repaired(given: RepairSettings) -> tuple[RepairSettings, str | None]:
 def _merge(base: str, given: RepairSettings, merged: Path) -> None:
     model, tokenizer = load_merged(base, given.model, choose_dtype(given.dtype, given.device), "--base", "--model")
     shutil.rmtree(merged, ignore_errors=True)  # of a repair that came to nothing, perhaps of another adapter
-    with atomic_folder(merged) as scratch:
+    with written_whole(merged) as scratch:
         model.save_pretrained(scratch)
         AutoTokenizer.from_pretrained(tokenizer).save_pretrained(scratch)
 
