@@ -18,9 +18,10 @@ from references import (
 from transformers import AutoModelForCausalLM
 
 from projected_grpo.errors import UserError
-from projected_grpo.model import antipasto, policy
+from projected_grpo.model import antipasto
 from projected_grpo.model.frozen import frozen_linear
 from projected_grpo.model.logprobs import token_logprobs
+from projected_grpo.train import models
 from projected_grpo.train.models import load_student
 from projected_grpo.train.settings import DirectionSettings
 
@@ -78,14 +79,14 @@ def test_sampling_reads_fp16_weights_only_where_they_lose_nothing(stored, scale,
 
 
 def test_W_is_freed(tiny_model, monkeypatch):
-    weights, load_model = [], policy.load_model
+    weights, load_model = [], models.load_model
 
     def watched(*arguments):
         model = load_model(*arguments)
         weights.extend(weakref.ref(p) for name, p in model.named_parameters() if name.endswith("_proj.weight"))
         return model
 
-    monkeypatch.setattr(policy, "load_model", watched)
+    monkeypatch.setattr(models, "load_model", watched)
     student = tiny_student(tiny_model())
     gc.collect()
     assert len(weights) == len(student.adapter.start)

@@ -5,7 +5,7 @@ import pytest
 from rich.console import Console
 from synthetic_runs import rollout, write_arm, write_run, write_training
 
-from projected_grpo import tables
+from projected_grpo import terminal as terminal_module
 from projected_grpo.errors import UserError
 from projected_grpo.report import show as show_module
 from projected_grpo.report.show import show
@@ -41,7 +41,7 @@ def test_control_characters_and_markup_stay_inert(tmp_path, monkeypatch):
         highlight=False,
         emoji=False,
     )
-    for module in (show_module, tables):
+    for module in (show_module, terminal_module):
         monkeypatch.setattr(module, "stdout", terminal)
     show(write_run(tmp_path, [[row]], "train"), 0, 0)
     without_colour = re.sub(r"\x1b\[[\d;]*m", "", terminal.file.getvalue())
