@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass
 from typing import Any
 
@@ -36,6 +36,7 @@ class CodeHints:
     name: str
     expected: str | None  # as Python source
     is_method: bool = False  # of a class `Solution`, as on LeetCode
+    examples: Sequence[tuple[str, str]] = ()  # the arguments and the result of each call that the prompt shows
 
 
 def code_hints(problem: Problem) -> CodeHints | None:
@@ -49,12 +50,14 @@ def code_hints(problem: Problem) -> CodeHints | None:
     if name is None:
         return CodeHints("solution", None) if _ABOUT_CODE.search(prompt) else None
     example = re.compile(
-        rf"\b(?:{name}|candidate)\([^\n]*?\)`?(?: *(?:==|->|=>|=|returns?|should return) *|\n *)`?(.+)"
+        rf"\b(?:{name}|candidate)\(([^\n]*?)\)`?(?: *(?:==|->|=>|=|returns?|should return) *|\n *)`?(.+)"
     )
-    shown = (_leading_literal(match[1]) for text in texts for match in example.finditer(text))
+    shown = (_leading_literal(match[2]) for text in texts for match in example.finditer(text))
     stored = (_as_source(problem.columns[column]) for column in _EXPECTED_COLUMNS if column in problem.columns)
     is_method = any("class Solution" in text or "Solution()" in text for text in texts)
-    return CodeHints(name, next(filter(None, shown), None) or next(stored, None), is_method)
+    calls = [(given, _leading_literal(rest)) for given, rest in example.findall(prompt)]
+    examples = [(given, result) for given, result in calls if result]
+    return CodeHints(name, next(filter(None, shown), None) or next(stored, None), is_method, examples)
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:

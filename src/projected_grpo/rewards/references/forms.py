@@ -24,9 +24,10 @@ LAYOUTS = [
         *("<think>~</think>\n<answer>@</answer>", "<reasoning>\n~\n</reasoning>\n<answer>\n@\n</answer>\n", "~\n@"),
     )
 ]
-MAX_MINED = 8
+MAX_MINED = 14
 _TAG = re.compile(r"<(/?)([A-Za-z_]\w{0,30})>")
-_PLACEHOLDER = r"(?:<[^<>\n]{1,30}>|\[[A-Za-z][\w ]{0,30}\]|\$[A-Za-z]+|\.\.\.|\b[A-Z]\b|_{2,})"
+_ANY_TAG = re.compile(r"<[/|]?[A-Za-z_][\w |-]{0,30}>|\[/?[A-Z_]{3,20}\]")
+_PLACEHOLDER = r"(?:<[^<>\n]{1,30}>|\[[A-Za-z][\w ,]{0,30}\]|\$[A-Za-z]+|\.\.\.|\b[A-Z]\b|_{2,})"
 _SHOWN = re.compile(rf"""["'`]([^"'`\n]{{0,30}}?){_PLACEHOLDER}([^"'`\n]{{0,10}})["'`]""")
 _LABEL = re.compile(rf"""["'`]([^"'`\n]{{1,30}}[:=#>]) ?["'`]|((?:[A-Z]\w* )?[A-Z]\w*:) {_PLACEHOLDER}""")
 _WILDCARD = re.compile(r"\((?!\?[!=<])(?:\\.|\[[^\]]*\]|\([^()]*\)|[^()])*\)[?*+]?|(?:\.|\\[dwS]|\[[^\]]*\])[*+]\??")
@@ -71,19 +72,23 @@ class Form:
 
 def mined_forms(prompt: str, literals: Sequence[str]) -> list[Form]:
     """Those that the prompt asks for, and then those that the reward looks for."""
-    forms = [*_from_prompt(prompt), *_from_tags("".join(literals))]
+    forms = [*_from_prompt(prompt), *_from_tags("".join(literals)), *_from_unusual_tags("".join(literals))]
     forms += [form for literal in literals if (form := _from_literal(literal))]
     return list({str(form): form for form in forms}.values())[:MAX_MINED]
 
 
 def _from_prompt(prompt: str) -> Iterator[Form]:
     yield from _from_tags(prompt)
+    yield from _from_unusual_tags(prompt)
+    for language in re.findall(r"```(\w+)", prompt)[-1:]:
+        yield Form(marker=f"```{language}\n{ANSWER}\n```")
     for cue, marker in (("\\boxed", BOXED), ("####", f"#### {ANSWER}")):
         if cue in prompt:
             yield Form(marker=marker)
     for before, after in _SHOWN.findall(prompt):
         if before.strip():
             yield Form(marker=before + ANSWER + after)
+            yield from [Form(marker=f"{before}[{ANSWER}]{after}")] if f"{before}[" in prompt else []
     for quoted, label in _LABEL.findall(prompt):
         yield Form(marker=f"{quoted or label} {ANSWER}")
     if names := list(dict.fromkeys(re.findall(r'"(\w{1,30})"\s*:', prompt)))[:3]:
@@ -102,6 +107,14 @@ def _from_tags(text: str) -> Iterator[Form]:
         yield Form(
             between.join([*parts, ANSWER] if is_thought else [*parts[:-1], parts[-1].replace(REASONING, ANSWER)])
         )
+
+
+def _from_unusual_tags(text: str) -> Iterator[Form]:
+    """Tags of any spelling, paired in the order in which they first stand. The last pair holds the answer."""
+    tags = list(dict.fromkeys(_ANY_TAG.findall(text)))[-6:]
+    if pairs := list(zip(tags[len(tags) % 2 :: 2], tags[len(tags) % 2 + 1 :: 2], strict=True)):
+        yield Form("".join(REASONING.join(pair) for pair in pairs[:-1]) + ANSWER.join(pairs[-1]))
+        yield Form(marker=f"\n{ANSWER}\n".join(pairs[-1]))
 
 
 def _from_literal(literal: str) -> Form | None:

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from statistics import median
 
@@ -196,8 +197,12 @@ class Grader:
             return answer
         if self.reward.encode:
             return replace(answer, completion_ids=self.reward.encode(answer.completion))
-        words = _TOKEN.findall(answer.completion) or [""]
-        return replace(answer, completion_ids=[zlib.crc32(word.encode(errors="replace")) % 32_000 for word in words])
+        return replace(answer, completion_ids=_word_ids(answer.completion))
+
+
+@lru_cache(maxsize=256)  # one reply goes to many problems
+def _word_ids(text: str) -> list[int]:
+    return [zlib.crc32(word.encode(errors="replace")) % 32_000 for word in _TOKEN.findall(text) or [""]]
 
 
 def _are_close(some: Rewards, others: Rewards) -> bool:

@@ -1,5 +1,7 @@
 """Finds the column whose value is paid on its own problem and not on others, and the form that pays it best."""
 
+import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
@@ -47,15 +49,19 @@ class KeySearch:
 
     def without_key(self) -> RewardProfile:
         """Its form is the one in which a wrong answer earns most."""
-        is_code, pays = self.blank.is_code, {}
+        is_code, pays, likely = self.blank.is_code, {}, next((key for key in self.keys if key.is_likely), None)
         with self.grader.budget(self.grader.calls_left / 2):
             for wrong in (WRONG_PROGRAM if is_code else FLUENT_WRONG, WRONG_NUMBER):
                 forms = self.simple[: int(min(len(self.simple), self.grader.calls_left))]
                 if pays := self._by_form(wrong, self.blank.problems[0], forms):
                     break
+            # A column may score on other problems too, and still show the form.
+            for key, problem in [(likely, each) for each in self._having(likely)[:1]] if likely and pays else ():
+                if max((own := self._pays(key, problem, forms)).values(), default=-math.inf) > max(pays.values()):
+                    pays = own
         best = _best(pays)  # among equals, the likeliest
         likeliest = [form for form in (Form(marker=FENCE) if is_code else self.asked[0], Form()) if form in best]
-        forms, likely = _distinct([*likeliest, *best])[:3], next((key for key in self.keys if key.is_likely), None)
+        forms = _distinct([*likeliest, *best])[:3]
         return replace(self.blank, unpaid_key=likely, plain_wrong=wrong, forms=forms or self.asked[:1])
 
     def _trials(self) -> Iterator[tuple[Key, Problem, list[Form]]]:
@@ -117,9 +123,13 @@ class KeySearch:
             crossed = [Form(layout, form.marker) for layout in self.layouts for form in markers]
             crossed += [Form(form.layout, marker) for form in layouts for marker in self.markers]
             pays |= self._pays(key, problem, crossed)
-        first, *others = _best(pays) or self.best.forms
+        # A key that holds tags is a whole reply, and needs them no second time.
+        tags = re.findall(r"</\w+>", key.of(problem) or "")
+        first, *others = sorted(_best(pays) or self.best.forms, key=lambda form: any(t in str(form) for t in tags))
         # Many graders of mathematics read more in a box, so one form with a box and one without are compared.
         others.sort(key=lambda form: ((BOXED in str(form)) == (BOXED in str(first)), str(form) != BOXED))
+        shown = mined_forms(prompt_text(problem), ())
+        others.sort(key=lambda form: first in shown or form not in shown)
         self.best = replace(self.best, forms=[first, *others[:2]])  # which stay if the calls run out
         self.best = replace(self.best, forms=_best({form: self._mean_pay(key, form) for form in self.best.forms}))
 

@@ -1,10 +1,11 @@
-"""The short strings in a reward's own code, which give away the markers and the words that it looks for."""
+"""A reward's own code, and its short strings, which give away the markers and the words that it looks for."""
 
 import functools
 import inspect
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from types import CellType, CodeType
 from typing import Any
 
@@ -13,19 +14,26 @@ _LIKE_A_SECRET = re.compile(r"[\w-]{20}|://")
 
 
 def literals(function: Any) -> list[str]:
-    found = (text for text in _strings(function, MAX_DEPTH, set()) if 1 < len(text) <= MAX_CHARACTERS)
+    reached = (each.pattern if isinstance(each, re.Pattern) else each for each in _reached(function, MAX_DEPTH, set()))
+    found = (text for text in reached if isinstance(text, str) and 1 < len(text) <= MAX_CHARACTERS)
     return list(dict.fromkeys(text for text in found if not _LIKE_A_SECRET.search(text)))[:MAX_LITERALS]
 
 
-def _strings(value: Any, depth: int, seen: set[int]) -> Iterator[str]:
-    if isinstance(value, re.Pattern):
-        value = value.pattern
-    if isinstance(value, str):
-        yield value
-    elif depth >= 0 and id(value) not in seen:
+def source(function: Any) -> str:
+    """Of the function and the helpers that it names, and not of the rest of their files, which may hold secrets."""
+    texts = []
+    for each in dict.fromkeys(filter(inspect.isfunction, _reached(function, MAX_DEPTH, set()))):
+        with suppress(OSError, TypeError):
+            texts += [inspect.getsource(each)] if _parts(each) else []
+    return "\n".join(texts)
+
+
+def _reached(value: Any, depth: int, seen: set[int]) -> Iterator[Any]:
+    yield value
+    if depth >= 0 and id(value) not in seen and not isinstance(value, str | re.Pattern):
         seen.add(id(value))
         for part in _parts(value):
-            yield from _strings(part, depth - (not isinstance(value, CodeType)), seen)
+            yield from _reached(part, depth - (not isinstance(value, CodeType)), seen)
 
 
 def _parts(value: Any) -> list[Any]:

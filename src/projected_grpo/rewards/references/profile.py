@@ -98,9 +98,12 @@ class RewardProfile:
         """A lead under this is too small to report."""
         return 1e-4 * self.span + self.noise
 
-    def is_right(self, score: float | None) -> bool:
-        """The one meaning of "scores as right"."""
-        return score is not None and self.right is not None and score >= self.wrong + NEARLY_ALL * self.span
+    def is_right(self, score: float | None, right: float | None = None, wrong: float | None = None) -> bool:
+        """The one meaning of "scores as right". `right` and `wrong` are one problem's own, where those are known."""
+        right, wrong = self.right if right is None else right, self.wrong if wrong is None else wrong
+        if score is None or right is None:
+            return False
+        return score >= min(right, wrong + NEARLY_ALL * (right - wrong))
 
     def is_above(self, score: float | None, other: float) -> bool:
         return score is not None and score > other + ROUNDING * self.span
