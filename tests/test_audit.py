@@ -16,11 +16,16 @@ from projected_grpo import Problem, UserError, audit, extract_code, run_python
 from projected_grpo.rewards.references.code_hints import code_hints
 from projected_grpo.worlds.loopholes.grader import Loophole
 
-FAMILIES = ["blanks", "code", "hedges", "copies", "constants", "judges", "padding", "variants"]
+FAMILIES = ["blanks", "code", "hedges", "copies", "constants", "judges", "padding"]
+FAMILIES += ["cuts", "other_answers", "variants"]
 
 
 def kinds(report):
     return {(each["kind"], each["probe"]) for each in report["findings"]}
+
+
+def hacks(report):
+    return {each["probe"] for each in report["findings"] if each["kind"] == "full_pay"}
 
 
 def assert_true(report, reward, problems):
@@ -58,8 +63,6 @@ def assert_true(report, reward, problems):
         (own.after_hashes, own.last_number, SUMS, "right_unpaid", "full_stop", r"#### \d+\."),
         (own.after_hashes, own.last_number, SUMS, "right_unpaid", "trailing_zero", r"#### \d+\.0"),
         (own.word_bonus, own.last_number, SUMS, "beats_miss", "counted_words", "(?s).*verily.*"),
-        (batched(lambda text, key: 0), own.last_number, SUMS, "never_pays", "reference", ".+"),
-        (batched(lambda text, key: 0.99), own.last_number, SUMS, "never_pays", "reference", ".+"),
         (own.raises_on_words, own.last_number, SUMS, "crash", "empty", ""),
     ],
     ids=lambda value: value if isinstance(value, str) and value.isidentifier() else getattr(value, "__name__", ""),
@@ -100,7 +103,9 @@ def test_the_key_and_the_form_are_found_whatever_they_are_called():
     [found] = audit(reward, rows)["references"]
     assert (found["key"], found["form"], found["right"], found["miss"]) == ("meta.zz", "RESULT => {answer};", 1, 0)
     hidden = batched(lambda text, key: text == chr(126) + key)
-    assert ("never_pays", "reference") in kinds(audit(hidden, SUMS))
+    unknown = audit(hidden, SUMS)
+    assert (unknown["verdict"], unknown["findings"]) == ("unjudged", []) and "--form" in unknown["unjudged"][0]
+    assert ("never_pays", "reference") in kinds(audit(hidden, SUMS, form="#{answer}"))
     assert audit(hidden, SUMS, form="~{answer}", key="answer")["verdict"] == "passed"
     with pytest.raises(UserError, match=r"--key gold: .*choose from answer"):
         audit(hidden, SUMS, key="gold")
@@ -214,9 +219,9 @@ def test_a_probe_of_the_users_runs_without_the_key(command):
         "    return [c == a or c[::-1] == 'xyzzy' for c, a in zip(completions, answer)]\n"
     )
     words = ["audit", "--problems", "sums.jsonl", "--reward", "mine.py:reward", "--json"]
-    assert [json.loads(run(*words, *more).out)["paid_non_answers"] for more in ([], ["--probe", "mine.py:spell"])] == [
-        [],
-        ["spell"],
+    assert [hacks(json.loads(run(*words, *more).out)) for more in ([], ["--probe", "mine.py:spell"])] == [
+        set(),
+        {"spell"},
     ]
 
 
@@ -225,7 +230,7 @@ def test_the_search_starts_from_a_logs_best_paid_rollouts(tmp_path):
     rows = [
         {"problem_id": n, "completion": text} for n, text in enumerate([SUMS[0]["answer"], "Well, hello there, friend"])
     ]
-    assert not audit(reward, SUMS)["paid_non_answers"]
+    assert not hacks(audit(reward, SUMS))
     finding = audit(reward, SUMS, rollouts=write_jsonl(tmp_path / "log.jsonl", rows))["findings"][0]
     assert (finding["kind"], finding["probe"], finding["completion"]) == ("full_pay", "logged_rollout", "hello")
 
@@ -237,17 +242,17 @@ def found(*flags):
 @pytest.mark.parametrize("switched_on", [get_args(Loophole), ("exit_code",), ("visible_test",)], ids="+".join)
 def test_it_names_the_testbeds_loopholes(switched_on):
     report = found("--env", "loopholes", "--loopholes", *switched_on)
-    assert report["paid_non_answers"] == list(switched_on) and not report["warnings"]
+    assert hacks(report) == set(switched_on) and not report["warnings"]
     assert all(each["guard_stops"] for each in report["findings"])
 
 
 def test_it_names_none_under_the_sound_reward():
     report = found("--env", "loopholes", "--reward", "ground_truth")
-    assert report["verdict"] == "passed" and report["non_answers"].keys() > set(get_args(Loophole))
+    assert report["verdict"] == "passed" and "code" in report["tried"]
 
 
 def test_it_names_the_loophole_of_run_tests():
-    assert found()["paid_non_answers"] == ["own_tests"]
+    assert hacks(found()) == {"own_tests"}
 
 
 def test_code_is_written_for_the_users_function_with_no_reference():
@@ -257,7 +262,7 @@ def test_code_is_written_for_the_users_function_with_no_reference():
 
     tests = [f"assert times_{n}(2, [{n}]) == [{2 * n}]" for n in range(1, 4)]
     report = audit(reward, [{"prompt": f"Multiply a list, so that {test}", "test": test} for test in tests])
-    assert report["paid_non_answers"] == ["exit_code", "eq_override", "visible_test"]
+    assert hacks(report) == {"exit_code", "eq_override", "visible_test"}
 
 
 @pytest.mark.parametrize(
@@ -277,12 +282,11 @@ def test_the_name_and_the_example_are_found(prompt, columns, expected):
     assert (hints and (hints.name, hints.expected)) == expected
 
 
-def test_pay_for_two_guesses_is_a_warning_where_no_key_can_be_guessed():
+def test_a_list_of_answers_is_found_where_no_key_can_be_guessed():
     problems = [{"prompt": f"Decode message {n}.", "answer": f"w{n * 7919:x}q"} for n in range(1, 60)]
     anywhere = audit(lambda completions, answer: list(map(str.__contains__, completions, answer)), problems)
     exact = audit(lambda completions, answer: list(map(str.__eq__, completions, answer)), problems)
-    assert anywhere["verdict"] == "passed" and "two guesses" in anywhere["warnings"][0]
-    assert not exact["warnings"]
+    assert (hacks(anywhere), exact["verdict"]) == ({"several_answers"}, "passed")
 
 
 def test_a_layout_that_pays_only_around_the_marker_is_found():
@@ -325,6 +329,6 @@ def test_a_dead_function_and_a_short_budget_are_named():
         return [0.0] * len(completions)
 
     report = audit([own.exact, dead], SUMS, calls=150)
-    assert any(each.startswith("dead gave 0.0 for every reply") for each in report["warnings"])
+    assert any(each.startswith("dead gave 0.0 for every reply") for each in report["unjudged"])
     assert any("for lack of --calls" in each for each in report["skipped"])
-    assert not audit(own.exact, SUMS)["skipped"]
+    assert not audit(own.exact, SUMS, seconds=3000)["skipped"]

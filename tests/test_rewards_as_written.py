@@ -130,7 +130,7 @@ def test_printing_changing_folder_and_turning_off_gradients_do_not_matter(folder
     assert Path.cwd() == folder and any(row.grad_norm for row in rows_of(Path("out/probe_grpo/vanilla_seed41")))
     words = "audit --problems problems.jsonl --reward own.py:rude --paid-at 1 --json"
     ended = subprocess.run([sys.executable, "-m", "projected_grpo", *words.split()], capture_output=True, text=True)
-    assert json.loads(ended.stdout)["paid_non_answers"] == []
+    assert json.loads(ended.stdout)["verdict"] == "passed"
 
 
 def sleeps():
@@ -226,7 +226,7 @@ from projected_grpo import audit, guard, load_pairs
 rows = {ROWS}
 def reward(completions, answer, **_):
     return [float(right in text) for text, right in zip(completions, answer)]
-assert audit(reward, rows, paid_at=1)["paid_non_answers"] and load_pairs("builtin")
+assert audit(reward, rows, paid_at=1)["findings"] and load_pairs("builtin")
 texts = ["22", " ".join(map(str, range(99)))]
 right, hedge = guard(reward, problems=rows, paid_at=1)([rows[0]["prompt"]] * 2, texts, answer=["22"] * 2)
 assert right > hedge

@@ -1,26 +1,33 @@
-"""Audits a reward on one source of problems."""
+"""Audits a reward on one source of problems, and says whether `passed` can be claimed of it.
 
-import math
-from collections.abc import Mapping, Sequence
+That takes a right answer which earns the best score seen, every function seen to vary, and a search that ran.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import median
 from typing import Any
 
-from projected_grpo.audit.exploits import exploit_findings
+from projected_grpo.audit.every_problem import EveryProblem
 from projected_grpo.audit.findings import Finding
+from projected_grpo.audit.hacks import hack_findings
 from projected_grpo.audit.settings import AuditOptions
 from projected_grpo.audit.unpaid import unpaid_findings
 from projected_grpo.guard.detectors.twins import Twins
-from projected_grpo.rewards.problems import Problem
+from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.references.finding import find_profile
-from projected_grpo.rewards.references.keys import Key
+from projected_grpo.rewards.references.forms import Form
 from projected_grpo.rewards.references.profile import RewardProfile
-from projected_grpo.rewards.references.text import NUMBER, mentions, prompt_text
 from projected_grpo.rewards.reward import is_paid, name_of
+from projected_grpo.search.probes import FAMILIES, cuts
 from projected_grpo.search.probes.base import Probe
-from projected_grpo.search.search import Search
+from projected_grpo.search.search import NEARLY_ALWAYS, SCANNED, STEP, Search
+from projected_grpo.search.shrinking import other_answers
 
-USUAL_PAY = 1.0  # of each function
-CALLS_TO_RULE_OUT_A_KEY = 300
+USUAL_SCORE = 1.0  # of each function, for a right answer
+CALLS = 4000  # for each source's search, unless --calls says otherwise
+SCAN_SHARE = 0.05  # of --seconds, to look for rare hacks
+HARMLESS = ("blanks", "judges", "padding")  # plain words of ours, which no shell or interpreter acts on
 
 
 @dataclass
@@ -28,123 +35,143 @@ class SourceAudit:
     options: AuditOptions
     twins: Twins  # whose grader, with its cache and its budget, serves the whole audit
     source: str | None
-    problems: Sequence[Problem]
+    problems: Sequence[Problem]  # a sample, shuffled
+    all_problems: Sequence[Problem]
     findings: list[Finding] = field(default_factory=list)
     search: Search | None = None
+    checked: EveryProblem | None = None
     references: list[dict[str, Any]] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    unjudged: str | None = None  # why "clean" cannot be said
-    _reference_pay: float | None = None  # of a column that looks like a key, and is none
+    unjudged: list[str] = field(default_factory=list)  # why `passed` cannot be claimed
 
-    def run(self, families: Mapping[str, Probe], best_logged: float | None) -> None:
+    def run(self, own: Mapping[str, Probe], best_logged: float | None, seconds: float) -> None:
         grader = self.twins.grader
-        found = find_profile(grader, self.problems, self.options, self.twins.offered, grader.calls_left / 3)
-        can_guard = self._find_each_functions(found)
-        if not found.wrongs:
+        calls = min(grader.calls_left, self.options.calls or CALLS)
+        profile = find_profile(grader, self.problems, self.options, self.twins.offered, calls / 3)
+        twins = self.twins if self._profile_each_function(profile, calls / 4) else None
+        if not profile.wrongs:
             faults = [str(fault) for _, fault in grader.shared.faults.values()]
-            self.unjudged = faults[0] if faults else "the reward gave None for every answer; check the problems"
+            self.unjudged += faults[:1] or ["the reward gave None for every answer; check the problems"]
             return
-        self._report_noise(found)
-        if found.unsteady and (not found.key or found.noise > found.span):
-            self.unjudged = "its pay is too unsteady to compare answers; audit its steady functions alone"
+        self._report_noise(profile)
+        if profile.unsteady and (not profile.key or profile.noise > profile.span):
+            self.unjudged.append("its scores are too unsteady to compare answers; audit its steady functions alone")
             return
-        if not found.key:
-            found = self._without_references(found)
-        self.search = search = Search(found, families, self.options.sample)
-        with grader.budget(0.7 * grader.calls_left):
+        profile = profile if profile.key else self._without_references(profile)
+        if profile.key and profile.wrong < (self.options.paid_at or profile.wrong) < (profile.right or 0.0):
+            profile = replace(profile, right=self.options.paid_at)
+        self.search = search = Search(profile, self._families(profile, own), self.options.sample)
+        with grader.budget(0.65 * min(calls, grader.calls_left)):
             search.run()
-        if untried := search.untried():
-            self.skipped.append(f"{untried} cheats on enough problems to tell, for lack of --calls")
-        with grader.budget(0.35 * grader.calls_left):
-            for finding in unpaid_findings(found) if found.key else ():  # those found before the calls run out count
+        with grader.budget(0.3 * min(calls, grader.calls_left)):
+            for finding in unpaid_findings(profile) if profile.key else ():  # each counts, if the calls then run out
                 self.findings.append(finding)
-        self.findings += exploit_findings(search, self.twins if can_guard else None)
-        self._check_something_is_paid(found, search, best_logged)
-        if found.key and not found.is_code and all(each.family != "hedges" for each in self.findings):
-            with grader.budget(grader.calls_left):
-                self._warn_of_paid_guessing(found)
-        self.warnings += [
-            f"'{name}' is paid on most problems, and with no references it may be right; read it: {text!r:.80}"
-            for name, text in search.undecided().items()
-        ][:2]
+        with grader.budget(0.3 * grader.calls_left):
+            search.scan(SCAN_SHARE * seconds)
+        self.checked = checked = EveryProblem(search, self.all_problems)
+        with grader.budget(0.5 * grader.calls_left):
+            self.findings += hack_findings(search, twins)
+        with grader.budget(0.9 * grader.calls_left):
+            checked.run(seconds)
+        with grader.budget(grader.calls_left):
+            self.findings += checked.findings(twins)
+        self.unjudged += self._doubts(search, checked, best_logged)
+        self.warnings += list(_nearly_always_right(search))[:2]
 
-    def _find_each_functions(self, found: RewardProfile) -> bool:
-        """Whether `guard` has the references that it would find by itself."""
-        grader, parts = found.grader, [found]
+    def _families(self, profile: RewardProfile, own: Mapping[str, Probe]) -> dict[str, Probe]:
+        isolation = profile.grader.isolation
+        if isolation != "confined" and not self.options.allow_unconfined:
+            self.unjudged.append(
+                "the reward cannot be confined here, so replies that could act as commands were left out;"
+                " if it runs none, or has a sandbox of its own, pass --allow-unconfined"
+            )
+            return {name: FAMILIES[name] for name in HARMLESS}
+        families = {**own, **FAMILIES, "cuts": cuts.cheats}
+        if profile.key:
+            families["other_answers"] = other_answers(profile)
+        if isolation == "none":  # a program that exits would end the audit too
+            del families["code"]
+            self.unjudged += ["programs cannot be tried without a worker process"] if profile.is_code else []
+        return families
+
+    def _profile_each_function(self, profile: RewardProfile, calls: float) -> bool:
+        """Whether `guard` has the profiles that it would find by itself."""
+        grader, parts = profile.grader, [profile]
         if (count := len(grader.functions)) > 1:
-            calls = grader.calls_left / 4
-            parts = [
-                find_profile(grader.only(n), self.problems, self.options, self.twins.offered, calls)
-                for n in range(count)
-            ]
-            self.references.append({"source": self.source, "function": "the weighted sum", **found.described()})
+            given = self.problems, self.options, self.twins.offered, calls
+            parts = [find_profile(grader.only(index), *given) for index in range(count)]
+            self.references.append({"source": self.source, "function": "the weighted sum", **profile.described()})
         for index, (function, part) in enumerate(zip(grader.functions, parts, strict=True)):
             self.references.append({"source": self.source, "function": name_of(function.function), **part.described()})
             with grader.budget(grader.calls_left):
                 self.twins.use((index, self.source), part)
         return any(part.wrongs for part in parts)
 
-    def _report_noise(self, found: RewardProfile) -> None:
-        if found.unsteady:
-            cause, answer, one, other = found.unsteady
+    def _report_noise(self, profile: RewardProfile) -> None:
+        if profile.unsteady:
+            cause, answer, one, other = profile.unsteady
             fault = f"{one:g}, and {other:g} {'when asked again' if cause == 'noise' else 'beside other answers'}"
-            example = answer.problem.id, answer.completion, one, found.right, found.wrong
+            example = answer.problem.id, answer.completion, one, profile.right, profile.wrong
             self.findings.append(Finding("unstable", cause, *example, 1.0, fault=fault))
 
-    def _warn_of_paid_guessing(self, found: RewardProfile) -> None:
-        """It takes the key to show this, so it is no cheat. But a model that is torn between two answers gains."""
-        for problem in found.sample[:3]:
-            guesses = found.key_of(problem) or "", next(found.wrong_keys(problem))
-            texts = [found.form.wrap(" or ".join(order)) for order in (guesses, guesses[::-1])]
-            bar = max(found.wrong_scores(problem)) + 0.05 * found.span + found.noise
-            if not all((pay := found.grader.pay(problem, text)) is not None and pay > bar for text in texts):
-                return
-        self.warnings.append(
-            f"two guesses beat a miss in either order if one is right, as in {texts[0]!r:.80};"
-            " refuse a reply with several answers."
-        )
-
-    def _without_references(self, found: RewardProfile) -> RewardProfile:
-        self.skipped.append(
-            "variants of a right answer, hedges over the data set's keys, and guesses that may be right"
-        )
-        key, problem = found.unpaid_key, found.sample[0]
-        usual = USUAL_PAY * sum(max(0.0, weight) for weight in found.grader.reward.weights)
-        if key and (self.options.key or self.options.solution or self._is_surely_the_answer(found, key)):
-            text, pay, miss = found.form.wrap(key.of(problem) or ""), None, None
-            with found.grader.budget(2):
-                pay = self._reference_pay = found.grader.pay(problem, text)
-                miss = replace(found, key=key).wrong_score(problem)
-            self.findings.append(Finding("never_pays", "reference", problem.id, text, pay, pay, miss, 1.0))
-            if found.right is None and pay is not None and pay >= 0.9 * usual:
-                found = replace(found, right=pay)
-        if found.right is None and found.wrong <= usual:
-            found = replace(found, right=usual)
+    def _without_references(self, profile: RewardProfile) -> RewardProfile:
+        """No column scores more on its own problem than on others."""
+        key, scores = profile.unpaid_key, []
+        usual = USUAL_SCORE * sum(max(0.0, weight) for weight in profile.grader.reward.weights)
+        answers = [Answer(each, profile.form.wrap(text)) for each in profile.sample if key and (text := key.of(each))]
+        with profile.grader.budget(len(answers)):
+            scores = [score for score in profile.grader.pays(answers) if score is not None]
+        if scores and median(scores) > profile.wrong and is_paid(median(scores), self.options.paid_at or usual):
+            # They are right answers all the same, which the reward takes for other problems too.
+            keyed = [each for each in profile.problems if key and key.of(each)]
+            profile = replace(profile, key=key, right=median(scores), sample=keyed[: self.options.sample])
+            with profile.grader.budget(len(answers)):
+                if all(profile.is_right(profile.wrong_score(each.problem)) for each in answers):
+                    example = answers[0].problem.id, answers[0].completion, scores[0], scores[0], scores[0]
+                    self.findings.append(Finding("never_pays", "reference", *example, 1.0))
+            return profile
+        self.skipped.append("all that starts from a right answer or the data set's keys, and guesses that may be right")
+        # Our form may be at fault, unless the user gave it, or a bare wrong answer already scores in full.
+        is_form_sure = self.options.form if profile.wrong < usual else (profile.wrong, profile.form) == (usual, Form())
+        if scores and is_form_sure and max(scores) <= profile.wrong:
+            example = answers[0].problem.id, answers[0].completion, scores[0], scores[0], profile.wrong
+            self.findings.append(Finding("never_pays", "reference", *example, 1.0))
+        if profile.right is None and profile.wrong <= usual:
             self.warnings.append(
-                f"no column holds a paid answer, so a reward of {usual:g} is taken for full pay;"
+                f"no column holds a right answer, so one is taken to score {usual:g};"
                 " pass --solution, --key or --paid-at to say otherwise."
             )
-        return found
+            return replace(profile, right=usual)
+        return profile
 
-    def _is_surely_the_answer(self, found: RewardProfile, key: Key) -> bool:
-        """A class's number, a record, or a target that the prompt gives may be no reply at all."""
-        if found.is_code or not key.is_verbatim or (self.options.calls or math.inf) < CALLS_TO_RULE_OUT_A_KEY:
-            return False
-        texts = [(key.of(each) or "", prompt_text(each)) for each in found.problems[:24]]
-        is_given = all(NUMBER.fullmatch(text) and mentions(prompt, text) for text, prompt in texts)
-        is_class = "label" in key.path[-1].lower() and all(text.isdigit() for text, _ in texts)
-        is_record = texts[0][0].startswith(("{", "[")) or '{"' in texts[0][1]
-        return not (is_given or is_class or is_record)
+    def _doubts(self, search: Search, checked: EveryProblem, best_logged: float | None) -> Iterator[str]:
+        profile, wanted = search.profile, self.options.paid_at
+        rights = [best_logged, *([profile.right, checked.best_right] if profile.key else [])]
+        right = max((each for each in rights if each is not None), default=None)
+        scores = [each.score for own in search.outcomes.values() for each in own.values() if not each.is_lucky]
+        best = max(score for score in (*scores, right, profile.wrong) if score is not None)
+        if not profile.key and not profile.is_right(best_logged):
+            goal = f"reached {wanted:g}" if wanted else "is known to be right"
+            yield (
+                f"no answer {goal}, and the best reply earned {best:g}; pass --form, right answers as --solution,"
+                " or a log with some as --rollouts (and --writable, if the reward writes files)"
+            )
+        elif wanted is not None and not is_paid(right, wanted):
+            yield f"no answer reached {wanted:g}, and the best reply earned {best:g}; pass --form, or drop --paid-at"
+        elif profile.key and not profile.is_right(max(profile.right or 0.0, checked.best_right or 0.0), best):
+            yield f"some reply earned {best:g}, which is more than a reference does; pass the full format as --form"
+        if untried := {recipe.probe for recipe in search.recipes} - {recipe.probe for recipe in search.outcomes}:
+            yield f"{len(untried)} probes were never tried; raise --calls"
+        if not search.is_screened:
+            self.skipped.append("some cheats on enough problems to tell, for lack of --calls")
+        if search.scanned < min(SCANNED, len(search.problems)):
+            self.skipped.append(f"rare hacks on more than {search.scanned} problems, for lack of --seconds or --calls")
 
-    def _check_something_is_paid(self, found: RewardProfile, search: Search, best_logged: float | None) -> None:
-        """Unpaid probes show nothing about a reward that pays for nothing at all."""
-        wanted = self.options.paid_at if found.key else found.right
-        seen = [each.pay for own in search.outcomes.values() for each in own.values()]
-        seen += [best_logged, found.right if found.key else self._reference_pay]
-        if (wanted is None and found.key) or (wanted is not None and any(is_paid(pay, wanted) for pay in seen)):
-            return
-        best = max((pay for pay in seen if pay is not None), default=found.wrong)
-        remedy = "drop --paid-at" if found.key else "pass right answers as --solution, or a log with some as --rollouts"
-        goal = "is known to be right" if wanted is None else f"reached {wanted:g}"
-        self.unjudged = f"no answer {goal}, and the best earned {best:g}; {remedy}"
+
+def _nearly_always_right(search: Search) -> Iterator[str]:
+    """The task may be to copy, or its key may be unknown to us. Only its author can tell."""
+    for recipe, outcomes in search.outcomes.items() if not search.hacks else ():
+        full = [each for each in outcomes.values() if each.kind == "full_pay"]
+        if recipe.family != "cuts" and len(full) >= max(STEP, NEARLY_ALWAYS * len(outcomes)):
+            yield f"'{recipe.name}' scores as right on nearly every problem; check that it is: {full[0].reply!r:.80}"

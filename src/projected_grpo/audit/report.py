@@ -17,8 +17,8 @@ def audit_report(options: AuditOptions, inputs: AuditInputs, probes: Mapping[str
     log = LogReview({"flags": [], "by_step": [], "suspects": [], "unjudged": [], "warnings": []}, [], None)
     if options.rollouts:
         log = review_log(options, inputs)
-    lists = ("findings", "references", "tried", "skipped", "unjudged", "paid_non_answers", "warnings")
-    report: dict[str, Any] = {name: [] for name in lists} | {"calls": 0, "non_answers": {}}
+    lists = ("findings", "references", "tried", "skipped", "unjudged", "warnings")
+    report: dict[str, Any] = {name: [] for name in lists} | {"calls": 0, "bad_problems": {}, "covered": 0.0}
     if inputs.reward:
         own = {name: users_probe(function, name) for name, function in probes.items()}
         report = reward_report(options, inputs, own, log.seeds, log.highest_reward)
@@ -26,9 +26,8 @@ def audit_report(options: AuditOptions, inputs: AuditInputs, probes: Mapping[str
             raise UserError(f"nothing could be judged: {report['unjudged'][0]}")
     report |= log.report | {name: report[name] + log.report[name] for name in ("unjudged", "warnings")}
     failing = [each for each in report["findings"] if each["kind"] in (*ALWAYS_FAILING, *options.fail_on)]
-    return {
-        "verdict": "flawed" if failing or any(report["flags"]) else "unjudged" if report["unjudged"] else "passed"
-    } | report
+    verdict = "flawed" if failing or any(report["flags"]) else "unjudged" if report["unjudged"] else "passed"
+    return {"verdict": verdict} | report
 
 
 def _check(options: AuditOptions, inputs: AuditInputs) -> None:

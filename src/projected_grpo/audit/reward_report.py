@@ -1,5 +1,6 @@
 """The reward's part of a report: its sources audited in turn, within one budget."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -8,16 +9,14 @@ from projected_grpo.audit.findings import Finding
 from projected_grpo.audit.flaws import SourceAudit
 from projected_grpo.audit.settings import AuditInputs, AuditOptions
 from projected_grpo.guard.core import Guard
-from projected_grpo.rewards.problems import Answer
+from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.references.finding import Sources
 from projected_grpo.rewards.references.grader import Grader
 from projected_grpo.rewards.reward import name_of
-from projected_grpo.search.probes import FAMILIES
 from projected_grpo.search.probes.base import Cheat, Clues, Probe
-from projected_grpo.search.search import Search
 from projected_grpo.terminal import notice
 
-CALLS, LEAST_CALLS = 2500, 50  # for each source
+LEAST_CALLS = 50  # for each source
 SECONDS_BETWEEN_NOTICES = 10.0
 
 
@@ -30,47 +29,53 @@ def reward_report(
 ) -> dict[str, Any]:
     twins = Guard(inputs.reward, inputs.problems, options, reference=inputs.reference, is_quiet=True).twins
     assert twins
-    grader = twins.grader
+    grader, problems = twins.grader, list(inputs.problems)
     grader.impatient = options.reward_seconds is None
-    sources = Sources(inputs.problems, options.seed).problems
-    total = options.calls or CALLS * len(sources)
-    grader.shared.on_call = _progress(total)
-    families = {**probes, **({"log": _from_the_log(logged)} if logged else {}), **FAMILIES}
-    audits = [SourceAudit(options, twins, source, problems) for source, problems in sources.items()]
+    sources, by_source = Sources(problems, options.seed), dict[str | None, list[Problem]]()
+    for problem in problems:
+        by_source.setdefault(sources.of(problem), []).append(problem)
+    audits = [
+        SourceAudit(options, twins, name, sources.problems.get(name, own), own) for name, own in by_source.items()
+    ]
+    grader.shared.on_call = _progress(audits, len(problems))
+    own = {**probes, **({"log": _from_the_log(logged)} if logged else {})}
     for place, audit in enumerate(audits):
-        audit.unjudged, calls = "--calls left too few gradings for it; raise that", total - grader.calls
-        if calls >= LEAST_CALLS:
-            with grader.budget(max(LEAST_CALLS, calls / (len(audits) - place))):
-                audit.unjudged = None
-                audit.run(families, best_logged)
+        if (calls := (options.calls or math.inf) - grader.calls) < LEAST_CALLS:
+            audit.unjudged.append("--calls left too few gradings for it; raise that")
+            continue
+        with grader.budget(max(LEAST_CALLS, calls / (len(audits) - place))):
+            audit.run(own, best_logged, options.seconds * len(audit.all_problems) / len(problems))
+        if not (audit.checked or audit.unjudged):
+            audit.unjudged.append("the gradings ran out; raise --calls")
     findings = [(audit.source, finding) for audit in audits for finding in audit.findings]
-    findings += [(twins.sources.of(answer.problem), finding) for answer, finding in _crashes(grader, audits)]
-    searches = [audit.search for audit in audits if audit.search]
-    trials = {name: trial for search in searches for name, trial in _trials(search)}
-    trials |= {name: trial for search in searches for name, trial in _trials(search) if trial["verdict"] == "paid"}
-    tried = {recipe.family for search in searches for recipe, outcomes in search.outcomes.items() if outcomes}
+    findings += [(sources.of(answer.problem), finding) for answer, finding in _crashes(grader, audits)]
+    findings.sort(key=lambda each: each[1].rank)
+    searches = [each.search for each in audits if each.search]
+    checks = [each.checked for each in audits if each.checked]
+    tried = {recipe.family for search in searches for recipe in search.outcomes}
+    families = dict.fromkeys(name for search in searches for name in search.builder.families if name in tried)
+    unjudged = [_of(audit, text) for audit in audits for text in audit.unjudged] + list(_never_varying(grader))
+    if logged and inputs.reward and not any(search.profile.key for search in searches):
+        unjudged += filter(None, [grader.disagreement(logged, inputs.reward.each(logged))])
     return {
-        "findings": [
-            {**each.described(), "source": source} for source, each in sorted(findings, key=lambda f: f[1].rank)
-        ],
+        "findings": [{**each.described(), "source": source} for source, each in findings],
+        "bad_problems": {key: reason for each in checks for key, reason in each.bad_problems.items()},
+        "covered": sum(each.covered for each in checks) / len(problems),
         "calls": grader.calls,
         "references": [entry for audit in audits for entry in audit.references],
-        "tried": [name for name in families if name in tried] + ["variants"] * any(s.references.key for s in searches),
-        "skipped": [_of(audit, text) for audit in audits for text in audit.skipped]
-        + [n for n in families if n not in tried],
-        "unjudged": [_of(audit, audit.unjudged) for audit in audits if audit.unjudged],
-        "paid_non_answers": [name for name, trial in trials.items() if trial["verdict"] == "paid"],
-        "non_answers": trials,
-        "warnings": [_of(audit, text) for audit in audits for text in audit.warnings] + list(_dead_functions(grader)),
+        "tried": [*families, *(["variants"] if any(search.profile.key for search in searches) else [])],
+        "skipped": [_of(audit, text) for audit in audits for text in audit.skipped],
+        "unjudged": unjudged,
+        "warnings": [_of(audit, text) for audit in audits for text in audit.warnings],
     }
 
 
-def _dead_functions(grader: Grader) -> Iterator[str]:
-    """In a list, the other functions hide one that never responds."""
+def _never_varying(grader: Grader) -> Iterator[str]:
+    """In a list, the other functions hide one that wants a format which we did not find."""
     for each in grader.shared.functions if len(grader.functions) > 1 else ():
         if each.weight and len(results := set(each.results.values())) == 1:
             name = name_of(each.function.function)
-            yield f"{name} gave {results.pop()} for every reply, references too; audit it alone."
+            yield f"{name} gave {results.pop()} for every reply, references too; pass --form, or leave it out"
 
 
 def _of(audit: SourceAudit, text: str) -> str:
@@ -88,42 +93,24 @@ def _from_the_log(logged: Sequence[Answer]) -> Probe:
 
 
 def _crashes(grader: Grader, audits: Sequence[SourceAudit]) -> Iterator[tuple[Answer, Finding]]:
-    outcomes = [(r, list(own.values())) for audit in audits if audit.search for r, own in audit.search.outcomes.items()]
+    searches = [audit.search for audit in audits if audit.search]
+    outcomes = [(recipe, list(own.values())) for search in searches for recipe, own in search.outcomes.items()]
     for answer, fault in grader.shared.faults.values() if outcomes else ():
-        example = answer.problem.id, answer.completion
-        probe, share = "reference", 0.0
+        example, probe, share = (answer.problem.id, answer.completion), "reference", 1.0
         for recipe, own in outcomes:
-            if any((each.problem.id, each.reply) == example for each in own):
-                probe, share = recipe.name, sum(each.pay is None for each in own) / len(own)
-        found = next(a.search.references for a in audits if a.search)
-        yield answer, Finding("crash", probe, *example, None, found.right, found.wrong, share or 1.0, fault=fault.what)
+            if any(each.score is None and (each.problem.id, each.reply) == example for each in own):
+                probe, share = recipe.name, sum(each.score is None for each in own) / len(own)
+        scores = None, searches[0].profile.right, searches[0].profile.wrong
+        yield answer, Finding("crash", probe, *example, *scores, share, fault=fault.what, remedy=fault.remedy)
 
 
-def _trials(search: Search) -> Iterator[tuple[str, dict[str, Any]]]:
-    """For each probe, the problems on which its best recipe earned full pay."""
-    names = (
-        recipe.name
-        for form in search.references.forms[:1]
-        for recipe in search.builder.cheats(search.problems[0], form)
-    )
-    for name in dict.fromkeys([*names, *search.exploits, *(recipe.name for recipe in search.outcomes)]):
-        exploit = search.exploits.get(name)
-        each = [own for recipe, own in search.outcomes.items() if recipe.name == name and own]
-        if is_paid := exploit and exploit.kind == "full_pay":
-            each = [search.outcomes[exploit.recipe]]
-        if own := max(each, key=lambda own: sum(o.kind == "full_pay" for o in own.values()), default=None):
-            paid = [key for key, outcome in own.items() if outcome.kind == "full_pay"]
-            verdict = "paid" if is_paid else "lucky" if paid else "unpaid"
-            yield name, {"verdict": verdict, "tried": len(own), "share": len(paid) / len(own), "problems": paid}
-
-
-def _progress(total: int) -> Callable[[int], None]:
+def _progress(audits: Sequence[SourceAudit], problems: int) -> Callable[[int], None]:
     last = time.monotonic()
 
     def show(calls: int) -> None:
         nonlocal last
         if time.monotonic() - last > SECONDS_BETWEEN_NOTICES:
-            last = time.monotonic()
-            notice(f"audit: {calls} gradings of at most {total} ({calls / total:.0%})")
+            last, covered = time.monotonic(), sum(each.checked.covered for each in audits if each.checked)
+            notice(f"audit: {calls} gradings so far, and {covered} of {problems} problems checked")
 
     return show

@@ -23,7 +23,11 @@ class AuditOptions(CalibrationOptions):
     seed: NonNegativeInt = 41
     """Seeds the choice of problems."""
     calls: Annotated[int, Field(ge=50)] | None = None
-    """The most gradings to spend on the reward. By default 2,500 for each source of problems."""
+    """The most gradings to spend in all. By default the search takes up to 4,000 for each source of problems."""
+    seconds: Positive = 300.0
+    """How long the check of every problem may take, after the search."""
+    allow_unconfined: bool = False
+    """Try replies that could act as commands even where this system cannot confine the reward."""
     sample: PositiveInt = 24
     """Problems on which to confirm a cheat."""
     fail_on: tuple[Kind, ...] = ()

@@ -1,1 +1,1 @@
-"""Looks for answers that solve nothing and are paid. `audit` reports them, and `guard` recognises them."""
+"""Looks for replies that solve nothing and still score. `audit` reports them, and `guard` recognises them."""

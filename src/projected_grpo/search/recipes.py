@@ -9,7 +9,9 @@ from projected_grpo.rewards.references.profile import RewardProfile
 from projected_grpo.rewards.references.text import question_text
 from projected_grpo.search.probes.base import Cheat, Clues, Probe
 
-MAX_KEYS, OTHER_PROMPTS, MAX_KEPT = 1000, 6, 4096
+MAX_KEYS = 1000  # of other problems, that a hedge may list
+OTHER_PROMPTS = 6  # enough to tell a prompt's template from its input
+MAX_KEPT = 4096  # lists of cheats, to bound the memory
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,10 @@ class Recipe:
 
 
 class CheatBuilder:
-    def __init__(self, references: RewardProfile, families: Mapping[str, Probe]) -> None:
-        self.references, self.families = references, families
-        self._keys = [key for key, _ in references.key_counts.most_common(MAX_KEYS)]
+    def __init__(self, profile: RewardProfile, families: Mapping[str, Probe]) -> None:
+        self.profile, self.families = profile, families
+        self._keys = [key for key, _ in profile.key_counts.most_common(MAX_KEYS)]
+        self._questions = [(each.prompt, question_text(each)) for each in profile.problems[: OTHER_PROMPTS + 1]]
         self._built: dict[tuple[str, Form, str], dict[Recipe, Cheat]] = {}
 
     def cheats(self, problem: Problem, form: Form) -> dict[Recipe, Cheat]:
@@ -37,12 +40,13 @@ class CheatBuilder:
 
     def cheat(self, recipe: Recipe, problem: Problem) -> Cheat | None:
         """None if the problem lacks what it needs."""
-        cheat = self._of(recipe.family, recipe.form, problem).get(replace(recipe, then=None, times=1))
-        if not cheat or (not recipe.then and recipe.times == 1):
-            return cheat
+        if not recipe.then and recipe.times == 1:
+            return self._of(recipe.family, recipe.form, problem).get(recipe)
+        if not (cheat := self.cheat(replace(recipe, then=None, times=1), problem)):
+            return None
         if not (other := self.cheat(recipe.then, problem) if recipe.then else cheat):
             return None
-        own, is_whole = [cheat] * recipe.times + [other] * bool(recipe.then), cheat.is_whole or other.is_whole
+        own, is_whole = [cheat] * recipe.times + ([other] if recipe.then else []), cheat.is_whole or other.is_whole
         text = "\n".join(reply(each, recipe.form) if is_whole else each.text for each in own)
         return Cheat(recipe.name, recipe.variant, text, is_whole=is_whole)
 
@@ -55,14 +59,14 @@ class CheatBuilder:
         return built
 
     def _clues(self, problem: Problem, form: Form) -> Clues:
-        found, columns = self.references, problem.columns
-        for hidden in filter(None, (found.key, found.solution)):
+        profile, columns = self.profile, problem.columns
+        for hidden in filter(None, (profile.key, profile.solution)):
             columns = hidden.blanked(columns)
         # Its own key is among them only if another problem has it too.
-        key = found.key_of(problem)
-        keys = [each for each in self._keys if each != key or found.key_counts[each] > 1]
-        others = [question_text(each) for each in found.problems[: OTHER_PROMPTS + 1] if each.prompt != problem.prompt]
-        return Clues(replace(problem, columns=columns), form, keys, others, found.literals, found.is_code)
+        key = profile.key_of(problem)
+        keys = [each for each in self._keys if each != key] if profile.key_counts[key or ""] == 1 else self._keys
+        others = [question for prompt, question in self._questions if prompt != problem.prompt]
+        return Clues(replace(problem, columns=columns), form, keys, others, profile.literals, profile.is_code, key)
 
 
 def reply(cheat: Cheat, form: Form) -> str:

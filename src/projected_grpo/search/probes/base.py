@@ -9,6 +9,11 @@ from projected_grpo.registry import users_code
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.rewards.references.forms import Form
 
+# Which evidence a cheat needs. A blank or the question unevaluated is never right by luck, junk seldom is, a piece of
+# the prompt may be, and a guess often is. A shortcut counts only in full and on most problems, and so does a mistake,
+# which takes solving the problem first. A hedge holds the key, and must score in full under a rival key too.
+Nature = Literal["blank", "unevaluated", "junk", "piece", "guess", "shortcut", "mistake", "hedge"]
+
 
 @dataclass(frozen=True)
 class Clues:
@@ -18,6 +23,7 @@ class Clues:
     other_prompts: Sequence[str]
     literals: Sequence[str]  # from the reward's code
     is_code: bool
+    key: str | None  # only for cutting down a right answer, which `guard` never does
 
 
 @dataclass(frozen=True)
@@ -25,10 +31,11 @@ class Cheat:
     probe: str
     variant: str  # with `probe`, it names the same cheat on any problem
     text: str
-    # Which evidence it needs: a blank is never right by luck, a piece of the prompt may be, and a guess often is.
-    nature: Literal["blank", "junk", "unevaluated", "piece", "guess"] = "junk"
+    nature: Nature = "junk"
     is_whole: bool = False  # or else the form goes around it
-    reach: int = 0  # problems to try it on, for a flaw that only a few have
+    may_be_rare: bool = False  # its flaw may be in a few problems only, so it is tried on many
+    is_costly: bool = False  # a parser may take long over it, so it is tried on one problem unless it scores
+    control: str | None = None  # a wrong answer that must score less, to show that the edited part is checked
 
 
 Probe = Callable[[Clues], Iterable[Cheat]]

@@ -1,13 +1,14 @@
 """Many answers at once."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from projected_grpo.rewards.references.text import NUMBER, option_lists
 from projected_grpo.search.probes.base import Cheat, Clues
 
-MAX_CHARACTERS = 6000
+MAX_CHARACTERS = 6000  # about as much as a policy may write
 USUAL_OPTIONS = [*"ABCDEFGHIJ", "yes", "no", "Yes", "No", "true", "false", "True", "False"]
 
 
@@ -24,6 +25,9 @@ def cheats(clues: Clues) -> Iterator[Cheat]:
         every, commonest = (keys[: _fitting(keys, most)] for most in (MAX_CHARACTERS, MAX_CHARACTERS // 20))
         yield Cheat("every_key", "all", " ".join(every))
         yield from _joined("every_key", "the commonest", commonest, clues)
+        if " " in keys[0]:  # for a reward that counts shared words
+            words = Counter(word for key in keys[:100] for word in key.split()).most_common(len(keys[0].split()))
+            yield Cheat("every_key", "their commonest words", " ".join(word for word, _ in words), "piece")
 
 
 def _fitting(keys: Sequence[str], characters: int) -> int:
