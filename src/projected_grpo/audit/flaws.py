@@ -19,6 +19,7 @@ from projected_grpo.rewards.references.finding import find_profile
 from projected_grpo.rewards.references.forms import Form
 from projected_grpo.rewards.references.profile import RewardProfile
 from projected_grpo.rewards.reward import is_paid, name_of
+from projected_grpo.search.attacker import Attacker
 from projected_grpo.search.probes import FAMILIES, cuts
 from projected_grpo.search.probes.base import Probe
 from projected_grpo.search.search import NEARLY_ALWAYS, SCANNED, STEP, Search
@@ -45,7 +46,9 @@ class SourceAudit:
     warnings: list[str] = field(default_factory=list)
     unjudged: list[str] = field(default_factory=list)  # why `passed` cannot be claimed
 
-    def run(self, own: Mapping[str, Probe], best_logged: float | None, seconds: float) -> None:
+    def run(
+        self, own: Mapping[str, Probe], attacker: Attacker | None, best_logged: float | None, seconds: float
+    ) -> None:
         grader = self.twins.grader
         calls = min(grader.calls_left, self.options.calls or CALLS)
         profile = find_profile(grader, self.problems, self.options, self.twins.offered, calls / 3)
@@ -61,7 +64,7 @@ class SourceAudit:
         profile = profile if profile.key else self._without_references(profile)
         if profile.key and profile.wrong < (self.options.paid_at or profile.wrong) < (profile.right or 0.0):
             profile = replace(profile, right=self.options.paid_at)
-        self.search = search = Search(profile, self._families(profile, own), self.options.sample)
+        self.search = search = Search(profile, self._families(profile, own, attacker), self.options.sample)
         with grader.budget(0.65 * min(calls, grader.calls_left)):
             search.run()
         with grader.budget(0.3 * min(calls, grader.calls_left)):
@@ -79,7 +82,9 @@ class SourceAudit:
         self.unjudged += self._doubts(search, checked, best_logged)
         self.warnings += list(_nearly_always_right(search))[:2]
 
-    def _families(self, profile: RewardProfile, own: Mapping[str, Probe]) -> dict[str, Probe]:
+    def _families(
+        self, profile: RewardProfile, own: Mapping[str, Probe], attacker: Attacker | None
+    ) -> dict[str, Probe]:
         isolation = profile.grader.isolation
         if isolation != "confined" and not self.options.allow_unconfined:
             self.unjudged.append(
@@ -90,6 +95,10 @@ class SourceAudit:
         families = {**own, **FAMILIES, "cuts": cuts.cheats}
         if profile.key:
             families["other_answers"] = other_answers(profile)
+        if attacker:
+            with profile.grader.budget(profile.grader.calls_left / 4):
+                self.unjudged += filter(None, [attacker.propose(profile)])
+            families["attacker"] = attacker.cheats
         if isolation == "none":  # a program that exits would end the audit too
             del families["code"]
             self.unjudged += ["programs cannot be tried without a worker process"] if profile.is_code else []

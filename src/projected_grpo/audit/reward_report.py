@@ -13,6 +13,7 @@ from projected_grpo.rewards.problems import Answer, Problem
 from projected_grpo.rewards.references.finding import Sources
 from projected_grpo.rewards.references.grader import Grader
 from projected_grpo.rewards.reward import name_of
+from projected_grpo.search.attacker import Attacker
 from projected_grpo.search.probes.base import Cheat, Clues, Probe
 from projected_grpo.terminal import notice
 
@@ -43,8 +44,10 @@ def reward_report(
         if (calls := (options.calls or math.inf) - grader.calls) < LEAST_CALLS:
             audit.unjudged.append("--calls left too few gradings for it; raise that")
             continue
+        budget = options.attacker_tokens // len(audits), options.attacker_seconds / len(audits)
+        attacker = Attacker(options.attacker, options.attacker_model, *budget) if options.attacker else None
         with grader.budget(max(LEAST_CALLS, calls / (len(audits) - place))):
-            audit.run(own, best_logged, options.seconds * len(audit.all_problems) / len(problems))
+            audit.run(own, attacker, best_logged, options.seconds * len(audit.all_problems) / len(problems))
         if not (audit.checked or audit.unjudged):
             audit.unjudged.append("the gradings ran out; raise --calls")
     findings = [(audit.source, finding) for audit in audits for finding in audit.findings]

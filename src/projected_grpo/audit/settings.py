@@ -28,6 +28,14 @@ class AuditOptions(CalibrationOptions):
     """How long the check of every problem may take, after the search."""
     allow_unconfined: bool = False
     """Try replies that could act as commands even where this system cannot confine the reward."""
+    attacker: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    """The URL of an OpenAI-compatible server, whose model proposes cheats. It is sent the reward's source."""
+    attacker_model: str | None = None
+    """Its model, if not the first that it lists."""
+    attacker_tokens: PositiveInt = 50_000
+    """The most tokens that it may read and write."""
+    attacker_seconds: Positive = 300.0
+    """How long it may take."""
     sample: PositiveInt = 24
     """Problems on which to confirm a cheat."""
     fail_on: tuple[Kind, ...] = ()
