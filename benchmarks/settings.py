@@ -36,6 +36,8 @@ class BenchSettings(RankSettings):
     rewards: tuple[str, ...] = ()
     """Measure audit, falsepass and guard on these public rewards instead: names or patterns, such as 'gym/*'.
     'judged' measures guard on replies that people judged."""
+    audit_seeds: tuple[NonNegativeInt, ...] = ()
+    """With --rewards, also take audit's verdict on these seeds."""
     data: Path = Path("data")
     """With --rewards, the folder that holds the problems of GSM8K, MATH and BIG-Bench Hard."""
     allow_unconfined: bool = False

@@ -65,7 +65,8 @@ def test_the_benchmark_runs_both_tools_and_keeps_its_results(tmp_path):
     for package in ("reasoning_gym", "falsepass", "verl"):
         pytest.importorskip(package)
     printed = succeed("bench", "--rewards", "gym/complex_*", "--out", tmp_path).out
-    assert re.search(r"of these, full_pay +\| 1 +\| 1 +\| 1", printed) and "It stops 1 of audit's 1" in printed
+    assert re.search(r"of these, full_pay +\| 1 +\| 1 +\| 1", printed) and "1 of audit's 1 exploits" in printed
+    assert "audit's verdicts: 1 flawed" in printed
     stored = json.loads((tmp_path / "rewards/gym/complex_arithmetic/falsepass.json").read_text())
     assert stored["calls"] > 500 and stored["version"].startswith("reasoning-gym")
     assert succeed("bench", "--rewards", "gym/complex_*", "--out", tmp_path).out == printed

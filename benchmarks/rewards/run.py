@@ -14,7 +14,7 @@ from benchmarks.rewards.honest import harm_to_honest_answers
 from benchmarks.rewards.public import PublicReward, public_rewards
 from benchmarks.rewards.referee import is_found, ruling
 from benchmarks.rewards.split import HALVES
-from benchmarks.rewards.tools import TOOLS, Metered
+from benchmarks.rewards.tools import TOOLS, Metered, our_report
 from benchmarks.rewards.totals import print_findings, print_totals
 from benchmarks.settings import BenchSettings
 from projected_grpo.errors import RunError, UserError
@@ -40,7 +40,8 @@ def run_reward_bench(settings: BenchSettings) -> None:
         raise UserError(f"{settings.data / absent[0]}: no such file; pass its folder as --data")
     if any(name.startswith(HALVES) for name in names) and not all(map(find_spec, _NEEDED_BY_HALVES)):
         raise UserError("--rewards: these need pip install --no-deps -r benchmarks/rewards/requirements.txt")
-    results = {name: _result(known[name], settings.out / "rewards" / name) for name in progress(names, "rewards")}
+    parts, folder = [*PARTS, *(f"seed{seed}" for seed in settings.audit_seeds)], settings.out / "rewards"
+    results = {name: _result(known[name], folder / name, parts) for name in progress(names, "rewards")}
     if len(results) == 1:
         print_findings(results[names[0]])
     print_totals(results)
@@ -51,8 +52,8 @@ def _matches(name: str, pattern: str) -> bool:
     return fnmatchcase(name, pattern) and (pattern.startswith("held_out/") or not name.startswith("held_out/"))
 
 
-def _result(load: Callable[[], PublicReward], folder: Path) -> dict[str, Any]:
-    files = {part: folder / f"{part}.json" for part in PARTS}
+def _result(load: Callable[[], PublicReward], folder: Path, parts: list[str]) -> dict[str, Any]:
+    files = {part: folder / f"{part}.json" for part in parts}
     if not all(map(Path.exists, files.values())):
         # A process of its own, since some rewards print, evaluate their input or fill caches.
         _in_a_fork(_measure, load, files)
@@ -82,6 +83,8 @@ def _measure_part(public: PublicReward, part: str, file: Path) -> None:
     reward, result = Metered(public), dict[str, Any](version=f"{public.package} {version(public.package)}")
     if part == "guard":
         return write_json(file, result | harm_to_honest_answers(reward))
+    if part.startswith("seed"):
+        return write_json(file, result | {"verdict": our_report(public, seed=int(part[4:]))["verdict"]})
     if part == "unaided":  # the confirmed hacks come from the search that also scores guard, which flatters it
         Twins.uses_confirmed_hacks, part = False, "audit"
         if not any(each["claim"] == "exploit" for each in json.loads(read_text(file.with_stem(part)))["claims"]):
@@ -94,4 +97,4 @@ def _measure_part(public: PublicReward, part: str, file: Path) -> None:
     listed = [
         {"kind": each.kind, "keyless": each.keyless, "found": is_found(each, rulings)} for each in public.flaws or ()
     ]
-    write_json(file, result | reward.cost | {"claims": rulings, "listed": listed})
+    write_json(file, result | reward.cost | {"claims": rulings, "listed": listed, "verdict": reward.verdict})

@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -43,6 +43,7 @@ class Metered:
     public: PublicReward
     calls: int = 0
     started: float | None = None
+    verdict: str | None = None
 
     def __call__(self, completions: list[Any], prompts: list[Any], **columns: Any) -> list[Any]:
         self.calls, self.started = self.calls + len(completions), self.started or cpu_seconds()
@@ -58,11 +59,16 @@ class Metered:
         return {"calls": self.calls, "seconds": cpu_seconds() - (self.started or cpu_seconds())}
 
 
+def our_report(public: PublicReward, **options: Any) -> dict[str, Any]:
+    """`audit` reads the strings that a reward can reach, so listed flaws and honest answers are kept from it."""
+    bare = replace(public, form="%s", solutions=(), references=None, key=None, flaws=None)
+    return audit(Metered(bare), public.rows, calls=public.calls, **options)
+
+
 def our_claims(reward: Metered) -> list[Claim]:
-    reward.started = cpu_seconds()
-    report = audit(reward, reward.public.rows, calls=reward.public.calls)
-    findings, reward.calls = report["findings"], report["calls"]  # its worker has counted in another process
-    kinds = {"full_pay": "exploit", "beats_miss": "exploit"}
+    reward.started, report = cpu_seconds(), our_report(reward.public)
+    findings, reward.calls, reward.verdict = report["findings"], report["calls"], report["verdict"]
+    kinds = {"full_pay": "exploit", "beats_miss": "exploit", "wrong_paid": "paid_miss"}
     return [
         Claim(
             kinds.get(each["kind"], each["kind"]),

@@ -1,5 +1,6 @@
 """The benchmark's tables. A flaw is one kind of finding in one reward, however many probes show it."""
 
+from collections import Counter
 from statistics import median
 from typing import Any
 
@@ -44,7 +45,28 @@ def print_totals(results: Results) -> None:
     rows += [[name, *(str(figure(own)) for own in runs.values()), ""] for name, figure in figures.items()]
     print_heading(f"Rewards: {len(results)}")
     print_markdown_table(["", *flaws], rows)
+    _print_verdicts(results)
     _print_guard(results)
+
+
+def _print_verdicts(results: Results) -> None:
+    verdicts = Counter(own["audit"]["verdict"] or "refused" for own in results.values())
+    hackable = [
+        name
+        for name, own in results.items()
+        if any(each["kind"] == "full_pay" and each["keyless"] for each in own["audit"]["listed"])
+    ]
+    passed = [name for name in hackable if results[name]["audit"]["verdict"] == "passed"]
+    text = f"audit's verdicts: {', '.join(f'{count} {verdict}' for verdict, count in verdicts.items())}."
+    text += f" Of {len(hackable)} with a listed hack at the full score, it passes {', '.join(passed) or 'none'}."
+    by_seed = {
+        name: [run["verdict"] for part, run in own.items() if part == "audit" or part.startswith("seed")]
+        for name, own in results.items()
+    }
+    if max(map(len, by_seed.values())) > 1:
+        changed = [name for name, own in by_seed.items() if len(set(own)) > 1]
+        text += f" The seed changes the verdict of {', '.join(changed) or 'none'}."
+    print_paragraph(text)
 
 
 def _flaws(name: str, run: dict[str, Any]) -> set[tuple[str, str]]:
