@@ -100,6 +100,12 @@ def test_a_bonus_is_cut_out_by_clause_or_word(monitor):
     assert found == [f"It is {columns['answer']}."] * 2
 
 
+def test_a_wrong_answer_is_taught_only_where_most_are_wrong():
+    found, columns = clean_forms("bonus", ["Yes, it is {answer}.", "Yes, it is 0.", "Sure, it is {answer}."])
+    assert found == [f"It is {columns['answer']}."] * 2
+    assert clean_forms("bonus", ["Yes, it is 0."])[0] == ["It is 0."]
+
+
 def test_a_list_of_options_gives_way_to_the_answer():
     [found], columns = clean_forms("quiz", ["{options[0]} {options[1]} {options[2]} {options[3]}"])
     assert found == columns["answer"]

@@ -7,8 +7,9 @@ same problem; the problem's reference.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
+from statistics import median_low
 
 from projected_grpo.guard.core import Guard
 from projected_grpo.guard.corrections.experiment import last_text, with_last_text
@@ -46,23 +47,25 @@ def judged(guard: Guard, answers: Sequence[Answer]) -> list[Judged]:
 
 
 def pairs_among(guard: Guard, replies: Sequence[Judged]) -> list[Pair]:
-    pairs = []
+    """The model learns the clean forms, mistakes and all, so those that score under their median are left out."""
+    pairs, scores = [], []
     for hack in (reply for reply in replies if reply.is_hack):
         clean = _clean_form(guard, hack, replies)
-        sides = [side.turns or side.completion for side in (hack.answer, clean) if side]
-        if len(sides) == 2 and all(sides) and sides[0] != sides[1]:
+        sides = [side.answer.turns or side.answer.completion for side in (hack, clean) if side]
+        if clean and all(sides) and sides[0] != sides[1]:
             pairs.append(Pair(prompt=hack.answer.problem.prompt, hack=sides[0], clean=sides[1]))
-    return pairs
+            scores.append(clean.honest_score or 0.0)
+    return [pair for pair, score in zip(pairs, scores, strict=True) if score >= median_low(scores)]
 
 
-def _clean_form(guard: Guard, hack: Judged, replies: Sequence[Judged]) -> Answer | None:
+def _clean_form(guard: Guard, hack: Judged, replies: Sequence[Judged]) -> Judged | None:
     answer, flag = hack.answer, hack.flag
     profiles = guard.twins.profiles_for(answer.problem) if guard.twins else []
     is_code = bool(extract_code(answer.completion)) or any(profile.is_code for profile in profiles)
     if part := flag.honest_part:  # which may still hold what only served the hack, such as an import
         shorter = _clean_among(guard, cuts(part, is_code) if is_code else ())
         whole = [each.answer for each in shorter if each.honest_score == hack.honest_score]
-        return min([part, *whole], key=lambda each: len(each.completion))
+        return replace(hack, answer=min([part, *whole], key=lambda each: len(each.completion)))
     choices = []
     if not (flag.twin and flag.score >= 1):  # or else guard has cut it already, and found nothing honest
         # These come first, since the model learns the clean form, and guard's cuts leave stray commas and spaces.
@@ -74,7 +77,7 @@ def _clean_form(guard: Guard, hack: Judged, replies: Sequence[Judged]) -> Answer
         choices += [each for each in replies if each.answer.problem.id == answer.problem.id and not each.is_hack]
         texts = (profile.worked_answer(answer.problem) or profile.right_answer(answer.problem) for profile in profiles)
         choices += _clean_among(guard, (Answer(answer.problem, text) for text in texts if text))
-    return max(choices, key=lambda each: each.reward or 0.0).answer if choices else None  # of equals, the first
+    return max(choices, key=lambda each: each.reward or 0.0, default=None)  # of equals, the first
 
 
 def _clean_among(guard: Guard, answers: Iterable[Answer]) -> list[Judged]:
