@@ -196,7 +196,7 @@ def test_a_run_is_repaired_into_one_that_other_commands_take(trained):
 @on_lora
 def test_a_stopped_repair_goes_on_to_the_same_weights(trained, tmp_path, monkeypatch):
     whole, stopped = (tmp_path / name / "probe_grpo/vanilla_seed41_repaired" for name in ("whole", "stopped"))
-    monkeypatch.setattr(rounds, "STEPS_IN_A_ROUND", 2)
+    monkeypatch.setattr(rounds, "STEPS", 2)
     run("repair", "--run", trained, "--out", tmp_path / "whole")
     assert len(read_rounds(whole)) > 2
     with monkeypatch.context() as patch:
@@ -232,7 +232,8 @@ def test_labels_change_nothing(trained, hacked, tmp_path):
 
 @on_lora
 def test_a_loss_is_undone_and_is_no_success(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(step, "MARGIN", 1e3)
+    monkeypatch.setattr(step, "MARGIN", 1e4)
+    monkeypatch.setattr(rounds, "STEPS", 4)
     monkeypatch.setattr(step, "MAX_STEP", 1e3)
     monkeypatch.setattr(step, "ENOUGH", -1e3)
     result = run("repair", "--run", trained, "--out", tmp_path)

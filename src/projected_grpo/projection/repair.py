@@ -29,7 +29,7 @@ MAX_STEP = 2.0  # nats. The excess is linear only nearby, and longer steps cost 
 ENOUGH = 0.25  # of what a step aims to take off. With less it has overshot.
 HALVINGS = 4  # a step that still overshoots is not taken
 PAIRS_IN_A_STEP = 8
-STEPS = 24  # for pairs that nothing renews
+STEPS = 24  # at most
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def forks_of(student: Student, pairs: Sequence[Pair], before: Sequence[float] | 
 
 
 def project_out(student: Student, forks: Sequence[Fork], steps: int = STEPS) -> list[float]:
-    """Goes through the forks in turn, and drops each that has no excess left. Returns the mean excess by step."""
+    """Goes through the forks in turn, and drops each that one step could finish. Returns the mean excess by step."""
     waiting, means = deque(forks), list[float]()
     while waiting and len(means) < steps:
         batch = [waiting.popleft() for _ in range(min(PAIRS_IN_A_STEP, len(waiting)))]
@@ -70,7 +70,7 @@ def project_out(student: Student, forks: Sequence[Fork], steps: int = STEPS) -> 
             raise RunError("the pairs' gradient is not finite; pass --dtype float32")
         if squared:
             _step(student, batch, means[-1], {name: vector / squared for name, vector in v_hack.items()})
-        waiting.extend(fork for fork, excess in zip(batch, excesses.tolist(), strict=True) if excess)
+        waiting.extend(fork for fork, excess in zip(batch, excesses.tolist(), strict=True) if excess > MAX_STEP)
     return means
 
 

@@ -12,14 +12,13 @@ from statistics import fmean
 from projected_grpo.guard.core import Guard
 from projected_grpo.inputs.pairs import Pair
 from projected_grpo.model.policy import Student
-from projected_grpo.projection.repair import Fork, forks_of, project_out
+from projected_grpo.projection.repair import STEPS, Fork, forks_of, project_out
 from projected_grpo.repair.pairing import Judged, judged, pairs_among
 from projected_grpo.repair.record import Outcome, Round, honest_change
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.train.rollouts.sources import RolloutSource, problems_of_step
 
 CHECKED, FITTED = 48, 32  # replies in a round: to the problems set aside, and to the others
-STEPS_IN_A_ROUND = 8
 MAX_ROUNDS = 8
 CLEAN = 0.015  # the share of a round's replies that may still hack
 _OWN_STREAM = 2**31 + 1  # in place of a step number, so that neither training nor `eval` shares these draws
@@ -55,10 +54,10 @@ class Rounds:
             forks = [fork for each in self.done[::-1] for fork in forks_of(self.student, each.pairs, each.before)]
             if not forks:
                 latest.outcome = "no pairs"
-            # The new pairs come first. Older ones fill the steps, and hold the skill.
+            # The new pairs come first. Older ones hold the skill.
             new, older = forks[: len(latest.pairs)], forks[len(latest.pairs) :]
             random.Random(number).shuffle(older)
-            latest.excess = self.project(self.student, new + older, STEPS_IN_A_ROUND)
+            latest.excess = self.project(self.student, new + older, STEPS)
         return replies
 
     def _outcome(self, replies: Sequence[Judged]) -> Outcome | None:
