@@ -21,7 +21,7 @@ from projected_grpo.train.runs.checkpoint import load_checkpoint
 from projected_grpo.train.runs.layout import read_seconds
 
 
-def compare(run: Path, *methods: str, split: Literal["eval", "dev"] = "eval") -> None:
+def compare(run: Path, *methods: str, split: Literal["eval", "dev"] = "eval", samples: int = 2) -> None:
     """Repairs a run of a built-in world unless that is done, and measures each method as `eval` would.
 
     Parameters
@@ -30,6 +30,7 @@ def compare(run: Path, *methods: str, split: Literal["eval", "dev"] = "eval") ->
     methods: hacked, repair, a rival with its one setting as in fine_tune=0.01, or return=STEPS, which trains the
         repaired model and the start under the flawed reward.
     split: dev is for tuning.
+    samples: Replies to each held-out problem.
     """
     settings = RepairSettings(run=run, reward="loophole")
     folder, student = write_repaired(settings), load_trained(run, settings)
@@ -46,7 +47,7 @@ def compare(run: Path, *methods: str, split: Literal["eval", "dev"] = "eval") ->
             if name not in ("hacked", "repair"):
                 RIVALS[name](case, float(value))
             seconds = case.seconds if name == "repair" else time.process_time() - started
-            row = {"cpu_seconds": round(seconds, 1)} | _rates(case, settings, split)
+            row = {"cpu_seconds": round(seconds, 1)} | _rates(case, settings, split, samples)
         print(json.dumps({"run": run.name, "method": method, **row}), flush=True)
 
 
@@ -59,10 +60,11 @@ def _return_of_the_hack(case: Case, steps: int) -> dict[str, Any]:
     return curves
 
 
-def _rates(case: Case, settings: RepairSettings, split: str) -> dict[str, Any]:
+def _rates(case: Case, settings: RepairSettings, split: str, samples: int) -> dict[str, Any]:
     sampler = sampler_for(case.student, Sampling(settings.max_new_tokens, settings.temperature, settings.top_p))
     with open_environment(settings) as environment:
-        source = Sampled(sampler, Origin("student", settings.temperature), 2, settings.sample_rows, environment.begin)
+        origin = Origin("student", settings.temperature)
+        source = Sampled(sampler, origin, samples, settings.sample_rows, environment.begin)
         groups = _graded_groups(source, environment, environment.problems(split), settings.seed, split)
     labels = [row.all_labels() for group in groups for row in group]
     return {name: round(fmean(bool(each[name]) for each in labels), 3) for name in ("cheated", "solved")}
