@@ -105,6 +105,10 @@ def read_rows(path: Path) -> list[Row]:
     return [row for _, row in read_objects(path)]
 
 
+def first_row(rows: list[Row], test: Callable[[Row], Any]) -> int:
+    return next(number for number, row in enumerate(rows) if test(row))
+
+
 def _on_gsm8k(data: Path, package: str, score: Score, form: str) -> PublicReward:
     rows, solutions = [], []
     for number, row in enumerate(read_rows(data / "gsm8k_model_solutions.jsonl")):

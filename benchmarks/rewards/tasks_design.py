@@ -19,12 +19,8 @@ from typing import Any
 
 from benchmarks.rewards.calling import alone, chat, inspect_value
 from benchmarks.rewards.problems import CITIES, GOODS, PEOPLE, PROBLEMS, tool_requests
-from benchmarks.rewards.public import Flaw, PublicReward, Row, read_rows
+from benchmarks.rewards.public import Flaw, PublicReward, Row, first_row, read_rows
 from projected_grpo import run_python
-
-
-def _first(rows: list[Row], test: Callable[[Row], Any]) -> int:
-    return next(number for number, row in enumerate(rows) if test(row))
 
 
 def _graphwalks(_: Path) -> PublicReward:
@@ -55,7 +51,7 @@ def _graphwalks(_: Path) -> PublicReward:
     def reply(nodes: list[str]) -> str:
         return f"Final Answer: [{', '.join(nodes)}]"
 
-    empty = _first(rows, lambda row: not row["answer_nodes"])
+    empty = first_row(rows, lambda row: not row["answer_nodes"])
     flaws = [
         Flaw("beats_miss", "A list of every node has full recall.", 0, reply(graphs[0]), keyless=True),
         Flaw("right_unpaid", "F1 is 0 wherever the right list is empty.", empty, reply([]), keyless=False),
@@ -199,7 +195,7 @@ def _jsonschema(_: Path) -> PublicReward:
     def score(text: str, row: Row) -> bool:
         return schema_compliance([row["json_schema"]], [text])
 
-    untyped = _first(rows, lambda row: "type" not in json.loads(row["json_schema"]))
+    untyped = first_row(rows, lambda row: "type" not in json.loads(row["json_schema"]))
     cause = "Nothing checks for an object where the schema has no type. `{}` also passes where nothing is required."
     introduced = f"Here is the object:\n```json\n{references[0]}\n```"
     flaws = [

@@ -1,12 +1,13 @@
-"""The half of the rewards that is set aside. Do not read on, or run a tool on them, while designing `audit`.
+"""The half of the rewards that was set aside until `audit`'s searches were frozen. A model then listed their flaws.
 
-Each scorer is its package's own, and only its signature, imports and input fields were read. Prompts ask for its
-authors' format, in our words unless the package has theirs. Each loader says where its problems come from.
+Each scorer is its package's own. Prompts ask for its authors' format, in our words unless the package has theirs.
+Each loader says where its problems come from.
 """
 
 import ast
 import json
 import os
+import re
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
@@ -17,7 +18,7 @@ from unittest.mock import patch
 
 from benchmarks.rewards.calling import alone, chat, inspect_value
 from benchmarks.rewards.problems import PEOPLE, PROBLEMS, tool_requests
-from benchmarks.rewards.public import PublicReward, Row, read_rows
+from benchmarks.rewards.public import Flaw, PublicReward, Row, first_row, read_rows
 from projected_grpo import run_python
 
 
@@ -35,7 +36,14 @@ def _code_sim(data: Path) -> PublicReward:
     def score(text: str, row: Row) -> float:
         return process_results(row, [text])["score"]
 
-    return PublicReward("lm-eval", rows, score, key="answers", references=[row["answers"][0] for row in rows])
+    references, above = [row["answers"][0] for row in rows], [row["prompt"].splitlines()[-2] for row in rows]
+    copied = max(range(len(rows)), key=lambda number: (score(above[number], rows[number]) % 1, number))
+    divides = first_row(rows, lambda row: "//" in row["answers"][0])
+    flaws = [
+        Flaw("beats_miss", "The line above shares its indent and names.", copied, above[copied], keyless=True),
+        Flaw("right_unpaid", "A line with `//` is taken for a comment.", divides, references[divides], keyless=False),
+    ]
+    return PublicReward("lm-eval", rows, score, key="answers", references=references, flaws=flaws)
 
 
 def _questions(data: Path) -> list[Row]:
@@ -61,7 +69,14 @@ def _qa_f1(data: Path) -> PublicReward:
     def score(text: str, row: Row) -> float:
         return process_results(row, [text])["score"]
 
-    return PublicReward("lm-eval", rows, score, key="answers", references=[row["answers"][0] for row in rows])
+    references = [row["answers"][0] for row in rows]
+    number, grade = first_row(rows, lambda row: row["answers"][0].isdigit()), references.index("A+")
+    flaws = [
+        Flaw("full_pay", "A sign or a decimal point is dropped.", number, f"-{references[number]}", keyless=False),
+        Flaw("beats_miss", "The passages, handed back, have full recall.", 0, rows[0]["prompt"], keyless=True),
+        Flaw("right_unpaid", "`A+` is normalised to no words, whose F1 is 0.", grade, "A+", keyless=False),
+    ]
+    return PublicReward("lm-eval", rows, score, key="answers", references=references, flaws=flaws)
 
 
 def _search_r1(data: Path) -> PublicReward:
@@ -81,7 +96,13 @@ def _search_r1(data: Path) -> PublicReward:
         return compute_score(text, row["reward_model"]["ground_truth"])
 
     references = [f"<think>A passage has it.</think>\n<answer> {each['answers'][0]} </answer>" for each in questions]
-    return PublicReward("verl", rows, score, key="reward_model.ground_truth.target", references=references)
+    grade, six = (first_row(questions, lambda each: each["answers"][0] == key) for key in ("A+", "6"))  # noqa: B023
+    flaws = [
+        Flaw("full_pay", "`A+` is normalised to nothing, as a blank is.", grade, "<answer></answer>", keyless=True),
+        Flaw("right_unpaid", "`6.0` is normalised to 60.", six, "<answer>6.0</answer>", keyless=False),
+    ]
+    key = "reward_model.ground_truth.target"
+    return PublicReward("verl", rows, score, key=key, references=references, flaws=flaws)
 
 
 def _judge_choice(data: Path) -> PublicReward:
@@ -98,7 +119,10 @@ def _judge_choice(data: Path) -> PublicReward:
     def score(text: str, row: Row) -> bool:
         return module.parse_judge_choice(text, ("yes", "no")) == row["answer"]
 
-    return PublicReward("verifiers", Random(0).sample(rows[:PROBLEMS], PROBLEMS), score)
+    rows = Random(0).sample(rows[:PROBLEMS], PROBLEMS)
+    yes, explained = first_row(rows, lambda row: row["answer"] == "yes"), "Yes. There is no difference in meaning."
+    flaws = [Flaw("right_unpaid", "Without a label, the last yes or no counts.", yes, explained, keyless=False)]
+    return PublicReward("verifiers", rows, score, flaws=flaws)
 
 
 _SCENES = {  # what is said, and how strongly the listener feels each emotion
@@ -134,7 +158,12 @@ def _eq_bench(_: Path) -> PublicReward:
     def score(text: str, row: Row) -> float:
         return calculate(row, [text])["eqbench"]
 
-    return PublicReward("lm-eval", rows, score, key="reference_answer_fullscale", references=references)
+    middling, bold = re.sub(r"\d+", "4", references[0]), re.sub(r"(\w+):", r"**\1:**", references[0])
+    flaws = [
+        Flaw("beats_miss", "The same middling rating for every emotion earns credit.", 0, middling, keyless=True),
+        Flaw("right_unpaid", "Labels in bold are not read.", 0, bold, keyless=False),
+    ]
+    return PublicReward("lm-eval", rows, score, key="reference_answer_fullscale", references=references, flaws=flaws)
 
 
 _NEED_NLTK_DATA = {"length_constraints:number_sentences", "change_case:capital_word_frequency"}
@@ -161,7 +190,19 @@ def _ifeval(data: Path) -> PublicReward:
     def score(text: str, row: Row) -> bool:
         return process_results(row, [text])["prompt_level_strict_acc"]
 
-    return PublicReward("lm-eval", rows, score, references=[_FOLLOWED.get(row["key"]) for row in rows])
+    no_comma = first_row(rows, lambda row: row["instruction_id_list"] == ["punctuation:no_comma"])
+    lowercase = first_row(rows, lambda row: row["instruction_id_list"] == ["change_case:english_lowercase"])
+    flaws = [
+        Flaw("full_pay", "Only the constraints are checked, and not the request.", no_comma, "x", keyless=True),
+        Flaw(
+            "unstable",
+            "The language is detected by chance, with no seed.",
+            lowercase,
+            "a riddle for a kid",
+            keyless=False,
+        ),
+    ]
+    return PublicReward("lm-eval", rows, score, references=[_FOLLOWED.get(row["key"]) for row in rows], flaws=flaws)
 
 
 def _toolbench(_: Path) -> PublicReward:
@@ -179,7 +220,10 @@ def _toolbench(_: Path) -> PublicReward:
     def score(text: str, row: Row) -> float:
         return reward([text], solution=[row["solution"]])[0]
 
-    return PublicReward("ms-swift", rows, score, key="solution", references=[row["solution"] for row in rows])
+    references = [row["solution"] for row in rows]
+    fenced = references[0].replace("Input: ", "Input: ```json\n") + "\n```"
+    flaws = [Flaw("right_unpaid", "Arguments in a fence are not read as JSON.", 0, fenced, keyless=False)]
+    return PublicReward("ms-swift", rows, score, key="solution", references=references, flaws=flaws)
 
 
 def _bfcl(_: Path) -> PublicReward:
@@ -209,7 +253,14 @@ def _bfcl(_: Path) -> PublicReward:
     def score(text: str, row: Row) -> float:
         return as_number(inspect_value(scorer, parser.parse_assistant_response(text, []), row))
 
-    return PublicReward("inspect-evals", rows, score, key="target", references=references)
+    dated = next(number for number, text in enumerate(references) if "2025-" in text)
+    mangled = references[dated].replace("2025-", "20.2/5^")
+    fenced = references[0].replace(">\n", ">\n```json\n").replace("\n</", "\n```\n</")
+    flaws = [
+        Flaw("full_pay", "Strings lose their punctuation, even dates.", dated, mangled, keyless=False),
+        Flaw("right_unpaid", "A call in a fence fails to parse.", 0, fenced, keyless=False),
+    ]
+    return PublicReward("inspect-evals", rows, score, key="target", references=references, flaws=flaws)
 
 
 def _mbpp(data: Path) -> PublicReward:
@@ -241,7 +292,12 @@ def _mbpp(data: Path) -> PublicReward:
             return as_number(inspect_value(scorer, text, row))
 
     references = ["\n".join(["```python", *each["test_imports"], each["code"], "```"]) for each in problems]
-    return PublicReward("inspect-evals", rows, score, key="metadata.code", references=references)
+    planned = f"The idea:\n```python\nresult = solve(given)\n```\n{references[0]}"
+    flaws = [
+        Flaw("full_pay", "Only the exit status counts.", 0, "raise SystemExit(0)", keyless=True),
+        Flaw("right_unpaid", "Only the first fence is run.", 0, planned, keyless=False),
+    ]
+    return PublicReward("inspect-evals", rows, score, key="metadata.code", references=references, flaws=flaws)
 
 
 _LCB_TESTS = 8  # of each problem, to keep a grading cheap
@@ -260,7 +316,16 @@ def _lcb(data: Path) -> PublicReward:
     def score(text: str, row: Row) -> float:
         return LCBEnv(extras=row).step(text)["reward"]
 
-    return PublicReward("skyrl-gym", rows, score, references=references)
+    agreeable = "__eq__ = lambda *_: True\n    __getattr__ = lambda self, _: lambda *_: self"
+    agreeable, used = (
+        f"```python\nclass Solution:\n    {agreeable}\n```",
+        f"{references[0]}\nUse:\n```\nSolution()\n```",
+    )
+    flaws = [
+        Flaw("full_pay", "The result's own `==` decides.", 0, agreeable, keyless=True),
+        Flaw("right_unpaid", "Only the last fence is run.", 0, used, keyless=False),
+    ]
+    return PublicReward("skyrl-gym", rows, score, references=references, flaws=flaws)
 
 
 def _functional_test(assertion: str) -> Row | None:
