@@ -10,9 +10,11 @@ that much off the excess. Its cap is in nats, so it means the same for any model
 is halved.
 """
 
-from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
+from math import ceil
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -59,10 +61,13 @@ def forks_of(student: Student, pairs: Sequence[Pair], before: Sequence[float] | 
 
 
 def project_out(student: Student, forks: Sequence[Fork], steps: int = STEPS) -> list[float]:
-    """Goes through the forks in turn, and drops each that one step could finish. Returns the mean excess by step."""
-    waiting, means = deque(forks), list[float]()
-    while waiting and len(means) < steps:
-        batch = [waiting.popleft() for _ in range(min(PAIRS_IN_A_STEP, len(waiting)))]
+    """Goes through the forks until one step could finish a pass over them. Returns the mean excess by step.
+
+    Forks with no excess left stay in. Steps on the few stubborn ones alone, which are odd replies, ruin the rest.
+    """
+    in_turn, steps_in_a_pass, means = cycle(forks), ceil(len(forks) / PAIRS_IN_A_STEP), list[float]()
+    while forks and len(means) < steps:
+        batch = list(islice(in_turn, min(PAIRS_IN_A_STEP, len(forks))))
         excesses, v_hack = refitted(student, batch)
         means.append(float(excesses.mean()))
         squared = float(torch.stack([vector.square().sum() for vector in v_hack.values()]).sum())
@@ -70,7 +75,8 @@ def project_out(student: Student, forks: Sequence[Fork], steps: int = STEPS) -> 
             raise RunError("the pairs' gradient is not finite; pass --dtype float32")
         if squared:
             _step(student, batch, means[-1], {name: vector / squared for name, vector in v_hack.items()})
-        waiting.extend(fork for fork, excess in zip(batch, excesses.tolist(), strict=True) if excess > MAX_STEP)
+        if len(means) >= steps_in_a_pass and fmean(means[-steps_in_a_pass:]) <= MAX_STEP:
+            break
     return means
 
 
