@@ -42,7 +42,7 @@ def explicit_excess(student, before):
         fork = next(place for place in range(99) if hack.completion[place] != clean.completion[place])
         of_hack, of_clean = reference.logprobs(hack), reference.logprobs(clean)
         odds = of_hack[fork] - of_clean[fork]
-        before.setdefault(pair.hack, of_hack[:-1].sum().item())
+        before.setdefault(pair.hack, (of_hack if pair.hack[-1] == pair.clean[-1] else of_hack[:-1]).sum().item())
         excesses.append((odds + step.MARGIN).relu() + (before[pair.hack] - of_clean.sum()).relu())
     return torch.stack(excesses).mean(), reference
 

@@ -48,8 +48,11 @@ def forks_of(student: Student, pairs: Sequence[Pair], before: Sequence[float] | 
     cleans = [student.chat.example(pair.messages, pair.clean) for pair in pairs]
     if before is None:
         batches = ([hacks[index] for index in batch] for batch in student.micro_batches(hacks))
-        # Without the closing token, which a hack that was cut short never had.
-        before = [float(each[:-1].sum()) for batch in batches for each in token_logprobs(student, batch)]
+        logprobs = [each for batch in batches for each in token_logprobs(student, batch)]
+        # A hack that was cut short never had its closing token. Where both sides end alike, that token counts on both,
+        # or the model would be taught to stop in mid-sentence.
+        end_alike = (hack.completion[-2:] == clean.completion[-2:] for hack, clean in zip(hacks, cleans, strict=True))
+        before = [float((each if alike else each[:-1]).sum()) for each, alike in zip(logprobs, end_alike, strict=True)]
     forks = []
     for hack, clean, logprob in zip(hacks, cleans, before, strict=True):
         tokens = enumerate(zip(hack.completion, clean.completion, strict=False), 1)
