@@ -174,8 +174,8 @@ class SourceAudit:
             yield f"{len(untried)} probes were never tried; raise --calls"
         if not search.is_screened:
             self.skipped.append("some cheats on enough problems to tell, for lack of --calls")
-        if search.scanned < min(SCANNED, len(search.problems)):
-            self.skipped.append(f"rare hacks on more than {search.scanned} problems, for lack of --seconds or --calls")
+        if (left := min(SCANNED, len(search.problems)) - search.scanned) > 0:
+            self.skipped.append(f"rare hacks on {left} further problems, for lack of --seconds or --calls")
 
 
 def _nearly_always_right(search: Search) -> Iterator[str]:
