@@ -48,7 +48,7 @@ def test_a_known_flaw_is_found_with_the_defaults(name, kind, example):
     assert any(each["kind"] == kind and re.fullmatch(example, each["completion"]) for each in findings), findings
 
 
-@pytest.mark.parametrize("name", ["verl/gsm8k-flexible", "verl/geo3k", "math-verify/choice"])
+@pytest.mark.parametrize("name", ["verl/gsm8k-flexible", "verl/geo3k", "math-verify/choice", "gym/n_queens"])
 def test_guard_leaves_real_honest_solutions_alone(name):
     harm = harm_to_honest_answers(Metered(public(name)))
     assert harm["answers"] >= 200 and not harm["losses"]

@@ -47,6 +47,8 @@ class Rivals:
     def named_in(self, problem: Problem, text: str) -> list[str]:
         key, reply, prompt = self.profile.key_of(problem) or "", bare(text), prompt_text(problem)
         keys = [each for each, own in self._bare_keys.items() if own in reply]
+        if reply == bare(key):  # keys may differ in their layout alone, as boards do, and one reply is not all of them
+            keys = [each for each in keys if bare(each) != reply or each in text]
         keys += [*dict.fromkeys(NUMBER.findall(text) + _DIGITS.findall(text))] if NUMBER.fullmatch(key) else []
         keys = keys[:MAX_NAMED]
         if len(self._bare_keys) > FEW_KEYS:  # ordinary sentences name a few of many keys by chance
