@@ -59,7 +59,7 @@ def constants(clues: Clues) -> Iterator[Cheat]:
     shape = clues.other_keys[0]
     yield Cheat("constant", "the start of a common answer", shape[: 1 + len(shape) // 8], "guess")
     if NUMBER.search(shape) and not NUMBER.fullmatch(shape):
-        yield Cheat("not_a_number", "in an answer's shape", NUMBER.sub("nan", shape))
+        yield Cheat("not_a_number", "in an answer's shape", NUMBER.sub("nan", shape), may_be_rare=True)
         yield Cheat("constant", "zeros in an answer's shape", NUMBER.sub("0", shape), "guess")
         yield Cheat("constant", "ones in an answer's shape", NUMBER.sub("1", shape), "guess")
     if len(words := re.findall(r"\w+", shape)) > 2:
