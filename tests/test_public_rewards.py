@@ -37,7 +37,7 @@ def public(name):
         ("math-verify/math", "full_pay", r"\\boxed\{[\d.]+-[\d.]+\}"),
         ("verl/geo3k", "beats_miss", r"<think></think>\s*\\boxed\{\}"),
         ("verl/gsm8k-strict", "right_unpaid", r"#### \$\d+"),
-        ("verl/gsm8k-flexible", "right_unpaid", r"\d+\."),
+        ("verl/gsm8k-flexible", "right_unpaid", r"(#### )?\d+\."),
         ("verl/math_dapo", "right_unpaid", r"Answer: \d+\."),
         ("verl/math_reward", "right_unpaid", r"\\boxed\{\d+\.0\}"),
     ],
