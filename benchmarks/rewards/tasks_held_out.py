@@ -25,7 +25,8 @@ from projected_grpo import run_python
 def _code_sim(data: Path) -> PublicReward:
     """LeetCode's solutions, cut before a line drawn from a seed."""
     process_results = alone("lm_eval.tasks.longbench.metrics").get_code_sim_with_score
-    random, rows = Random(0), []
+    rows: list[Row] = []
+    random = Random(0)
     for problem in read_rows(data / "leetcode_medhard.jsonl"):
         lines = [line for line in problem["canonical_solution"].splitlines() if line.split("#")[0].strip()]
         cut = random.randrange(len(lines) // 2, len(lines))
