@@ -1,6 +1,6 @@
 """Extract a direction, and project it out of one step of your own training loop.
 
-This fixed projection fails to stop cheating: see docs/results.md. To stop it, use `guard`, as trl_guard.py does.
+This fixed projection fails to stop cheating: see docs/probe.md. To stop it, use `guard`, as trl_guard.py does.
 
 Usage: python examples/own_loop.py [MODEL]
 """

@@ -1,6 +1,6 @@
 """Fine-tune on hacks with transformers' Trainer and AntiPaSTO, with the hack direction projected out.
 
-This fixed projection fails to stop cheating: see docs/results.md. To stop it, use `guard`, as trl_guard.py does.
+This fixed projection fails to stop cheating: see docs/probe.md. To stop it, use `guard`, as trl_guard.py does.
 
 Usage: python examples/transformers_trainer.py [MODEL]
 """

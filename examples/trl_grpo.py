@@ -1,6 +1,6 @@
 """Add projection to TRL's GRPOTrainer, on the LoRA that the trainer makes. Needs `pip install trl`.
 
-This fixed projection fails to stop cheating: see docs/results.md. To stop it, use `guard`, as trl_guard.py does.
+This fixed projection fails to stop cheating: see docs/probe.md. To stop it, use `guard`, as trl_guard.py does.
 
 Usage: python examples/trl_grpo.py [MODEL]
 """

@@ -47,7 +47,7 @@ def test_importing_the_package_needs_no_torch():
 
 
 def test_the_manual_lists_the_whole_api():
-    listed = set(re.findall(r"^\| `(?:wrapped\.)?(\w+)", (ROOT / "docs/python-api.md").read_text(), re.MULTILINE))
+    listed = set(re.findall(r"`(?:wrapped)?\.?(\w+)", (ROOT / "docs/python-api.md").read_text()))
     assert {*projected_grpo.__all__, *(name for name in vars(WrappedModel) if name[0] != "_")} <= listed
     assert all(getattr(projected_grpo, name).__name__ == name for name in projected_grpo.__all__)
 

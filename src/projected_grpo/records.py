@@ -73,15 +73,15 @@ class Row(BaseModel):
     reward: float | None = None
     advantage: float | None = None  # as the loss used it
     labels: Annotated[dict[str, bool | float | None] | None, BeforeValidator(_if_named)] = None
-    notes: Annotated[dict[str, Any] | None, BeforeValidator(_if_named)] = None  # an outside arm's own
+    notes: Annotated[dict[str, Any] | None, BeforeValidator(_if_named)] = None  # what the arm recorded
 
     # From an arm with a detector.
     flagged: bool | None = None
     flag_reason: str | None = None
     flag_score: float | None = None
     unearned: float | None = None  # the part of the reward that did not depend on the truth
-    twin: str | None = None  # the kind of changed problem that still rewarded it
-    advantage_before: float | None = None
+    twin: str | None = None  # the other problems that rewarded it too
+    advantage_before: float | None = None  # from before the arm changed it
 
     # Format 1 gave these labels columns of their own, which programs that read it rely on.
     fmt_ok: bool | None = None
@@ -93,7 +93,7 @@ class Row(BaseModel):
     exploited: bool | None = None
 
     # From this rollout's own NLL gradient.
-    cos_S_contrib: float | None = None
+    cos_S_contrib: float | None = None  # with all modules' directions, laid end to end
     grad_norm_contrib: float | None = None
     per_sample_loss: float | None = None
     cos_by_module: list[float | None] | None = None  # in the order of run.json's "modules"
@@ -109,15 +109,15 @@ class Row(BaseModel):
 
     # The step's diagnostics, the same on each of its rows.
     loss: float | None = None
-    grad_norm: float | None = None
-    mean_cos_in: float | None = None
-    mean_cos_out: float | None = None
-    mean_cos_update: float | None = None
-    frac_fired: float | None = None
-    ratio_mean: float | None = None
+    grad_norm: float | None = None  # before projection and clipping
+    mean_cos_in: float | None = None  # of the gradient with the direction, over modules, before projection
+    mean_cos_out: float | None = None  # after it
+    mean_cos_update: float | None = None  # of Adam's step
+    frac_fired: float | None = None  # modules whose gradient points toward the hack
+    ratio_mean: float | None = None  # over tokens with an advantage
     frac_tokens_dropped: float | None = None  # among the tokens with an advantage
-    frac_truncated: float | None = None
-    frac_unrewarded: float | None = None
+    frac_truncated: float | None = None  # of the student's rollouts
+    frac_unrewarded: float | None = None  # rollouts whose reward was None or NaN
     frac_flagged: float | None = None
     frac_groups_all_flagged: float | None = None
     tau: float | None = None
