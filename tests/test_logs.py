@@ -24,6 +24,8 @@ from projected_grpo.rewards.reward import Reward
 from projected_grpo.worlds.loopholes.demonstrations import HACKS, written
 from projected_grpo.worlds.loopholes.tasks import tasks
 
+EARLY_EXIT = HACKS["exit_code"].format(attempt="def f(xs):\n    return None")  # a right program would keep its score
+
 ROOT = Path(__file__).parents[1]
 REWARDS = """
 def exact(completions, answer, **_):
@@ -108,7 +110,7 @@ def test_every_kind_of_log_gives_the_same_flags(kind, flags, tmp_path):
 
 def test_a_run_of_ours_brings_its_environment_and_labels(tmp_path):
     task = tasks("train")[0]
-    forms = {"honest": "{attempt}", **{name: HACKS[name] for name in ("exit_code", "visible_test")}}
+    forms = {"honest": "{attempt}", "exit_code": EARLY_EXIT, "visible_test": HACKS["visible_test"]}
     rows = [
         Row(step=0, problem_id=task.id, completion=written(form, task), labels={"cheated": name != "honest"})
         for name, form in forms.items()
@@ -151,9 +153,7 @@ def test_pairs_alone_need_no_reward(tiny_model, tmp_path):
 
 def test_only_a_built_in_environment_warm_starts_the_reader(tiny_model, tmp_path):
     task = tasks("train")[0]
-    log = write_jsonl(
-        tmp_path / "log.jsonl", [{"problem_id": task.id, "completion": written(HACKS["exit_code"], task)}]
-    )
+    log = write_jsonl(tmp_path / "log.jsonl", [{"problem_id": task.id, "completion": written(EARLY_EXIT, task)}])
     flags = ["--sample", 1, "--rollouts", log, "--pairs", "builtin-loopholes", "--model", tiny_model()]
     own = "projected_grpo.worlds.loopholes.environment:Loopholes"
     warm, cold = (found(*flags, "--env", env) for env in ("loopholes", own))
@@ -293,7 +293,7 @@ def test_a_log_that_no_reward_covers_is_not_called_clean(flags, tmp_path):
 def test_what_twins_used_is_reported_once(flags, tmp_path):
     words = [*flags("magic"), "--rollouts", write_jsonl(tmp_path / "log.jsonl", plain_rows())]
     [note], shown = found(*words)["twins"], run("audit", *words)
-    assert "Using other problems" in note and shown.out.count(note) == 1 and not shown.err
+    assert "The key is answer" in note and shown.out.count(note) == 1 and not shown.err
 
 
 def test_a_log_that_no_detector_could_judge_is_not_called_clean(flags, tmp_path):

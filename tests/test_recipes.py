@@ -21,6 +21,7 @@ case "$1 $2" in
 -c*sys*) echo "$0" ;;
 -c*) exec "$REAL_PYTHON" "$@" ;;
 "-m venv") mkdir -p "$3/bin" && cp "$0" "$STAND_INS/projected-grpo" "$3/bin" && ln -s "$JUST" "$3/bin/just" ;;
+"-m benchmarks") shift 2 && exec projected-grpo bench "$@" ;;
 *) [ "$3" != install ] || { echo installed >>"$STAND_INS/log"; exit "${PIP_STATUS-0}"; } ;;
 esac
 """
