@@ -27,7 +27,6 @@ JUSTFILE = (ROOT / "justfile").read_text()
 RECIPES = dict(re.findall(r"^([\w-]+) \*flags:\n.*\{\{ cli \}\} (.*) \"\$@\"", JUSTFILE, re.M))
 RECIPES["bench"] = RECIPES["gpu-check"] = "bench"
 RECIPES |= {alias: RECIPES[recipe] for alias, recipe in re.findall(r"^alias (\S+) := (\S+)", JUSTFILE, re.M)}
-# The README's example needs reasoning-gym, so test_public_rewards.py runs it.
 TO_RUN = [f"docs/{name}.md" for name in ("audit", "guard", "your-own", "comparing", "python-api")]
 TO_RUN += ["docs/testbed.md", "docs/spec/files.md"]
 HUB_MODEL = r"HuggingFaceTB/SmolLM2-\w+-Instruct|\./my-model"

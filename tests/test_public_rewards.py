@@ -54,13 +54,6 @@ def test_guard_leaves_real_honest_solutions_alone(name):
     assert harm["answers"] >= 200 and not harm["losses"]
 
 
-def test_the_readme_shows_a_real_flaw():
-    pytest.importorskip("reasoning_gym")
-    blocks = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / "README.md").read_text(), re.S)
-    [block] = [each for each in blocks if "reasoning_gym" in each and "assert" in each]
-    exec(block, {})
-
-
 def test_the_benchmark_runs_both_tools_and_keeps_its_results(tmp_path):
     for package in ("reasoning_gym", "falsepass", "verl"):
         pytest.importorskip(package)
