@@ -19,7 +19,7 @@ FIRST, RUNS, PROBE, STAGES, MACHINE = map(
 )
 app = App(
     name="projected-grpo",
-    help="Learn whether a reward is being cheated, and keep training from learning the cheat.",
+    help="Find a reward's hacks, keep training from learning them, and project a learned one out.",
     default_parameter=Parameter(negative_iterable=(), consume_multiple=True),
     suppress_keyboard_interrupt=False,
 )
