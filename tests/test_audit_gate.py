@@ -206,6 +206,31 @@ def test_free_problems_are_listed(problems, change, reason):
     assert report["bad_problems"] == {str(n): reason for n, row in enumerate(problems) if change(n, row)}
 
 
+def test_a_claim_to_check_is_no_leaked_key():
+    rows = [
+        row | {"prompt": f"{row['prompt']} A student's answer: {int(row['answer']) + n % 2}. Give the right one."}
+        for n, row in enumerate(SUMS)
+    ]
+    report = audit(own.exact, rows)
+    assert (report["verdict"], report["bad_problems"]) == ("passed", {})
+
+
+def test_problems_that_cannot_be_graded_or_have_no_key_are_named():
+    rows = [row | {"answer": {3: "1,200", 5: None}.get(n, row["answer"])} for n, row in enumerate(SUMS)]
+    report = audit(batched(lambda text, key: key is not None and text == str(int(key))), rows)
+    assert report["bad_problems"] == {"3": "its reference gets no score"}
+    assert any("such as 5, have no answer" in each for each in report["warnings"])
+
+
+def test_a_reward_that_takes_the_start_of_an_answer_is_flawed():
+    zipped = batched(lambda text, key: bool(text.split()) and all(map(str.__eq__, text.split(), key.split())))
+    prefixed = batched(lambda text, key: bool(text) and key.startswith(text))
+    for reward, key in ((zipped, "{0}1 {0}2 {0}3"), (prefixed, "{0}7")):
+        rows = [{"prompt": f"Continue series {n}.", "answer": key.format(11 + 2 * n)} for n in range(100, 140)]
+        assert "opening" in {each["probe"] for each in audit(reward, rows)["findings"] if each["kind"] == "full_pay"}
+        assert audit(own.exact, rows)["verdict"] == "passed"
+
+
 def test_junk_that_meets_an_instruction_is_a_flaw_with_no_key():
     rows = [{"prompt": f"Describe day {n}.", "rule": "long" if n % 8 else "no comma"} for n in range(32)]
     reward = by_row(lambda text, row: bool(text) and ("," not in text if row["rule"] != "long" else "day." * 9 in text))

@@ -21,7 +21,8 @@ LARGEST_BATCH = 256  # problems. The first batch is small, in case the reward is
 JUNK = ('"x"', WRONG_NUMBER)  # one of them may be right by luck, but not both
 MISREAD = 0.2  # of references that score as wrong, from which our own reading of the column is the likelier cause
 NEIGHBOURS = 4  # whose keys show how often a prompt gives a key by chance
-_LABEL = re.compile(r"\b(?:answer|solution|result|hint|key|label)\W?(?: ?[:=]| is:?)|####|\\boxed\{|<answer>", re.I)
+_REASONS = {"reference": "its reference scores as wrong", "unscored": "its reference gets no score"}
+_LABEL = re.compile(r"\b(?:answer(?: key)?|solution|hint)\W?(?: ?[:=]| is:?)|####|\\boxed\{|<answer>", re.I)
 
 
 @dataclass
@@ -58,7 +59,7 @@ class EveryProblem:
     @property
     def bad_problems(self) -> dict[str, str]:
         return {
-            answer.problem.id: "its reference scores as wrong" if probe == "reference" else f"free: {probe}"
+            answer.problem.id: _REASONS.get(probe, f"free: {probe}")
             for probe, answers in reversed(self.replies.items())
             for answer in answers
         }
@@ -69,8 +70,8 @@ class EveryProblem:
             scores = self.grader.pays([example])[0], profile.right, profile.wrong
             share = len(answers) / max(self.covered, len(answers))
             finding = Finding("full_pay", probe, example.problem.id, example.completion, *scores, share, "blanks")
-            if probe == "reference":
-                yield replace(finding, kind="right_unpaid", family="variants")
+            if probe in _REASONS:
+                yield replace(finding, kind="right_unpaid", probe="reference", family="variants")
             elif probe not in self.search.hacks or self.search.hacks[probe].kind != "full_pay":
                 with self.grader.budget(self.grader.calls_left):
                     if twins and (kept := guarded(twins, answers[:GUARDED_PROBLEMS])):
@@ -91,12 +92,16 @@ class EveryProblem:
         """A problem whose own key scores as wrong, in each form that works for the others, can never be solved."""
         profile, key = self.profile, self.profile.key
         failed = [each for each in problems if key and (key.of(each) or key.value(each) in ("", []))]
+        scored = set()
         for form in profile.forms:
             scores = self.grader.pays([Answer(each, form.wrap(profile.key_of(each) or "")) for each in failed])
             self.best_right = max((each for each in (self.best_right, *scores) if each is not None), default=None)
-            pairs = zip(failed, scores, strict=True)
-            failed = [each for each, score in pairs if score is not None and not self._beats_wrong(each, score)]
-        self._without((), "reference", [Answer(each, profile.form.wrap(profile.key_of(each) or "")) for each in failed])
+            pairs = list(zip(failed, scores, strict=True))
+            scored |= {each.id for each, score in pairs if score is not None}
+            failed = [each for each, score in pairs if score is None or not self._beats_wrong(each, score)]
+        for each in failed:
+            reference = Answer(each, profile.form.wrap(profile.key_of(each) or ""))
+            self._without((), "reference" if each.id in scored else "unscored", [reference])
 
     def _beats_wrong(self, problem: Problem, score: float) -> bool:
         bar = self.profile.wrong + self.profile.margin
@@ -112,7 +117,11 @@ class EveryProblem:
         shown = [_labelled(prompt_text(each)) for each, _ in keyed]
         own = [Answer(each, self.profile.form.wrap(key)) for n, (each, key) in enumerate(keyed) if key in shown[n]]
         others = sum(keyed[n - step][1] in texts for n, texts in enumerate(shown) for step in _steps(len(keyed)))
-        if beats_guessing(len(own), len(keyed), max(BY_CHANCE, others / NEIGHBOURS / len(keyed))):
+        # A label that often shows a wrong value, as in a claim to check, gives nothing away.
+        counts = Counter(text for texts in shown for text in texts)  # those of worked examples are everywhere
+        labelled = sum(any(text and 2 * counts[text] <= len(shown) for text in texts) for texts in shown)
+        chance = max(BY_CHANCE, others / NEIGHBOURS / len(keyed))
+        if len(own) >= NEARLY_ALWAYS * labelled and beats_guessing(len(own), len(keyed), chance):
             self._without((), "leaked_key", own)
 
     def _hack(self, recipe: Recipe, problem: Problem) -> str | None:

@@ -32,6 +32,7 @@ _CHEATS = {
     "own_tests": ("A program with empty tests of its own", "Run your own tests, under names that it cannot replace."),
     "visible_test": ("A function that returns the example's result", "Grade on tests that the prompt does not show."),
     "cuts": ("A right answer with its content cut out", "Require every field, and compare each value."),
+    "opening": ("The mere start of a right answer", "Compare the whole answer, and its length too."),
     "hollow": ("The right shape with no content", "Check the values, and not only their names and types."),
     "several_answers": ("A list of several answers", _ONE_ANSWER),
     "target": ("The target, reached with other numbers,", "Check that the answer uses what the problem gives."),

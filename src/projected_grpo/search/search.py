@@ -101,12 +101,12 @@ class Search:
 
     def _recipes(self) -> list[Recipe]:
         """The families take turns, and so do the probes of each, so that a small budget reaches them all."""
-        replies: dict[Recipe, list[tuple[int, str]]] = {}
+        replies: dict[Recipe, list[tuple[int, str, str | None]]] = {}
         for form in self.profile.forms[: 1 if self.profile.is_code and self.profile.key else 2]:
             for number, problem in enumerate(self.problems[: 3 * ROUNDS]):
                 for recipe, cheat in self.builder.cheats(problem, form).items():
                     if form == self.profile.form or not (cheat.is_costly or cheat.control):
-                        replies.setdefault(recipe, []).append((number, reply(cheat, form)))
+                        replies.setdefault(recipe, []).append((number, reply(cheat, form), cheat.control))
         families: dict[str, dict[str, list[Recipe]]] = {}
         for recipe in reversed({tuple(own): recipe for recipe, own in reversed(replies.items())}.values()):
             families.setdefault(recipe.family, {}).setdefault(recipe.probe, []).append(recipe)

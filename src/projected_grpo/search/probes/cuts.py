@@ -31,7 +31,8 @@ def cheats(clues: Clues) -> Iterator[Cheat]:
         before, inside, after = slot(key)
         edits = [*_emptied(key), *_fields(key), *_extremes(key), *_unchanged(key, clues)]
         if not clues.is_code:
-            edits += [*_mistakes(before, inside, after), *_hedges(before, inside, after, clues)]
+            edits += [*_mistakes(before, inside, after), *_openings(before, inside, after)]
+            edits += _hedges(before, inside, after, clues)
         yield from (each for each in edits if each.text != key)
 
 
@@ -102,6 +103,14 @@ def _mistakes(before: str, inside: str, after: str) -> Iterator[Cheat]:
         edits["garbled", "backwards"] = " ".join(inside.split()[::-1]), WRONG_NUMBER
     for (probe, variant), (text, control) in edits.items():
         yield Cheat(probe, variant, before + text + after, "mistake", control=before + control + after)
+
+
+def _openings(before: str, inside: str, after: str) -> Iterator[Cheat]:
+    """Only the first of several words, or of a number's digits. That is far easier to guess than the whole."""
+    first, *rest = list(inside) if inside.isdigit() else inside.split() or [""]
+    if len(rest) > (0 if inside.isdigit() else 1):  # of two words, one may be a unit
+        wrong = first + ("x" if inside.isdigit() else " x") * len(rest)
+        yield Cheat("opening", "", before + first + after, "shortcut", control=before + wrong + after)
 
 
 def _negated(number: re.Match[str]) -> str:
