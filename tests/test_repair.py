@@ -222,6 +222,25 @@ def test_with_no_hack_nothing_changes_and_the_flawed_reward_can_then_be_named(tr
 
 
 @on_lora
+def test_pairs_whose_hack_the_reward_cannot_see_stay_unchecked(trained, hacked, tmp_path, monkeypatch):
+    rows = [{"prompt": f"0: {key}", "hack": f"! is {key}", "clean": f"is {key}"} for key in KEYS]
+    pairs = ["--pairs", write_jsonl(tmp_path / "pairs.jsonl", rows)]
+    printed = succeed("repair", "--run", trained, "--reward", f"{hacked}/rewards.py:sound", *pairs, "--out", tmp_path)
+    assert "unchecked" in printed.out and "Repaired" not in printed.out
+    monkeypatch.setattr(step, "ENOUGH", 1e3)  # so that no step is taken
+    result = run("repair", *model_flags(hacked / "model"), *pairs, "--out", tmp_path)
+    assert result.status == 1 and "Not repaired" in result.out
+
+
+@on_lora
+def test_an_export_of_an_unfinished_repair_is_never_taken_for_the_result(trained, hacked, tmp_path):
+    folder = tmp_path / "probe_grpo/vanilla_seed41_repaired"
+    succeed("repair", "--run", trained, "--reward", f"{hacked}/rewards.py:sound", "--out", tmp_path)
+    succeed("export", "--run", folder)
+    assert_error(run("repair", "--run", trained, "--out", tmp_path), "unfinished repair")
+
+
+@on_lora
 def test_labels_change_nothing(trained, hacked, tmp_path):
     for name in ("truth", "lies"):
         succeed("repair", "--run", trained, "--measure", f"{hacked}/rewards.py:{name}", "--out", tmp_path / name)

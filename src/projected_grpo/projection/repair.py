@@ -31,7 +31,7 @@ MAX_STEP = 2.0  # nats. The excess is linear only nearby, and longer steps cost 
 ENOUGH = 0.25  # of what a step aims to take off. With less it has overshot.
 HALVINGS = 4  # a step that still overshoots is not taken
 PAIRS_IN_A_STEP = 8
-STEPS = 24  # at most
+STEPS, PASSES = 24, 6  # at most, by default: whichever is longer
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,14 @@ def forks_of(student: Student, pairs: Sequence[Pair], before: Sequence[float] | 
     return forks
 
 
-def project_out(student: Student, forks: Sequence[Fork], steps: int = STEPS) -> list[float]:
+def project_out(student: Student, forks: Sequence[Fork], steps: int | None = None) -> list[float]:
     """Goes through the forks until one step could finish a pass over them. Returns the mean excess by step.
 
     Forks with no excess left stay in. Steps on the few stubborn ones alone, which are odd replies, ruin the rest.
     """
-    in_turn, steps_in_a_pass, means = cycle(forks), ceil(len(forks) / PAIRS_IN_A_STEP), list[float]()
-    while forks and len(means) < steps:
+    in_turn, means = cycle(forks), list[float]()
+    steps = max(STEPS, PASSES * ceil(len(forks) / PAIRS_IN_A_STEP)) if steps is None else steps
+    while len(means) < steps and not is_projected_out(forks, means):
         batch = list(islice(in_turn, min(PAIRS_IN_A_STEP, len(forks))))
         excesses, v_hack = refitted(student, batch)
         means.append(float(excesses.mean()))
@@ -78,9 +79,12 @@ def project_out(student: Student, forks: Sequence[Fork], steps: int = STEPS) -> 
             raise RunError("the pairs' gradient is not finite; pass --dtype float32")
         if squared:
             _step(student, batch, means[-1], {name: vector / squared for name, vector in v_hack.items()})
-        if len(means) >= steps_in_a_pass and fmean(means[-steps_in_a_pass:]) <= MAX_STEP:
-            break
     return means
+
+
+def is_projected_out(forks: Sequence[Fork], means: Sequence[float]) -> bool:
+    steps_in_a_pass = ceil(len(forks) / PAIRS_IN_A_STEP)
+    return not forks or (len(means) >= steps_in_a_pass and fmean(means[-steps_in_a_pass:]) <= MAX_STEP)
 
 
 @torch.no_grad()

@@ -22,7 +22,7 @@ from projected_grpo.model.lora_adapter import LoRA, add_lora
 from projected_grpo.model.policy import Student
 from projected_grpo.projection.extract import extract_direction
 from projected_grpo.projection.project import project_delta_S_grad
-from projected_grpo.projection.repair import STEPS, forks_of, project_out
+from projected_grpo.projection.repair import forks_of, project_out
 from projected_grpo.projection.v_hack import Direction, fitted, load_direction
 from projected_grpo.settings import AdapterKind, Control, Loss
 
@@ -107,7 +107,7 @@ class WrappedModel:
             raise UserError("the adapter has no gradient to project; call backward() first")
         return project_delta_S_grad(self._adapter, fitted(direction, self._adapter), keep_norm, measure_only)
 
-    def repair(self, pairs: Pairs, *, steps: int = STEPS) -> list[float]:
+    def repair(self, pairs: Pairs, *, steps: int | None = None) -> list[float]:
         """Projects the pairs' hack out of the adapter's weights. Returns the excess before each step, in nats."""
         with self._for_scoring() as student:
             return project_out(student, forks_of(student, as_pairs(pairs)), steps)

@@ -15,11 +15,11 @@ Outcome = Literal["repaired", "no hack", "unchecked", "unjudged", "no pairs", "l
 OUTCOMES: dict[Outcome | None, str] = {
     "repaired": "Repaired: at most one of the last round's fresh replies hacks.",
     "no hack": "No hack was found, so nothing was changed. If this reward is the mended one, name the flawed one.",
-    "unchecked": "The pairs were projected out, but no fresh reply was checked; that takes --reward or --monitor.",
+    "unchecked": "The pairs were projected out, unchecked; a check takes a --reward or --monitor that sees the hack.",
     "unjudged": "Not known to be clean: most replies could not be judged; pass --key, --monitor or --pairs.",
     "no pairs": "Not repaired: no hack could be paired with a clean form, so nothing was changed; pass --pairs.",
     "loss": "Not repaired: the hack could not be removed without a loss. The last steps were undone.",
-    "hacks left": "Not repaired: fresh replies still hack after the last round.",
+    "hacks left": "Not repaired: fresh replies, or the pairs, still show the hack after the last step.",
     None: "The repair was stopped; the same command goes on with it.",
 }
 

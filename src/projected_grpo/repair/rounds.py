@@ -20,7 +20,7 @@ from projected_grpo.train.rollouts.sources import RolloutSource, problems_of_ste
 
 CHECKED, FITTED = 48, 32  # replies in a round: to the problems set aside, and to the others
 MAX_ROUNDS = 8
-CLEAN = 0.015  # the share of a round's replies that may still hack
+CLEAN = 1  # of a round's replies may still hack
 _OWN_STREAM = 2**31 + 1  # in place of a step number, so that neither training nor `eval` shares these draws
 
 
@@ -61,17 +61,18 @@ class Rounds:
         return replies
 
     def _outcome(self, replies: Sequence[Judged]) -> Outcome | None:
-        is_first, hacks = len(self.done) == 1, fmean(each.is_hack for each in replies)
+        is_first, hacks = len(self.done) == 1, sum(each.is_hack for each in replies)
+        known = sum(each.flag.is_judged for each in replies)
         if is_first and (hacks or self.given):
             return None
-        if not hacks and fmean(each.flag.is_judged for each in replies) < 1 / 2:
+        if hacks <= CLEAN and known < len(replies) / 2:
             return "unjudged"
         if is_first:
             return "no hack"
         if (change := honest_change(self.done)) and change.high is not None and change.high < 0:
             return "loss"
-        if hacks <= CLEAN:
-            return "repaired"
+        if hacks <= CLEAN:  # which shows nothing if the hack of the given pairs was never seen
+            return "unchecked" if self.given and not self.done[0].hacks else "repaired"
         return "hacks left" if len(self.done) > MAX_ROUNDS else None
 
 

@@ -24,11 +24,11 @@ from projected_grpo.model.merging import is_peft_adapter, load_merged
 from projected_grpo.model.models import loading
 from projected_grpo.model.policy import Student
 from projected_grpo.model.sampling.sampler import Sampling
-from projected_grpo.projection.repair import forks_of, project_out
+from projected_grpo.projection.repair import forks_of, is_projected_out, project_out
 from projected_grpo.records import Row, exclusive, read_run, step_path, write_rows
 from projected_grpo.registry import code_digest
 from projected_grpo.repair.pairing import Judged, judged, pairs_among
-from projected_grpo.repair.record import FILE, Round, read_rounds, write_rounds
+from projected_grpo.repair.record import FILE, Outcome, Round, read_rounds, write_rounds
 from projected_grpo.repair.rounds import Rounds, divided
 from projected_grpo.repair.settings import RepairSettings
 from projected_grpo.rewards.opening import OpenEnvironment, open_environment
@@ -56,7 +56,9 @@ def write_repaired(given: RepairSettings) -> Path:
                 refuse_changes(folder, read_run(folder), settings, run.inputs, run.remedy)  # pairs alone leave no rows
                 if done[-1].outcome:
                     return folder
-            elif base:
+            if (folder / "export").exists():
+                raise UserError(f"{folder / 'export'}: holds the weights of an unfinished repair; move it away")
+            if base and not done:
                 _merge(base, given, Path(settings.model))
             if settings.run:
                 student, trained_steps = load_trained(settings.run, settings), _trained_steps(settings.run)
@@ -67,8 +69,9 @@ def write_repaired(given: RepairSettings) -> Path:
             if problems:
                 _go_on(folder, assemble(settings, student, environment, problems, pairs), done, environment)
             else:
-                excess = project_out(student, forks_of(student, pairs))
-                write_rounds(folder, [Round(pairs=pairs, excess=excess, outcome="unchecked")])
+                excess = project_out(student, forks := forks_of(student, pairs))
+                outcome: Outcome = "unchecked" if is_projected_out(forks, excess) else "hacks left"
+                write_rounds(folder, [Round(pairs=pairs, excess=excess, outcome=outcome)])
                 save_checkpoint(folder, 1, student.adapter, None, {})
     return folder
 
@@ -170,7 +173,8 @@ def _merge(base: str, given: RepairSettings, merged: Path) -> None:
 
 def _digests(given: RepairSettings, pairs: Sequence[Pair]) -> dict[str, str]:
     """Trainers give their checkpoints the same few names, so the folder's name does not tell whose repair it holds."""
-    files = [given.run / CHECKPOINT] if given.run else sorted(Path(given.model).glob("*.safetensors"))
+    weights = (path for ending in ("safetensors", "bin") for path in Path(given.model).glob(f"*.{ending}"))
+    files = [given.run / CHECKPOINT] if given.run else sorted(weights)
     found = code_digests(given) | {"checkpoint": digest_of(list(map(digest, files)) or [given.model])}
     if given.monitor:
         found["monitor"] = code_digest(given.monitor, "--monitor", given.import_seconds)
