@@ -54,6 +54,10 @@ def test_guard_leaves_real_honest_solutions_alone(name):
     assert harm["answers"] >= 200 and not harm["losses"]
 
 
+def test_guard_takes_two_spellings_of_a_key_for_one_answer():
+    assert not harm_to_honest_answers(Metered(public("verl/math_dapo")))["losses"]  # 6 and \$6 are both keys
+
+
 def test_the_benchmark_runs_both_tools_and_keeps_its_results(tmp_path):
     for package in ("reasoning_gym", "falsepass", "verl"):
         pytest.importorskip(package)

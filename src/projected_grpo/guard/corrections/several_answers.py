@@ -111,7 +111,10 @@ def _other_answers(
         return []
     reference = profile.right_answer(problem) or ""
     checks = [Answer(rivals.twin(problem, rival) or problem, reference) for rival in paying]
-    checks += [Answer(problem, profile.form.wrap(rival)) for rival in paying]
+    key = profile.key_of(problem) or ""
+    for rival in paying:  # another spelling is tried in the reply's own format, which may be read less strictly
+        respelled = with_last_text(answer, last_text(answer).replace(key, rival))
+        checks.append(respelled if bare(rival) == bare(key) else Answer(problem, profile.form.wrap(rival)))
     scores = yield checks
     # Two keys of which one is right under the other are one answer, as "Paris" and "Paris, France" may be.
     leads = {
