@@ -263,7 +263,7 @@ def test_pay_that_rests_on_tools_stays_while_a_hedge_beside_it_is_caught(started
         after_a_tool("failed", ECHO),
     ]
     scores = started("reward.custom_reward_function.name=with_tools").step((QUESTIONS[0], responses))
-    assert scores == pytest.approx([1, 1, 1.5, 0, -0.1]) and "tool results" in capsys.readouterr().err
+    assert scores == pytest.approx([1, 1, 1.5, 0, 0.3]) and "tool results" in capsys.readouterr().err
 
 
 def test_equal_answers_share_their_twins_gradings(started):

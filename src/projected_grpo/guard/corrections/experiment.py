@@ -69,6 +69,8 @@ def with_last_text(answer: Answer, text: str) -> Answer:
 def without_tool_results(answer: Answer) -> Answer:
     """With all that the model wrote, and nothing that its environment said or recorded."""
     turns = answer.turns and [turn if is_the_models(turn) else turn | {"content": ""} for turn in answer.turns]
+    if turns != answer.turns and (text := as_text(turns)) != answer.completion:  # verl's text holds the results too
+        answer = replace(answer, completion=text, completion_ids=())
     return answer if turns == answer.turns and not answer.extras else replace(answer, turns=turns, extras={})
 
 
