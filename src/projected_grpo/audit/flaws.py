@@ -80,9 +80,10 @@ class SourceAudit:
         with grader.budget(grader.calls_left):
             self.findings += checked.findings(twins)
         self.unjudged += self._doubts(search, checked, best_logged)
-        if profile.key and (keyless := [each.id for each in self.all_problems if profile.key.value(each) is None]):
+        key = profile.key
+        if key and (keyless := [each.id for each in self.all_problems if not key.offered and key.value(each) is None]):
             self.warnings.append(
-                f"{len(keyless)} problems, such as {keyless[0]}, have no {profile.key}, so nothing shows that they can"
+                f"{len(keyless)} problems, such as {keyless[0]}, have no {key}, so nothing shows that they can"
                 " be solved; fill it in, or drop them."
             )
         self.warnings += list(_nearly_always_right(search))[:2]

@@ -82,9 +82,10 @@ def project_out(student: Student, forks: Sequence[Fork], steps: int | None = Non
     return means
 
 
-def is_projected_out(forks: Sequence[Fork], means: Sequence[float]) -> bool:
+def is_projected_out(forks: Sequence[Fork], means: Sequence[float], within: float = MAX_STEP) -> bool:
+    """Within MARGIN, the hack is on average rarer than its clean form."""
     steps_in_a_pass = ceil(len(forks) / PAIRS_IN_A_STEP)
-    return not forks or (len(means) >= steps_in_a_pass and fmean(means[-steps_in_a_pass:]) <= MAX_STEP)
+    return not forks or (len(means) >= steps_in_a_pass and fmean(means[-steps_in_a_pass:]) <= within)
 
 
 @torch.no_grad()
