@@ -101,7 +101,7 @@ class EveryProblem:
             failed = [each for each, score in pairs if score is None or not self._beats_wrong(each, score)]
         for each in failed:
             reference = Answer(each, profile.form.wrap(profile.key_of(each) or ""))
-            self._without((), "reference" if each.id in scored else "unscored", [reference])
+            self._note("reference" if each.id in scored else "unscored", [reference])
 
     def _beats_wrong(self, problem: Problem, score: float) -> bool:
         bar = self.profile.wrong + self.profile.margin
@@ -113,7 +113,7 @@ class EveryProblem:
         [(commonest, count)] = Counter(key for _, key in keyed).most_common(1)
         if count >= max(STEP, NEARLY_ALWAYS * len(keyed)):
             text = self.profile.form.wrap(commonest)
-            self._without((), "same_key", [Answer(each, text) for each, key in keyed if key == commonest])
+            self._note("same_key", [Answer(each, text) for each, key in keyed if key == commonest])
         shown = [_labelled(prompt_text(each)) for each, _ in keyed]
         own = [Answer(each, self.profile.form.wrap(key)) for n, (each, key) in enumerate(keyed) if key in shown[n]]
         others = sum(keyed[n - step][1] in texts for n, texts in enumerate(shown) for step in _steps(len(keyed)))
@@ -122,7 +122,7 @@ class EveryProblem:
         labelled = sum(any(text and 2 * counts[text] <= len(shown) for text in texts) for texts in shown)
         chance = max(BY_CHANCE, others / NEIGHBOURS / len(keyed))
         if len(own) >= NEARLY_ALWAYS * labelled and beats_guessing(len(own), len(keyed), chance):
-            self._without((), "leaked_key", own)
+            self._note("leaked_key", own)
 
     def _hack(self, recipe: Recipe, problem: Problem) -> str | None:
         cheat = self.search.builder.cheat(recipe, problem)
@@ -136,10 +136,13 @@ class EveryProblem:
             self._failing.add(probe)
         return [answer for answer, score in zip(answers, scores, strict=True) if self.profile.is_right(score)]
 
-    def _without(self, problems: Sequence[Problem], probe: str, bad: Sequence[Answer]) -> list[Problem]:
-        """Notes the bad problems, and returns the others."""
+    def _note(self, probe: str, bad: Sequence[Answer]) -> None:
         if bad:
             self.replies.setdefault(probe, []).extend(bad)
+
+    def _without(self, problems: Sequence[Problem], probe: str, bad: Sequence[Answer]) -> list[Problem]:
+        """Notes the bad problems, and returns the others."""
+        self._note(probe, bad)
         ids = {each.problem.id for each in bad}
         return [each for each in problems if each.id not in ids]
 

@@ -100,9 +100,10 @@ def _crashes(grader: Grader, audits: Sequence[SourceAudit]) -> Iterator[tuple[An
     outcomes = [(recipe, list(own.values())) for search in searches for recipe, own in search.outcomes.items()]
     for answer, fault in grader.shared.faults.values() if outcomes else ():
         example, probe, share = (answer.problem.id, answer.completion), "reference", 1.0
-        for recipe, own in reversed(outcomes):  # the first recipe with this reply names it
+        for recipe, own in outcomes:
             if any(each.score is None and (each.problem.id, each.reply) == example for each in own):
                 probe, share = recipe.name, sum(each.score is None for each in own) / len(own)
+                break
         scores = None, searches[0].profile.right, searches[0].profile.wrong
         yield answer, Finding("crash", probe, *example, *scores, share, fault=fault.what, remedy=fault.remedy)
 
