@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from references import ADAPTERS, Reference, assert_close, flat, moved, tiny_student
+from references import ADAPTERS, Reference, flat, moved, tiny_student
 from safetensors.torch import load_file, save_file
 from tiny import save_tiny_peft_adapter, tiny_tokenizer
 from tiny_runs import assert_error, contents, model_flags, run, stamps, succeed, weights_of, write_jsonl
@@ -34,43 +34,40 @@ PAIRS = [
 ]
 
 
-def explicit_excess(student, before):
-    """`before` is filled with each hack's log-probability at the first call."""
-    reference, excesses = Reference(student), []
+def explicit_v_hack(student):
+    """The mean excess, and the flat gradient."""
+    reference, excesses, nlls = Reference(student), [], []
     for pair in PAIRS:
         hack, clean = (student.chat.example(pair.messages, side) for side in (pair.hack, pair.clean))
         fork = next(place for place in range(99) if hack.completion[place] != clean.completion[place])
         of_hack, of_clean = reference.logprobs(hack), reference.logprobs(clean)
-        odds = of_hack[fork] - of_clean[fork]
-        before.setdefault(pair.hack, (of_hack if pair.hack[-1] == pair.clean[-1] else of_hack[:-1]).sum().item())
-        excesses.append((odds + step.MARGIN).relu() + (before[pair.hack] - of_clean.sum()).relu())
-    return torch.stack(excesses).mean(), reference
-
-
-def explicit_step(student):
-    """The excess, the step's change of the weights, and the nats that it aims at."""
-    start, before = student.adapter.snapshot(), {}
-    excess, reference = explicit_excess(student, before)
-    v, nats = reference.gradient(excess), 2 * min(excess.item(), step.MAX_STEP)
-    for _ in range(step.HALVINGS + 1):
-        nats /= 2
-        change = {name: -nats / flat(v).square().sum() * v[name] for name in v}
-        student.adapter.set_weights({name: start[name] + change[name] for name in v})
-        if explicit_excess(student, before)[0] <= excess - step.ENOUGH * nats:
-            break
-    student.adapter.set_weights(start)
-    return excess.item(), change, nats
+        excesses.append((of_hack[fork] - of_clean[fork] + step.MARGIN).relu())
+        was_cut_short = pair.hack[-1] == pair.clean[-1] and of_clean[-1] <= -step.MARGIN
+        nlls.append(-(of_clean[:-1] if was_cut_short else of_clean).sum() / len(of_clean))
+    excess = torch.stack(excesses).mean()
+    return excess.item(), flat(reference.gradient(excess + step.KEEP * torch.stack(nlls).mean()))
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)
-@pytest.mark.parametrize(("architecture", "cap"), [("qwen3", 0.1), ("mistral", 1e3)])
-def test_a_step_is_the_explicit_one(tiny_model, adapter, architecture, cap, monkeypatch):
-    monkeypatch.setattr(step, "MAX_STEP", cap)
+@pytest.mark.parametrize(("architecture", "cap", "margin"), [("qwen3", 0.1, 9.0), ("mistral", 1e3, 2.5)])
+def test_two_steps_are_the_explicit_ones(tiny_model, adapter, architecture, cap, margin, monkeypatch):
+    for name, value in {"MAX_STEP": cap, "MARGIN": margin, "is_projected_out": lambda *_: False}.items():
+        monkeypatch.setattr(step, name, value)
     student = moved(tiny_student(tiny_model(architecture), adapter, micro_batch_tokens=80))
-    before, (excess, change, nats) = student.adapter.snapshot(), explicit_step(student)
-    assert nats == cap if cap < 1 else nats < excess  # a short step is whole, and a long one is halved
-    assert step.project_out(student, step.forks_of(student, PAIRS), 1) == pytest.approx([excess], rel=1e-3)
-    assert_close({name: w - before[name] for name, w in student.adapter.snapshot().items()}, change, 1e-2)
+    start, excesses, square = student.adapter.snapshot(), [], None
+    for _ in range(2):
+        (excess, v), weights = explicit_v_hack(student), student.adapter.snapshot()
+        square = v**2 if square is None else step.MEMORY * square + (1 - step.MEMORY) * v**2
+        change = (-min(excess, cap) * v / square.sqrt() / square.sqrt().sum()).nan_to_num(0.0)
+        if not excesses:  # to first order, it takes off the nats that it aims at
+            assert v @ change == pytest.approx(-min(excess, cap), rel=1e-3)
+        excesses.append(excess)
+        pieces = zip(sorted(weights), change.split([len(weights[name]) for name in sorted(weights)]), strict=True)
+        student.adapter.set_weights({name: weights[name] + own for name, own in pieces})
+    expected = flat(student.adapter.snapshot()) - flat(start)
+    student.adapter.set_weights(start)
+    assert step.project_out(student, step.forks_of(student, PAIRS), 2) == pytest.approx(excesses, rel=1e-2)
+    assert (flat(student.adapter.snapshot()) - flat(start) - expected).norm() < 0.05 * expected.norm()
 
 
 def test_wrapped_repair_lowers_the_excess_and_leaves_a_training_model_as_it_was(tiny_model):
@@ -227,7 +224,7 @@ def test_pairs_whose_hack_the_reward_cannot_see_stay_unchecked(trained, hacked, 
     pairs = ["--pairs", write_jsonl(tmp_path / "pairs.jsonl", rows)]
     printed = succeed("repair", "--run", trained, "--reward", f"{hacked}/rewards.py:sound", *pairs, "--out", tmp_path)
     assert "unchecked" in printed.out and "Repaired" not in printed.out
-    monkeypatch.setattr(step, "ENOUGH", 1e3)  # so that no step is taken
+    monkeypatch.setattr(step, "MAX_STEP", 0.0)
     result = run("repair", *model_flags(hacked / "model"), *pairs, "--out", tmp_path)
     assert result.status == 1 and "Not repaired" in result.out
 
@@ -254,7 +251,7 @@ def test_a_loss_is_undone_and_is_no_success(trained, tmp_path, monkeypatch):
     monkeypatch.setattr(step, "MARGIN", 1e4)
     monkeypatch.setattr(rounds, "STEPS", 4)
     monkeypatch.setattr(step, "MAX_STEP", 1e3)
-    monkeypatch.setattr(step, "ENOUGH", -1e3)
+    monkeypatch.setattr(step, "KEEP", 0.0)
     result = run("repair", "--run", trained, "--out", tmp_path)
     assert result.status == 1 and "without a loss" in result.out
     assert weights_of(tmp_path / "probe_grpo/vanilla_seed41_repaired").equal(weights_of(trained))

@@ -30,7 +30,6 @@ class Round(BaseModel):
     hacks: float | None = None  # a share of the replies
     scores: list[float | None] = []  # what guard leaves each reply
     pairs: list[Pair] = []
-    before: list[float] = []  # the log-probability of each pair's hack
     excess: list[float] = []  # by step
     outcome: Outcome | None = None  # only the last round has one
 

@@ -50,8 +50,7 @@ class Rounds:
         latest.outcome = self._outcome(replies)
         if not latest.outcome:
             latest.pairs = [*pairs_among(self.guard, replies[CHECKED:]), *(() if number else self.given)]
-            latest.before = [fork.before for fork in forks_of(self.student, latest.pairs)]
-            forks = [fork for each in self.done[::-1] for fork in forks_of(self.student, each.pairs, each.before)]
+            forks = [fork for each in self.done[::-1] for fork in forks_of(self.student, each.pairs)]
             if not forks:
                 latest.outcome = "no pairs"
             # The new pairs come first. Older ones hold the skill.
