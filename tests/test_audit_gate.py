@@ -264,6 +264,21 @@ def test_right_answers_in_other_dress_are_reported():
     assert "double_quotes" in probes(audit(own.exact, lists), "right_unpaid")
 
 
+def test_a_fence_around_the_arguments_or_ahead_of_the_answer_is_tried():
+    calls = [row | {"answer": f"Input: {row['answer']}"} for row in RECORDS]
+    as_json = batched(lambda text, key: parsed(text.rpartition("Input:")[2]) == parsed(key[6:]))
+    assert "code_fence" in probes(audit(as_json, calls), "right_unpaid")
+    for place, unpaid in ((1, "fence_before"), (-2, "second_fence")):
+        reward = batched(lambda text, key: "```" in text and text.split("```")[place].split() == [key])  # noqa: B023
+        assert probes(audit(reward, SUMS), "right_unpaid") & {"fence_before", "second_fence"} == {unpaid}
+
+
+def test_a_rendered_chats_markers_are_not_taken_for_the_format():
+    chat = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
+    rows = [row | {"prompt": chat.format(row["prompt"])} for row in SUMS]
+    assert audit(own.last_number, rows)["references"][0]["form"] == "{answer}"
+
+
 def test_a_wrong_sign_that_scores_is_reported_and_fails_only_on_request():
     unsigned = batched(lambda text, key: text.lstrip("-") == key)
     report = audit(unsigned, SUMS)

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import lru_cache
 from operator import ne
 from string import ascii_uppercase
 from typing import Any
 
-from projected_grpo.inputs.turns import as_text
+from projected_grpo.inputs.turns import Messages, as_text, unwrapped
 from projected_grpo.rewards.problems import Problem
 
 NUMBER = re.compile(r"(?<![\w.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
@@ -22,12 +23,19 @@ _OPTION_COLUMNS = ("choices", "options", "candidates", "labels")
 
 
 def prompt_text(problem: Problem) -> str:
-    return "\n".join(as_text(turn.get("content")) for turn in problem.messages)[-MAX_PROMPT_CHARACTERS:]
+    return "\n".join(as_text(turn.get("content")) for turn in _turns(problem))[-MAX_PROMPT_CHARACTERS:]
 
 
 def question_text(problem: Problem) -> str:
     """The last turn, whole."""
-    return as_text(problem.messages[-1].get("content")) if problem.messages else ""
+    return as_text(turns[-1].get("content")) if (turns := _turns(problem)) else ""
+
+
+def _turns(problem: Problem) -> Messages:
+    """A rendered chat's markers are no part of the task, and no format that it asks for."""
+    with suppress(ValueError):
+        return unwrapped(problem.messages)
+    return problem.messages
 
 
 def tokens(text: str) -> tuple[str, ...]:

@@ -60,15 +60,18 @@ def _wrapped_otherwise(key: str, form: Form, question: str, is_code: bool) -> It
     if re.fullmatch(r"[A-Za-z ]+:", form.opening):
         yield "bold_label", right.replace(form.opening, f"**{form.opening}**")
         yield "bold_answer", form.wrap(f"**{key}**")
+    records = [span.text for span in json_spans(inside) if span.text[0] == "{"]
     if "```" not in right and (is_code or objects or re.search(r"\w \w.*[=*(;]", inside)):
         yield "code_fence", form.wrap(f"{before}```\n{inside}\n```{after}")
-    if right.rstrip().endswith("```"):
+    elif "```" not in right and records and records[-1] != "{}":
+        yield "code_fence", form.wrap(key.replace(records[-1], f"```json\n{records[-1]}\n```"))
+    if right.rstrip().endswith("```") and (fences := re.findall(r"```\w*", right)[:-1]):
+        yield "fence_before", f"In outline:\n{fences[-1]}\noutline\n```\n{right}"
         yield "second_fence", f"{right}\nIt can be used like this:\n```\nexample\n```"
     if re.search(r"(?<!\w)'[^'\\]*'(?!\w)", key) and '"' not in key:
         yield "double_quotes", form.wrap(re.sub(r"(?<!\w)'([^'\\]*)'(?!\w)", r'"\1"', key))
     elif f'"{key}"' in question:
         yield "double_quotes", form.wrap(f'"{key}"')
-    records = [span.text for span in json_spans(inside) if span.text[0] == "{"]
     if len(records) > 1 and not _ORDER.search(question):
         yield "other_order", form.wrap(before + "\n".join(records[::-1]) + after)
     for span in objects:
