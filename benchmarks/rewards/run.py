@@ -40,7 +40,8 @@ def run_reward_bench(settings: BenchSettings) -> None:
         raise UserError(f"{settings.data / absent[0]}: no such file; pass its folder as --data")
     if any(name.startswith(HALVES) for name in names) and not all(map(find_spec, _NEEDED_BY_HALVES)):
         raise UserError("--rewards: these need pip install --no-deps -r benchmarks/rewards/requirements.txt")
-    parts, folder = [*PARTS, *(f"seed{seed}" for seed in settings.audit_seeds)], settings.out / "rewards"
+    parts = [*PARTS, *(f"seed{seed}" for seed in settings.audit_seeds)]
+    folder = settings.out.absolute() / "rewards"  # falsepass changes the working folder
     results = {name: _result(known[name], folder / name, parts) for name in progress(names, "rewards")}
     if len(results) == 1:
         print_findings(results[names[0]])
