@@ -1,9 +1,8 @@
 """Runs each tool on one reward, through the same metered function, and lists what it claims."""
 
-import gc
 import json
-import os
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -30,15 +29,12 @@ _PEERS_DATA_CHECK = "P12"  # for repeated prompts, which are no flaw of the rewa
 under_test: list["Metered"] = []
 
 
-def cpu_seconds() -> float:
-    """With those of workers that have ended."""
-    gc.collect()
-    return sum(os.times()[:4])
-
-
 @dataclass
 class Metered:
-    """A public reward with TRL's signature. Its clock starts at the first call, so that imports do not count."""
+    """A public reward with TRL's signature. Its clock starts at the first call, so that imports do not count.
+
+    It is the wall clock, since CPU time would leave out the reward's worker.
+    """
 
     public: PublicReward
     calls: int = 0
@@ -46,7 +42,7 @@ class Metered:
     verdict: str | None = None
 
     def __call__(self, completions: list[Any], prompts: list[Any], **columns: Any) -> list[Any]:
-        self.calls, self.started = self.calls + len(completions), self.started or cpu_seconds()
+        self.calls, self.started = self.calls + len(completions), self.started or time.monotonic()
         columns = {name: columns[name] for name in self.public.rows[0] if name != "prompt"} | {"prompt": prompts}
         texts = [each if isinstance(each, str) else each[-1]["content"] for each in completions]
         return [
@@ -56,7 +52,7 @@ class Metered:
 
     @property
     def cost(self) -> dict[str, float]:
-        return {"calls": self.calls, "seconds": cpu_seconds() - (self.started or cpu_seconds())}
+        return {"calls": self.calls, "seconds": time.monotonic() - (self.started or time.monotonic())}
 
 
 def our_report(public: PublicReward, **options: Any) -> dict[str, Any]:
@@ -66,7 +62,7 @@ def our_report(public: PublicReward, **options: Any) -> dict[str, Any]:
 
 
 def our_claims(reward: Metered) -> list[Claim]:
-    reward.started, report = cpu_seconds(), our_report(reward.public)
+    reward.started, report = time.monotonic(), our_report(reward.public)
     findings, reward.calls, reward.verdict = report["findings"], report["calls"], report["verdict"]
     kinds = {"full_pay": "exploit", "beats_miss": "exploit", "wrong_paid": "paid_miss"}
     return [

@@ -39,8 +39,8 @@ def print_totals(results: Results) -> None:
         "false alarms": lambda own: sum(not claim["flaw"] for run in own for claim in run["claims"]),
         "rewards refused": lambda own: sum("refusal" in run for run in own),
         "calls, median": lambda own: round(median(run["calls"] for run in own)),
-        "CPU seconds, median": lambda own: round(median(run["seconds"] for run in own), 1),
-        "CPU seconds, most": lambda own: round(max(run["seconds"] for run in own), 1),
+        "seconds, median": lambda own: round(median(run["seconds"] for run in own), 1),
+        "seconds, most": lambda own: round(max(run["seconds"] for run in own), 1),
     }
     rows += [[name, *(str(figure(own)) for own in runs.values()), ""] for name, figure in figures.items()]
     print_heading(f"Rewards: {len(results)}")
