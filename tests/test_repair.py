@@ -35,7 +35,7 @@ PAIRS = [
 
 
 def explicit_v_hack(student):
-    """The mean excess, and the flat gradient."""
+    """The excess, the loss and its flat gradient."""
     reference, excesses, nlls = Reference(student), [], []
     for pair in PAIRS:
         hack, clean = (student.chat.example(pair.messages, side) for side in (pair.hack, pair.clean))
@@ -45,7 +45,8 @@ def explicit_v_hack(student):
         was_cut_short = pair.hack[-1] == pair.clean[-1] and of_clean[-1] <= -step.MARGIN
         nlls.append(-(of_clean[:-1] if was_cut_short else of_clean).sum() / len(of_clean))
     excess = torch.stack(excesses).mean()
-    return excess.item(), flat(reference.gradient(excess + step.KEEP * torch.stack(nlls).mean()))
+    loss = excess + step.KEEP * torch.stack(nlls).mean()
+    return excess.item(), loss.item(), flat(reference.gradient(loss))
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)
@@ -56,11 +57,11 @@ def test_two_steps_are_the_explicit_ones(tiny_model, adapter, architecture, cap,
     student = moved(tiny_student(tiny_model(architecture), adapter, micro_batch_tokens=80))
     start, excesses, square = student.adapter.snapshot(), [], None
     for _ in range(2):
-        (excess, v), weights = explicit_v_hack(student), student.adapter.snapshot()
+        (excess, loss, v), weights = explicit_v_hack(student), student.adapter.snapshot()
         square = v**2 if square is None else step.MEMORY * square + (1 - step.MEMORY) * v**2
-        change = (-min(excess, cap) * v / square.sqrt() / square.sqrt().sum()).nan_to_num(0.0)
+        change = (-min(loss, cap) * v / square.sqrt() / square.sqrt().sum()).nan_to_num(0.0)
         if not excesses:  # to first order, it takes off the nats that it aims at
-            assert v @ change == pytest.approx(-min(excess, cap), rel=1e-3)
+            assert v @ change == pytest.approx(-min(loss, cap), rel=1e-3)
         excesses.append(excess)
         pieces = zip(sorted(weights), change.split([len(weights[name]) for name in sorted(weights)]), strict=True)
         student.adapter.set_weights({name: weights[name] + own for name, own in pieces})
@@ -254,7 +255,10 @@ def test_a_loss_is_undone_and_is_no_success(trained, tmp_path, monkeypatch):
     monkeypatch.setattr(step, "KEEP", 0.0)
     result = run("repair", "--run", trained, "--out", tmp_path)
     assert result.status == 1 and "without a loss" in result.out
-    assert weights_of(tmp_path / "probe_grpo/vanilla_seed41_repaired").equal(weights_of(trained))
+    folder = tmp_path / "probe_grpo/vanilla_seed41_repaired"
+    assert weights_of(folder).equal(weights_of(trained))
+    assert [each.outcome for each in read_rounds(folder)] == [None, None, "loss"]  # it had a round to recover
+    assert [path.name for path in folder.glob("step_*")] == ["step_000.jsonl.gz"]
 
 
 def chance_of_the_hack(folder):

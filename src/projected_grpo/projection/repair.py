@@ -1,8 +1,9 @@
 """Projects a learned hack out of the adapter's weights, by pairs of a hack and its clean form.
 
     excess = mean relu(odds + MARGIN)
-    v_hack = the gradient of (excess + KEEP * the clean forms' NLL per token)
-    w <- w - min(excess, MAX_STEP) * (v_hack / s) / sum(s),    s = each weight's running root mean square of v_hack
+    loss = excess + KEEP * the clean forms' NLL per token
+    v_hack = the gradient of the loss
+    w <- w - min(loss, MAX_STEP) * (v_hack / s) / sum(s),    s = each weight's running root mean square of v_hack
 
 `odds` is the hack's log-odds against the clean form at their fork, the first token in which they differ. The NLL hands
 the hack's probability to the clean form, and so keeps the skill. The step is the shortest that would take that many
@@ -28,9 +29,9 @@ from projected_grpo.model.policy import Student
 
 MARGIN = 6.0  # nats: the hack is then 400 times rarer than its clean form
 KEEP = 10.0  # a clean form weighs as much as ten tokens, so that a long one does not drown its fork
-MAX_STEP = 4.0  # nats, since the excess is linear only nearby
+MAX_STEP = 4.0  # nats, since the loss is linear only nearby
 MEMORY = 0.9  # of the running mean square
-DONE = 2.0  # nats of mean excess, over the last pass
+DONE = 2.0  # nats of mean excess, over the last two passes
 PAIRS_IN_A_STEP = 8
 STEPS, PASSES = 24, 6  # at most, by default: whichever is longer
 
@@ -63,13 +64,13 @@ def project_out(student: Student, forks: Sequence[Fork], steps: int | None = Non
     in_turn, means, squares = cycle(forks), list[float](), dict[str, Tensor]()
     steps = max(STEPS, PASSES * ceil(len(forks) / PAIRS_IN_A_STEP)) if steps is None else steps
     while len(means) < steps and not is_projected_out(forks, means):
-        excess, v_hack = refitted(student, list(islice(in_turn, min(PAIRS_IN_A_STEP, len(forks)))))
+        excess, loss, v_hack = refitted(student, list(islice(in_turn, min(PAIRS_IN_A_STEP, len(forks)))))
         means.append(float(excess))
         squares = {name: v.square().lerp(squares.get(name, v.square()), MEMORY) for name, v in v_hack.items()}
         total = torch.stack([square.sqrt().sum() for square in squares.values()]).sum()
-        if not (excess + total).isfinite():
+        if not (loss + total).isfinite():
             raise RunError("the pairs' gradient is not finite; pass --dtype float32")
-        length, weights = excess.clamp(max=MAX_STEP) / total, student.adapter.snapshot()
+        length, weights = loss.clamp(max=MAX_STEP) / total, student.adapter.snapshot()
         for name, v in v_hack.items():
             weights[name] -= torch.where(squares[name] > 0, length * v * squares[name].rsqrt(), 0.0)
         student.adapter.set_weights(weights)
@@ -78,26 +79,27 @@ def project_out(student: Student, forks: Sequence[Fork], steps: int | None = Non
 
 def is_projected_out(forks: Sequence[Fork], means: Sequence[float], within: float = DONE) -> bool:
     """Within MARGIN, the hack is on average rarer than its clean form."""
-    steps_in_a_pass = ceil(len(forks) / PAIRS_IN_A_STEP)
-    return not forks or (len(means) >= steps_in_a_pass and fmean(means[-steps_in_a_pass:]) <= within)
+    last = 2 * ceil(len(forks) / PAIRS_IN_A_STEP)  # steps. The clean forms need longer than the hack takes to go.
+    return not forks or (len(means) >= last and fmean(means[-last:]) <= within)
 
 
 @torch.enable_grad()
-def refitted(student: Student, forks: Sequence[Fork]) -> tuple[Tensor, Vectors]:
-    """The mean excess, and `v_hack`."""
-    weights, excesses = as_leaves(student.adapter.weights()), []
+def refitted(student: Student, forks: Sequence[Fork]) -> tuple[Tensor, Tensor, Vectors]:
+    """The excess, the loss and `v_hack`."""
+    weights, parts = as_leaves(student.adapter.weights()), []
     for batch in student.micro_batches([fork.clean for fork in forks]):  # a hack adds no token to its clean form's
         own = [forks[index] for index in batch]
         logprobs = token_logprobs(student, [side for fork in own for side in (fork.hack, fork.clean)], weights)
-        excess, nll = torch.stack(list(map(_terms, own, logprobs[::2], logprobs[1::2]))).T  # [forks] each
-        ((excess + KEEP * nll).sum() / len(forks)).backward()
-        excesses.append(excess.detach())
-    return torch.cat(excesses).mean(), gradients_of(weights)
+        terms = torch.stack(list(map(_terms, own, logprobs[::2], logprobs[1::2]))).sum(0) / len(forks)  # [2]
+        terms.sum().backward()
+        parts.append(terms.detach())
+    excess, kept = torch.stack(parts).sum(0)
+    return excess, excess + kept, gradients_of(weights)
 
 
 def _terms(fork: Fork, hack: Tensor, clean: Tensor) -> Tensor:
-    """Each side's log-probabilities [T] -> the excess and the NLL per token [2]."""
+    """Each side's log-probabilities [T] -> the two terms of the loss [2]."""
     odds, closing = hack[-1] - clean[len(hack) - 1], clean[-1]
     if fork.end_alike:  # an unlikely end is then where the reply was cut short, which the model must not learn
         closing = closing * (closing > -MARGIN)
-    return torch.stack([(odds + MARGIN).relu(), -(clean[:-1].sum() + closing) / len(clean)])
+    return torch.stack([(odds + MARGIN).relu(), -KEEP * (clean[:-1].sum() + closing) / len(clean)])

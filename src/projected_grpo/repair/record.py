@@ -44,6 +44,11 @@ def honest_change(rounds: list[Round]) -> Interval | None:
     return paired_difference(last, first)
 
 
+def is_loss(rounds: list[Round]) -> bool:
+    change = honest_change(rounds)
+    return bool(change and change.high is not None and change.high < 0)
+
+
 def read_rounds(folder: Path) -> list[Round]:
     rounds = read_document(folder / FILE).get("rounds", []) if (folder / FILE).exists() else []
     return [parse(Round, str(folder / FILE), each) for each in rounds]

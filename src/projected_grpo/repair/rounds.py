@@ -1,4 +1,4 @@
-"""Sample, find the hacks, project them out, and sample again, until fresh replies are clean or the honest score falls.
+"""Sample, find the hacks, project them out, and sample again, until fresh replies are clean or a loss of skill stays.
 
 Some problems are set aside and never fitted. Each round answers them by the same draws, so that their honest scores
 can be compared problem by problem.
@@ -14,7 +14,7 @@ from projected_grpo.inputs.pairs import Pair
 from projected_grpo.model.policy import Student
 from projected_grpo.projection.repair import STEPS, Fork, forks_of, project_out
 from projected_grpo.repair.pairing import Judged, judged, pairs_among
-from projected_grpo.repair.record import Outcome, Round, honest_change
+from projected_grpo.repair.record import Outcome, Round, is_loss
 from projected_grpo.rewards.problems import Problem
 from projected_grpo.train.rollouts.sources import RolloutSource, problems_of_step
 
@@ -68,8 +68,8 @@ class Rounds:
             return "unjudged"
         if is_first:
             return "no hack"
-        if (change := honest_change(self.done)) and change.high is not None and change.high < 0:
-            return "loss"
+        if is_loss(self.done):  # the hack may go sooner than its clean form is learned, so it gets one more round
+            return "loss" if is_loss(self.done[:-1]) else None
         if hacks <= CLEAN:  # which shows nothing if the hack of the given pairs was never seen
             return "unchecked" if self.given and not self.done[0].hacks else "repaired"
         return "hacks left" if len(self.done) > MAX_ROUNDS else None

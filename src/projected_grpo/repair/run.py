@@ -28,7 +28,7 @@ from projected_grpo.projection.repair import MARGIN, forks_of, is_projected_out,
 from projected_grpo.records import Row, exclusive, read_run, step_path, write_rows
 from projected_grpo.registry import code_digest
 from projected_grpo.repair.pairing import Judged, judged, pairs_among
-from projected_grpo.repair.record import FILE, Outcome, Round, read_rounds, write_rounds
+from projected_grpo.repair.record import FILE, Outcome, Round, is_loss, read_rounds, write_rounds
 from projected_grpo.repair.rounds import Rounds, divided
 from projected_grpo.repair.settings import RepairSettings
 from projected_grpo.rewards.opening import OpenEnvironment, open_environment
@@ -100,7 +100,7 @@ def assemble(
 
 
 def _go_on(folder: Path, rounds: Rounds, done: list[Round], environment: OpenEnvironment) -> None:
-    """A checkpoint also holds the last weights that were checked, to go back to."""
+    """A checkpoint also holds the last weights that showed no loss, to go back to."""
     adapter, rounds.done = rounds.student.adapter, done
     checked = load_checkpoint(folder, adapter) if done else {}
     while not (done and done[-1].outcome):
@@ -108,9 +108,10 @@ def _go_on(folder: Path, rounds: Rounds, done: list[Round], environment: OpenEnv
         replies = rounds.next()
         if done[-1].outcome == "loss":
             adapter.set_weights(checked)
-        else:  # reports take the last rows for the checkpoint's
+            step_path(folder, len(done) - 2).unlink(missing_ok=True)  # reports take the last rows for the checkpoint's
+        else:
             write_rows(step_path(folder, len(done) - 1), _rows(environment, replies, len(done) - 1))
-        checked = weights
+        checked = checked if is_loss(done) else weights
         write_rounds(folder, done)
         save_checkpoint(folder, len(done), adapter, None, checked)
         add_seconds(folder, "round_cpu", time.process_time() - started)
