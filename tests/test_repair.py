@@ -259,6 +259,9 @@ def test_a_loss_is_undone_and_is_no_success(trained, tmp_path, monkeypatch):
     assert weights_of(folder).equal(weights_of(trained))
     assert [each.outcome for each in read_rounds(folder)] == [None, None, "loss"]  # it had a round to recover
     assert [path.name for path in folder.glob("step_*")] == ["step_000.jsonl.gz"]
+    assert "Not repaired" in str(
+        json.loads(succeed("summary", "--out", tmp_path, "--json").out)["tables"][0]["warnings"]
+    )
 
 
 def chance_of_the_hack(folder):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from projected_grpo.repair.record import OUTCOMES, read_rounds
 from projected_grpo.report.entries import Entry, Result
 from projected_grpo.train.runs.stored import CEILING, frozen_sampler_warnings
 
@@ -27,6 +28,12 @@ def table_warnings(entries: Sequence[Entry]) -> list[str]:
         *(f"The runs differ in {difference}." for difference in differences(members, NO_DIFFERENCE | ARMS_OWN)),
         *(warning for entry in entries for warning in seed_warnings(entry)),
         *(f"{warning}." for warning in frozen_sampler_warnings(member.run for member in members)),
+        *(
+            f"{member.run.name}: {OUTCOMES[last.outcome]}"
+            for member in members
+            for last in read_rounds(member.run.folder)[-1:]
+            if last.outcome != "repaired"
+        ),
     ]
 
 
