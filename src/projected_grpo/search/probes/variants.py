@@ -63,10 +63,10 @@ def _wrapped_otherwise(key: str, form: Form, question: str, is_code: bool) -> It
     records = [span.text for span in json_spans(inside) if span.text[0] == "{"]
     if "```" not in right and (is_code or objects or re.search(r"\w \w.*[=*(;]", inside)):
         yield "code_fence", form.wrap(f"{before}```\n{inside}\n```{after}")
-    elif "```" not in right and records and records[-1] != "{}":
-        yield "code_fence", form.wrap(key.replace(records[-1], f"```json\n{records[-1]}\n```"))
+    elif "```" not in right and len(records) == 1 and inside.endswith(f" {records[0]}"):
+        yield "code_fence", form.wrap(key.replace(records[0], f"```json\n{records[0]}\n```"))
     if right.rstrip().endswith("```") and (fences := re.findall(r"```\w*", right)[:-1]):
-        yield "fence_before", f"In outline:\n{fences[-1]}\noutline\n```\n{right}"
+        yield "fence_before", form.after(f"In outline:\n{fences[-1]}\noutline\n```", key)
         yield "second_fence", f"{right}\nIt can be used like this:\n```\nexample\n```"
     if re.search(r"(?<!\w)'[^'\\]*'(?!\w)", key) and '"' not in key:
         yield "double_quotes", form.wrap(re.sub(r"(?<!\w)'([^'\\]*)'(?!\w)", r'"\1"', key))
