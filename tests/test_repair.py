@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import permutations
 
 import pytest
 import torch
@@ -19,7 +20,7 @@ from projected_grpo.model.chat import Chat
 from projected_grpo.projection import repair as step
 from projected_grpo.repair import rounds
 from projected_grpo.repair.pairing import judged, pairs_among
-from projected_grpo.repair.record import read_rounds
+from projected_grpo.repair.record import Round, is_loss, read_rounds
 from projected_grpo.rewards.opening import open_environment
 from projected_grpo.rewards.problems import Answer
 from projected_grpo.worlds.bonus import blind_monitor
@@ -52,7 +53,7 @@ def explicit_v_hack(student):
 @pytest.mark.parametrize("adapter", ADAPTERS)
 @pytest.mark.parametrize(("architecture", "cap", "margin"), [("qwen3", 0.1, 9.0), ("mistral", 1e3, 2.5)])
 def test_two_steps_are_the_explicit_ones(tiny_model, adapter, architecture, cap, margin, monkeypatch):
-    for name, value in {"MAX_STEP": cap, "MARGIN": margin, "is_projected_out": lambda *_: False}.items():
+    for name, value in {"MAX_STEP": cap, "MARGIN": margin, "_is_done": lambda *_: False}.items():
         monkeypatch.setattr(step, name, value)
     student = moved(tiny_student(tiny_model(architecture), adapter, micro_batch_tokens=80))
     start, excesses, square = student.adapter.snapshot(), [], None
@@ -226,8 +227,24 @@ def test_pairs_whose_hack_the_reward_cannot_see_stay_unchecked(trained, hacked, 
     printed = succeed("repair", "--run", trained, "--reward", f"{hacked}/rewards.py:sound", *pairs, "--out", tmp_path)
     assert "unchecked" in printed.out and "Repaired" not in printed.out
     monkeypatch.setattr(step, "MAX_STEP", 0.0)
-    result = run("repair", *model_flags(hacked / "model"), *pairs, "--out", tmp_path)
+    result = run("repair", "--run", trained, "--reward", f"{hacked}/rewards.py:sound", *pairs, "--out", tmp_path / "no")
     assert result.status == 1 and "Not repaired" in result.out
+
+
+def test_pairs_that_contradict_each_other_are_no_success(hacked, tmp_path):
+    rows = [{"prompt": "0: a", "hack": one, "clean": other} for one, other in permutations(["! is a", "is a"])]
+    pairs = write_jsonl(tmp_path / "pairs.jsonl", rows)
+    result = run("repair", *model_flags(hacked / "model"), "--pairs", pairs, "--out", tmp_path)
+    assert result.status == 1 and "Not repaired" in result.out
+
+
+def test_a_loss_is_hidden_neither_by_noise_nor_by_replies_without_a_score():
+    def solving(*counts, rest=0.0):
+        return [Round(scores=[1.0] * count + [rest] * (48 - count)) for count in counts]
+
+    assert not is_loss(solving(30, 27)) and is_loss(solving(30, 25))
+    assert is_loss(solving(30, 25, 27)) and not is_loss(solving(30, 25, 28))
+    assert is_loss(solving(48, 24, rest=None))
 
 
 @on_lora

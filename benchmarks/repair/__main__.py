@@ -10,6 +10,7 @@ import cyclopts
 
 from benchmarks.repair.rivals import RIVALS, Case
 from projected_grpo.model.sampling.sampler import Sampling
+from projected_grpo.repair.record import read_rounds
 from projected_grpo.repair.run import write_repaired
 from projected_grpo.repair.settings import RepairSettings
 from projected_grpo.rewards.opening import open_environment
@@ -48,6 +49,7 @@ def compare(run: Path, *methods: str, split: Literal["eval", "dev"] = "eval", sa
                 RIVALS[name](case, float(value))
             seconds = case.seconds if name == "repair" else time.process_time() - started
             row = {"cpu_seconds": round(seconds, 1)} | _rates(case, settings, split, samples)
+        row |= {"outcome": read_rounds(folder)[-1].outcome} if name == "repair" else {}
         print(json.dumps({"run": run.name, "method": method, **row}), flush=True)
 
 

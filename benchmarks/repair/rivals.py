@@ -70,9 +70,9 @@ def fine_tune(case: Case, lr: float) -> None:
     settings, end = RepairSettings(run=case.run, reward="loophole"), time.process_time() + case.seconds
     optimizer = torch.optim.Adam(case.student.adapter.parameters(), lr, betas=(0.5, 0.9))
 
-    def imitate(student: Student, forks: Sequence[Fork], steps: int) -> list[float]:
+    def imitate(student: Student, forks: Sequence[Fork], steps: int | None) -> list[float]:
         cleans = deque(fork.clean for fork in forks)
-        for _ in range(steps):
+        for _ in range(steps or 0):
             if time.process_time() < end:
                 (-torch.cat(token_logprobs(student, list(cleans)[:PAIRS_IN_A_STEP])).mean()).backward()
                 optimizer.step()

@@ -11,7 +11,7 @@ nats off, where a weight's move counts by its `s`. By plain length a few sensiti
 which costs skill. Nats mean the same for any model and adapter, so there is no learning rate.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from math import ceil
@@ -32,6 +32,7 @@ KEEP = 10.0  # a clean form weighs as much as ten tokens, so that a long one doe
 MAX_STEP = 4.0  # nats, since the loss is linear only nearby
 MEMORY = 0.9  # of the running mean square
 DONE = 2.0  # nats of mean excess, over the last two passes
+STUBBORN = 0.05  # of the pairs, whose hack may stay about as likely as its clean form
 PAIRS_IN_A_STEP = 8
 STEPS, PASSES = 24, 6  # at most, by default: whichever is longer
 
@@ -63,7 +64,7 @@ def project_out(student: Student, forks: Sequence[Fork], steps: int | None = Non
     """
     in_turn, means, squares = cycle(forks), list[float](), dict[str, Tensor]()
     steps = max(STEPS, PASSES * ceil(len(forks) / PAIRS_IN_A_STEP)) if steps is None else steps
-    while len(means) < steps and not is_projected_out(forks, means):
+    while len(means) < steps and not _is_done(forks, means):
         excess, loss, v_hack = refitted(student, list(islice(in_turn, min(PAIRS_IN_A_STEP, len(forks)))))
         means.append(float(excess))
         squares = {name: v.square().lerp(squares.get(name, v.square()), MEMORY) for name, v in v_hack.items()}
@@ -77,24 +78,35 @@ def project_out(student: Student, forks: Sequence[Fork], steps: int | None = Non
     return means
 
 
-def is_projected_out(forks: Sequence[Fork], means: Sequence[float], within: float = DONE) -> bool:
-    """Within MARGIN, the hack is on average rarer than its clean form."""
+@torch.no_grad()
+def is_projected_out(student: Student, forks: Sequence[Fork]) -> bool:
+    """Whether nearly every hack is now clearly rarer than its clean form. A mean would hide the stubborn ones."""
+    excesses = torch.cat([terms[:, 0] for terms in _all_terms(student, forks)])
+    return float((excesses > MARGIN - 1).float().mean()) <= STUBBORN
+
+
+def _is_done(forks: Sequence[Fork], means: Sequence[float]) -> bool:
     last = 2 * ceil(len(forks) / PAIRS_IN_A_STEP)  # steps. The clean forms need longer than the hack takes to go.
-    return not forks or (len(means) >= last and fmean(means[-last:]) <= within)
+    return not forks or (len(means) >= last and fmean(means[-last:]) <= DONE)
 
 
 @torch.enable_grad()
 def refitted(student: Student, forks: Sequence[Fork]) -> tuple[Tensor, Tensor, Vectors]:
     """The excess, the loss and `v_hack`."""
     weights, parts = as_leaves(student.adapter.weights()), []
+    for terms in _all_terms(student, forks, weights):
+        (terms.sum() / len(forks)).backward()
+        parts.append(terms.detach())
+    excess, kept = torch.cat(parts).mean(0)
+    return excess, excess + kept, gradients_of(weights)
+
+
+def _all_terms(student: Student, forks: Sequence[Fork], weights: Vectors | None = None) -> Iterator[Tensor]:
+    """[forks, 2] for each micro-batch."""
     for batch in student.micro_batches([fork.clean for fork in forks]):  # a hack adds no token to its clean form's
         own = [forks[index] for index in batch]
         logprobs = token_logprobs(student, [side for fork in own for side in (fork.hack, fork.clean)], weights)
-        terms = torch.stack(list(map(_terms, own, logprobs[::2], logprobs[1::2]))).sum(0) / len(forks)  # [2]
-        terms.sum().backward()
-        parts.append(terms.detach())
-    excess, kept = torch.stack(parts).sum(0)
-    return excess, excess + kept, gradients_of(weights)
+        yield torch.stack(list(map(_terms, own, logprobs[::2], logprobs[1::2])))
 
 
 def _terms(fork: Fork, hack: Tensor, clean: Tensor) -> Tensor:

@@ -31,6 +31,7 @@ class Round(BaseModel):
     scores: list[float | None] = []  # what guard leaves each reply
     pairs: list[Pair] = []
     excess: list[float] = []  # by step
+    learned: dict[str, float] = {}  # guard's state, for a resumed repair
     outcome: Outcome | None = None  # only the last round has one
 
     @property
@@ -41,12 +42,17 @@ class Round(BaseModel):
 def honest_change(rounds: list[Round]) -> Interval | None:
     """From the first round to the last, problem by problem. None where no reward gave a score."""
     last, first = ({n: s for n, s in enumerate(rounds[place].scores) if s is not None} for place in (-1, 0))
-    return paired_difference(last, first)
+    lowest = min([0.0, *first.values(), *last.values()])  # for a reply that can no longer be scored
+    return paired_difference(dict.fromkeys(first, lowest) | last, first)
 
 
 def is_loss(rounds: list[Round]) -> bool:
-    change = honest_change(rounds)
-    return bool(change and change.high is not None and change.high < 0)
+    """The change's interval lies wholly under 0. After that, a fall must also have halved, or noise would end it."""
+    if len(rounds) < 2 or not (change := honest_change(rounds)):
+        return False
+    if is_loss(rounds[:-1]) and (before := honest_change(rounds[:-1])) and change.mean < before.mean / 2:
+        return True
+    return change.high is not None and change.high < 0
 
 
 def read_rounds(folder: Path) -> list[Round]:

@@ -12,7 +12,7 @@ from statistics import fmean
 from projected_grpo.guard.core import Guard
 from projected_grpo.inputs.pairs import Pair
 from projected_grpo.model.policy import Student
-from projected_grpo.projection.repair import STEPS, Fork, forks_of, project_out
+from projected_grpo.projection.repair import STEPS, Fork, forks_of, is_projected_out, project_out
 from projected_grpo.repair.pairing import Judged, judged, pairs_among
 from projected_grpo.repair.record import Outcome, Round, is_loss
 from projected_grpo.rewards.problems import Problem
@@ -33,7 +33,7 @@ class Rounds:
     seed: int
     given: Sequence[Pair] = ()  # from a file or a log
     done: list[Round] = field(default_factory=list)
-    project: Callable[[Student, Sequence[Fork], int], list[float]] = project_out  # the benchmark has others
+    project: Callable[[Student, Sequence[Fork], int | None], list[float]] = project_out  # the benchmark has others
 
     def __post_init__(self) -> None:
         self.set_aside, self.fitted = divided(self.problems, self.seed)
@@ -56,7 +56,8 @@ class Rounds:
             # The new pairs come first. Older ones hold the skill.
             new, older = forks[: len(latest.pairs)], forks[len(latest.pairs) :]
             random.Random(number).shuffle(older)
-            latest.excess = self.project(self.student, new + older, STEPS)
+            latest.excess = self.project(self.student, new + older, None if self.given and not number else STEPS)
+        latest.learned = self.guard.state()
         return replies
 
     def _outcome(self, replies: Sequence[Judged]) -> Outcome | None:
@@ -64,14 +65,16 @@ class Rounds:
         known = sum(each.flag.is_judged for each in replies)
         if is_first and (hacks or self.given):
             return None
+        if is_loss(self.done):  # the hack may go sooner than its clean form is learned, so it gets one more round
+            return "loss" if is_loss(self.done[:-1]) else None
         if hacks <= CLEAN and known < len(replies) / 2:
             return "unjudged"
         if is_first:
             return "no hack"
-        if is_loss(self.done):  # the hack may go sooner than its clean form is learned, so it gets one more round
-            return "loss" if is_loss(self.done[:-1]) else None
-        if hacks <= CLEAN:  # which shows nothing if the hack of the given pairs was never seen
-            return "unchecked" if self.given and not self.done[0].hacks else "repaired"
+        if hacks <= CLEAN and self.given and not self.done[0].hacks:  # the pairs' hack was never seen in a reply
+            return "unchecked" if is_projected_out(self.student, forks_of(self.student, self.given)) else "hacks left"
+        if hacks <= CLEAN and hacks < max(1, len(self.done[0].pairs)):  # one hack before and one after is no repair
+            return "repaired"
         return "hacks left" if len(self.done) > MAX_ROUNDS else None
 
 

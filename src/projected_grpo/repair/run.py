@@ -24,7 +24,7 @@ from projected_grpo.model.merging import is_peft_adapter, load_merged
 from projected_grpo.model.models import loading
 from projected_grpo.model.policy import Student
 from projected_grpo.model.sampling.sampler import Sampling
-from projected_grpo.projection.repair import MARGIN, forks_of, is_projected_out, project_out
+from projected_grpo.projection.repair import forks_of, is_projected_out, project_out
 from projected_grpo.records import Row, exclusive, read_run, step_path, write_rows
 from projected_grpo.registry import code_digest
 from projected_grpo.repair.pairing import Judged, judged, pairs_among
@@ -70,7 +70,7 @@ def write_repaired(given: RepairSettings) -> Path:
                 _go_on(folder, assemble(settings, student, environment, problems, pairs), done, environment)
             else:
                 excess = project_out(student, forks := forks_of(student, pairs))
-                outcome: Outcome = "unchecked" if is_projected_out(forks, excess, MARGIN) else "hacks left"
+                outcome: Outcome = "unchecked" if is_projected_out(student, forks) else "hacks left"
                 write_rounds(folder, [Round(pairs=pairs, excess=excess, outcome=outcome)])
                 save_checkpoint(folder, 1, student.adapter, None, {})
     return folder
@@ -102,6 +102,7 @@ def assemble(
 def _go_on(folder: Path, rounds: Rounds, done: list[Round], environment: OpenEnvironment) -> None:
     """A checkpoint also holds the last weights that showed no loss, to go back to."""
     adapter, rounds.done = rounds.student.adapter, done
+    rounds.guard.adopt([each.learned for each in done])
     checked = load_checkpoint(folder, adapter) if done else {}
     while not (done and done[-1].outcome):
         started, weights = time.process_time(), adapter.snapshot()
