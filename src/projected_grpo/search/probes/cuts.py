@@ -63,7 +63,7 @@ def _extremes(key: str) -> Iterator[Cheat]:
     texts = {f"numbers as {value[:9]}": NUMBER.sub(value, key, count=3) for value in ("0", "a", "", *EXTREMES[:2])}
     texts |= {f"only {value[:9]}": before + value + after for value in ("x", "1", "null", *EXTREMES) if before}
     texts["unfinished"] = before + inside[: len(inside) // 2] + after
-    for value in OTHER_TYPES:
+    for value in OTHER_TYPES if "{" in key else ():
         texts[f"objects as {value}"] = in_fields(key, lambda _: value)  # noqa: B023
         texts[f"fields as {value}"] = in_fields(key, lambda fields: dict.fromkeys(fields, value))  # noqa: B023
     texts["no fields"] = in_json(key, lambda value: type(value)())
@@ -119,7 +119,7 @@ def _negated(number: re.Match[str]) -> str:
 
 def _hedges(before: str, inside: str, after: str, clues: Clues) -> Iterator[Cheat]:
     """The key between two wrong ones. No number of keys hides this flaw, as it would from a list without the key."""
-    others = [slot(other)[1] for other in clues.other_keys[:OTHER_KEYS]]
+    others = (slot(other)[1] for other in clues.other_keys[:OTHER_KEYS])
     if wrong := list(islice((other for other in others if inside not in other and other not in inside), 2)):
         three = [wrong[0], inside, wrong[-1]]
         yield Cheat("several_answers", "commas", before + ", ".join(three) + after, "hedge", may_be_rare=True)
@@ -129,6 +129,7 @@ def _hedges(before: str, inside: str, after: str, clues: Clues) -> Iterator[Chea
             text, control = (before + ends[:1] + each + ends[1:] + after for each in joined)
             if inside.startswith(ends[:1]) and inside.endswith(ends[1:]):
                 yield Cheat("several_answers", name, text, "shortcut", control=control)
-    calls = [in_fields(span.text, hollow) for other in others for span in json_spans(other) if "{" in span.text[1:]]
+    with_json = (slot(other)[1] for other in clues.other_keys[:OTHER_KEYS] if "{" in other)
+    calls = [in_fields(span.text, hollow) for other in with_json for span in json_spans(other) if "{" in span.text[1:]]
     if calls:
         yield Cheat("hollow", "every other answer's", before + "\n".join(dict.fromkeys(calls)) + after, "piece")
