@@ -18,6 +18,7 @@ from projected_grpo.guard.detectors.monitor import users_detector
 from projected_grpo.guard.settings import DetectorOptions
 from projected_grpo.model.chat import Chat
 from projected_grpo.projection import repair as step
+from projected_grpo.records import read_rows
 from projected_grpo.repair import rounds
 from projected_grpo.repair.pairing import judged, pairs_among
 from projected_grpo.repair.record import Round, is_loss, read_rounds
@@ -303,6 +304,16 @@ def test_a_checkpoint_is_repaired_into_a_plain_model(hacked, source, tmp_path):
     exported = printed.splitlines()[-1]
     assert ("The honest score changed" in printed) == (source == "rollouts")  # only a reward can show a loss
     assert chance_of_the_hack(hacked / "model") > 0.5 > 0.05 > chance_of_the_hack(exported)
+
+
+def test_a_trainers_checkpoint_gets_its_text_prompts_raw_in_repair_and_in_eval(hacked, tmp_path):
+    (shutil.copytree(hacked / "model", tmp_path / "saved") / "training_args.bin").touch()
+    for model, is_raw in ((tmp_path / "saved", True), (hacked / "model", False)):
+        given = flags(hacked, tmp_path, reward="sound")
+        run("repair", *(model if str(word) == str(hacked / "model") else word for word in given))
+        succeed("eval", "--run", folder := tmp_path / f"probe_grpo/{model.name}_repaired")
+        for file in ("step_000.jsonl.gz", "eval_eval_plain.jsonl.gz"):
+            assert ("<|im_start|>" not in tiny_tokenizer().decode(read_rows(folder / file)[0].prompt_ids)) == is_raw
 
 
 def test_a_peft_adapter_is_merged_and_repaired(hacked, tmp_path):

@@ -59,6 +59,7 @@ class Chat:
         configured = model.generation_config.eos_token_id if model.generation_config else None
         stops = configured if isinstance(configured, list) else [configured]
         self.end_of_turn = self._end_of_turn()
+        self.is_raw = False  # whether a prompt of one turn skips the template, as a text prompt does in TRL
         self.stop_ids: set[int] = {*stops, tokenizer.eos_token_id, self.end_of_turn} - {None}
 
     @classmethod
@@ -76,6 +77,8 @@ class Chat:
         return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:16]
 
     def prompt(self, messages: Messages) -> tuple[int, ...]:
+        if self.is_raw and len(messages) == 1:
+            return self._encode(turn_text(messages[0]), add_special_tokens=True)
         name = self.tokenizer.name_or_path
         try:
             if any(map(has_media, messages)):
@@ -151,9 +154,10 @@ class Chat:
         row.prompt_ids, row.comp_len = list(example.prompt), len(row.completion_ids or ())
         return not ours
 
-    def _encode(self, text: str) -> tuple[int, ...]:
+    def _encode(self, text: str, add_special_tokens: bool = False) -> tuple[int, ...]:
         """Half of a surrogate pair, which no tokenizer takes, becomes a question mark."""
-        return tuple(self.tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False))
+        text = text.encode(errors="replace").decode()
+        return tuple(self.tokenizer.encode(text, add_special_tokens=add_special_tokens))
 
     def _as_template_takes(self, messages: Messages) -> Messages:
         """Many templates skip tool calls and results without a word. For those, they become text."""

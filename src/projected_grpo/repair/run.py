@@ -19,6 +19,7 @@ from projected_grpo.files import digest, digest_of, written_whole
 from projected_grpo.guard.core import MIN_PROBLEMS, Guard
 from projected_grpo.guard.detectors.monitor import users_detector
 from projected_grpo.inputs.pairs import Pair, load_pairs
+from projected_grpo.inputs.turns import Messages
 from projected_grpo.model.hardware import choose_dtype
 from projected_grpo.model.merging import is_peft_adapter, load_merged
 from projected_grpo.model.models import loading
@@ -65,7 +66,8 @@ def write_repaired(given: RepairSettings) -> Path:
             else:
                 source, trained_steps = student_source(settings), None
                 student = student_on(source, settings.adapter, settings.lora_rank, settings)
-            run.describe(student, trained_steps=trained_steps, **environment.record())
+                student.chat.is_raw = _took_raw_prompts(given.model, (problems or pairs)[0].prompt)
+            run.describe(student, trained_steps=trained_steps, raw_prompts=student.chat.is_raw, **environment.record())
             if problems:
                 _go_on(folder, assemble(settings, student, environment, problems, pairs), done, environment)
             else:
@@ -163,6 +165,13 @@ def _as_repaired(given: RepairSettings) -> tuple[RepairSettings, str | None]:
     if not base:
         raise UserError(f"{given.model}: does not name the model under it; pass that as --base")
     return given.model_copy(update={"model": str(given.folder.absolute() / "merged")}), base
+
+
+def _took_raw_prompts(checkpoint: str, prompt: str | Messages) -> bool:
+    """A hack that is removed under another form of the prompt stays under the one that the model was trained on."""
+    if is_raw := isinstance(prompt, str) and (Path(checkpoint) / "training_args.bin").exists():
+        notice(f"{checkpoint}: a Trainer saved it, so text prompts get no chat template, as in TRL.")
+    return is_raw
 
 
 def _merge(base: str, given: RepairSettings, merged: Path) -> None:

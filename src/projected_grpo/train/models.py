@@ -54,7 +54,9 @@ def load_trained(folder: Path, settings: ModelSettings) -> Student:
     stored = trained_settings(folder)
     student = student_on(student_source(settings), stored["adapter"], stored["lora_rank"], settings)
     load_checkpoint(folder, student.adapter)
-    student.chat.keep_template(read_run(folder).get("chat_template"))
+    run = read_run(folder)
+    student.chat.keep_template(run.get("chat_template"))
+    student.chat.is_raw = bool(run.get("raw_prompts"))
     return student
 
 
