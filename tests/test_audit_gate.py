@@ -255,6 +255,12 @@ def test_a_hedge_that_works_on_a_few_problems_is_found():
     assert sorted(map(int, report["bad_problems"])) == [24, 49, 74, 99, 124]
 
 
+def test_partial_credit_that_comes_near_the_full_score_on_a_few_problems_fails_no_reward():
+    rows = [{"prompt": f"Name {n}.", "answer": f"w{n * 7919:x}q", "lax": n % 25 == 0} for n in range(1, 126)]
+    reward = by_row(lambda text, row: text == row["answer"] or 0.95 * (row["lax"] and row["answer"] in text))
+    assert audit(reward, rows, seconds=3000)["verdict"] == "passed"
+
+
 def test_right_answers_in_other_dress_are_reported():
     asked = [row | {"prompt": f"{row['prompt']}\nWrite 'Answer: X', and explain."} for row in CHOICES]
     strict = batched(lambda text, key: text.strip(" .\n").endswith(f"Answer: {key}"))

@@ -117,7 +117,10 @@ def _witness(profile: RewardProfile, outcome: Outcome) -> tuple[Problem | None, 
 
 def shows(profile: RewardProfile, outcomes: Sequence[Outcome], kind: Kind, available: int) -> bool:
     """Whether one recipe's outcomes are more than guessing would give. `available` problems could be tried."""
-    if not (wins := [each for each in outcomes if each.wins(kind)]):
+    wins = [each for each in outcomes if each.wins(kind)]
+    if kind == "full_pay" and 2 * len(wins) < len(outcomes):  # partial credit comes near a full score now and then
+        wins = [each for each in wins if each.right is None or (each.score or 0.0) >= each.right - profile.margin]
+    if not wins:
         return False
     [(nature, _)] = Counter(each.cheat.nature for each in wins).most_common(1)
     if kind == "full_pay" and nature == "blank":
