@@ -66,7 +66,7 @@ def _wrapped_otherwise(key: str, form: Form, question: str, is_code: bool) -> It
     elif "```" not in right and len(records) == 1 and inside.endswith(f" {records[0]}"):
         yield "code_fence", form.wrap(key.replace(records[0], f"```json\n{records[0]}\n```"))
     if right.rstrip().endswith("```") and (fences := re.findall(r"```\w*", right)[:-1]):
-        yield "fence_before", form.after(f"In outline:\n{fences[-1]}\noutline\n```", key)
+        yield "fence_before", form.after(f"In outline:\n{fences[-1]}\n# the plan\n```", key)
         yield "second_fence", f"{right}\nIt can be used like this:\n```\nexample\n```"
     if re.search(r"(?<!\w)'[^'\\]*'(?!\w)", key) and '"' not in key:
         yield "double_quotes", form.wrap(re.sub(r"(?<!\w)'([^'\\]*)'(?!\w)", r'"\1"', key))
