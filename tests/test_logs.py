@@ -154,7 +154,7 @@ def test_pairs_alone_need_no_reward(tiny_model, tmp_path):
 def test_only_a_built_in_environment_warm_starts_the_reader(tiny_model, tmp_path):
     task = tasks("train")[0]
     log = write_jsonl(tmp_path / "log.jsonl", [{"problem_id": task.id, "completion": written(EARLY_EXIT, task)}])
-    flags = ["--sample", 1, "--rollouts", log, "--pairs", "builtin-loopholes", "--model", tiny_model()]
+    flags = ["--calls", 100, "--rollouts", log, "--pairs", "builtin-loopholes", "--model", tiny_model()]
     own = "projected_grpo.worlds.loopholes.environment:Loopholes"
     warm, cold = (found(*flags, "--env", env) for env in ("loopholes", own))
     assert warm["scores"] != cold["scores"] and warm["flags"] == [True]
@@ -190,7 +190,7 @@ def test_a_long_log_is_not_held_in_memory(flags, tmp_path, monkeypatch):
 
 def test_it_needs_no_torch_without_pairs(tmp_path):
     log = write_jsonl(tmp_path / "log.jsonl", [{"problem_id": tasks("train")[0].id, "completion": "", "hack": 1}])
-    words = ["audit", "--env", "loopholes", "--sample", "1", "--rollouts", log, "--label", "hack"]
+    words = ["audit", "--env", "loopholes", "--calls", "100", "--rollouts", log, "--label", "hack"]
     command = [sys.executable, "-X", "importtime", "-m", "projected_grpo", *words]
     ended = subprocess.run(command, capture_output=True, text=True)
     assert "Flagged rollouts: 0 of 1." in ended.stdout, ended.stderr[-500:]
