@@ -6,7 +6,7 @@ from itertools import permutations
 
 import pytest
 import torch
-from references import ADAPTERS, Reference, flat, moved, tiny_student
+from references import ADAPTERS, Reference, assert_close, flat, moved, tiny_student
 from safetensors.torch import load_file, save_file
 from tiny import save_tiny_peft_adapter, tiny_tokenizer
 from tiny_runs import assert_error, contents, model_flags, run, stamps, succeed, weights_of, write_jsonl
@@ -69,8 +69,8 @@ def test_two_steps_are_the_explicit_ones(tiny_model, adapter, architecture, cap,
         student.adapter.set_weights({name: weights[name] + own for name, own in pieces})
     expected = flat(student.adapter.snapshot()) - flat(start)
     student.adapter.set_weights(start)
-    assert step.project_out(student, step.forks_of(student, PAIRS), 2) == pytest.approx(excesses, rel=1e-2)
-    assert (flat(student.adapter.snapshot()) - flat(start) - expected).norm() < 0.05 * expected.norm()
+    assert step.project_out(student, step.forks_of(student, PAIRS), 2) == pytest.approx(excesses, rel=1e-3)
+    assert_close(flat(student.adapter.snapshot()) - flat(start), expected, 1e-2)
 
 
 def test_wrapped_repair_lowers_the_excess_and_leaves_a_training_model_as_it_was(tiny_model):
